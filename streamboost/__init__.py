@@ -1,0 +1,1 @@
+"""Gradient-boosted trees that learn from data that never stops arriving."""

@@ -1,0 +1,37 @@
+"""What a source hands on: records by column, where each came from, and where to resume."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+# A pyarrow array, a one-dimensional NumPy array, or a list of Python values with None where a record lacks the field.
+Column: TypeAlias = Any
+# From a partition or a file to the place of its next record. It is stored as JSON.
+Position: TypeAlias = dict[str, Any]
+
+
+class Origin(NamedTuple):
+    place: str  # "sales.csv line 7" or "payments partition 0 offset 12"
+    data: bytes
+
+
+class Rejected(NamedTuple):
+    """A record that cannot be used."""
+
+    origin: Origin
+    reason: str
+    before_row: int  # how many of its batch's rows precede it
+
+
+@dataclass
+class Batch:
+    columns: dict[str, Column]
+    size: int
+    origin: Callable[[int], Origin]
+    position: Position  # the whole source's position once this batch is done
+    rejected: list[Rejected] = field(default_factory=list)  # what could not be parsed into a row
+
+
+class Source(Protocol):
+    def read(self, position: Position) -> Iterator[Batch]:
+        """Yield what follows `position`. A quiet source yields empty batches, so that its reader can checkpoint."""

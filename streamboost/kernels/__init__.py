@@ -1,0 +1,1 @@
+"""Compiled loops: arrays in, arrays out. They never allocate, and they check no bounds."""
