@@ -1,0 +1,110 @@
+"""Predictions as Parquet. It cannot be appended to, so rows wait in a journal of Arrow streams until `close`."""
+
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from streamboost.batch import Column, Position
+from streamboost.sinks.columns import merged, to_table, to_text, with_columns
+from streamboost.sinks.journal import Journal, holds, make_way, replacing
+
+ROW_GROUP_BYTES = 2**24
+MARK = b"streamboost.first_rows"
+
+
+class ParquetSink:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.rows = 0
+        self.mark = ""  # a checksum of the first rows, by which a resumed run knows its finished file
+
+    def open(self, position: Position) -> None:
+        self.journal = Journal(self.path.with_name(f".{self.path.name}.partial"))
+        resumed = holds(self.journal.path, position)
+        self.journal.cut(position if resumed else {})
+        if resumed or self._unpack(position):
+            self.rows, self.mark = position.get("rows", 0), position.get("mark", "")
+        elif position.get("bytes"):
+            make_way(self.path)
+
+    def _unpack(self, position: Position) -> bool:
+        """Put the checkpoint's rows back in the journal, if the file that an earlier run finished has them."""
+        try:
+            file = pq.ParquetFile(self.path, pre_buffer=False)
+        except (OSError, pa.ArrowException):
+            return False
+        with file:
+            wanted = position.get("rows", 0)
+            mark = (file.metadata.metadata or {}).get(MARK, b"").decode()
+            if mark != position.get("mark") or file.metadata.num_rows < wanted:
+                return False
+            for batch in file.iter_batches():
+                if wanted > 0:
+                    self.journal.append(_serialised(pa.table(batch.slice(0, wanted))))
+                wanted -= len(batch)
+        return True
+
+    def write(self, columns: dict[str, Column]) -> None:
+        table = to_table(columns)
+        data = _serialised(table)
+        self.journal.append(data)
+        if not self.rows:
+            self.mark = f"{zlib.crc32(data):08x}"
+        self.rows += len(table)
+
+    def flush(self) -> Position:
+        return self.journal.flush() | {"rows": self.rows, "mark": self.mark}
+
+    def close(self) -> None:
+        if self.journal.file.closed:
+            return
+        self.journal.close()
+        schema = self._schema()
+        with replacing(self.path) as temporary, pq.ParquetWriter(temporary, schema) as writer:
+            group, size = [], 0
+            for table in self._tables():
+                group.append(_conformed(table, schema))
+                size += table.nbytes + 1024 * len(schema)  # even a table of one row takes room
+                if size >= ROW_GROUP_BYTES:
+                    writer.write_table(pa.concat_tables(group))
+                    group, size = [], 0
+            if group:
+                writer.write_table(pa.concat_tables(group))
+        self.journal.path.unlink()
+
+    def _tables(self) -> Iterator[pa.Table]:
+        with pa.OSFile(str(self.journal.path)) as file:
+            while file.tell() < file.size():
+                yield pa.ipc.open_stream(file).read_all()
+
+    def _schema(self) -> pa.Schema:
+        names: list[str] = []
+        types: dict[str, set[pa.DataType]] = {}
+        for table in self._tables():
+            names = merged(names, table.column_names)
+            for field in table.schema:
+                types.setdefault(field.name, set()).add(field.type)
+        return pa.schema([(name, _common_type(types[name])) for name in names], {MARK: self.mark})
+
+
+def _serialised(table: pa.Table) -> bytes:
+    stream = pa.BufferOutputStream()
+    with pa.ipc.new_stream(stream, table.schema) as writer:
+        writer.write_table(table)
+    return stream.getvalue().to_pybytes()
+
+
+def _common_type(types: set[pa.DataType]) -> pa.DataType:
+    try:
+        return pa.unify_schemas([pa.schema([("", each)]) for each in types], promote_options="permissive")[0].type
+    except pa.ArrowException:
+        return pa.string()
+
+
+def _conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    pairs = zip(with_columns(table, schema.names).columns, schema.types, strict=True)
+    arrays = [to_text(column) if kind == pa.string() else column.cast(kind, safe=False) for column, kind in pairs]
+    return pa.table(arrays, schema=schema)

@@ -1,0 +1,1 @@
+"""Files in: CSV, TSV, JSON Lines and Parquet as batches. `files.FileSource` is the way in."""
