@@ -15,3 +15,7 @@ class InputError(StreamBoostError, ValueError):
 
 class ModelFileError(StreamBoostError, ValueError):
     """A model file cannot be read or written."""
+
+
+class BrokerError(StreamBoostError):
+    """Kafka cannot be reached, refuses a request, or no longer holds what a checkpoint expects."""

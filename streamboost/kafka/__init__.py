@@ -1,0 +1,1 @@
+"""Sources and sinks over Kafka topics, and the models that a learner publishes."""

@@ -1,0 +1,140 @@
+"""The way to one Kafka cluster: its clients, its topics and their offsets."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from logging.handlers import BufferingHandler
+from typing import Any, NamedTuple, Self
+
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
+
+from streamboost.errors import BrokerError, OptionError
+from streamboost.kafka.settings import gather_settings
+
+EARLIEST, LATEST = -2, -1  # the protocol's stand-ins for a timestamp
+# What a request raises while a broker is away.
+OUTAGE = (errors.RetriableError, errors.UnknownBrokerIdError)
+
+TUNING = {
+    "client_id": "streamboost",
+    "bootstrap_timeout_ms": 5_000,
+    "request_timeout_ms": 15_000,
+    "reconnect_backoff_max_ms": 1_000,
+    "metadata_max_age_ms": 10_000,  # how soon a consumer group sees new partitions
+    "metrics_enabled": False,
+    "allow_auto_create_topics": False,
+    "enable_auto_commit": False,
+    "isolation_level": "read_committed",
+    "fetch_max_wait_ms": 50,  # a broker serves one fetch at a time, so a quiet partition delays a busy one this long
+    "session_timeout_ms": 10_000,  # how soon a killed worker's partitions are handed on
+    "linger_ms": 5,
+    "batch_size": 256 * 1024,
+    "max_request_size": 64 * 1024 * 1024,  # the broker's own limit is the one that counts
+    "delivery_timeout_ms": 2**31 - 1,  # outlast any outage
+}
+
+
+class Topic(NamedTuple):
+    id: str | None  # changes when the topic is deleted and made again
+    partitions: list[TopicPartition]
+
+
+def describe_place(partition: TopicPartition, offset: int) -> str:
+    return f"{partition.topic} partition {partition.partition} offset {offset}"
+
+
+class Cluster:
+    """A context that closes the clients that it made, and turns their exceptions into `BrokerError`."""
+
+    def __init__(self, servers: str, settings: Mapping[str, Any] | None = None) -> None:
+        self.servers = servers
+        self._settings = TUNING | gather_settings(settings) | {"bootstrap_servers": servers.replace(" ", "").split(",")}
+        self._clients = ExitStack()
+        self._admin = self._clients.enter_context(self._connect(KafkaAdminClient))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._clients.close()
+        if isinstance(error, errors.KafkaError):
+            raise BrokerError(f"Kafka at {self.servers} failed: {error}") from error
+
+    def consumer(self, group: str | None = None, reset: str = "none") -> KafkaConsumer:
+        consumer = self._connect(KafkaConsumer, group_id=group, auto_offset_reset=reset)
+        self._clients.callback(consumer.close, timeout_ms=2_000)
+        return consumer
+
+    def producer(self) -> KafkaProducer:
+        producer = self._connect(KafkaProducer)
+        self._clients.callback(abandon, producer)
+        return producer
+
+    def _connect(self, client: Any, **fixed: Any) -> Any:
+        settings = {name: value for name, value in self._settings.items() if name in client.DEFAULT_CONFIG}
+        with connection_failures() as failures:
+            try:
+                return client(**settings | fixed)
+            except (errors.KafkaConfigurationError, ValueError) as error:
+                raise OptionError(f"the Kafka settings or the address {self.servers} are wrong: {error}") from None
+            except errors.KafkaError as error:
+                cause = explain([record.args[1] for record in failures] or [error])
+                raise BrokerError(f"cannot connect to Kafka at {self.servers}: {cause}") from None
+
+    def find(self, names: Iterable[str]) -> dict[str, Topic]:
+        """Describe those of the topics that exist."""
+        found = {}
+        for topic in self._admin.describe_topics(list(names)):
+            name, error = topic["name"], errors.for_code(topic["error_code"])
+            if error is errors.NoError:
+                numbers = sorted(each["partition_index"] for each in topic["partitions"])
+                found[name] = Topic(topic.get("topic_id"), [TopicPartition(name, number) for number in numbers])
+            elif issubclass(error, OUTAGE) and error is not errors.UnknownTopicOrPartitionError:
+                raise error(name)
+            elif error is not errors.UnknownTopicOrPartitionError:
+                raise BrokerError(f"Kafka at {self.servers} refuses the topic {name!r}: {error.message}")
+        return found
+
+    def require(self, names: Iterable[str]) -> dict[str, Topic]:
+        found = self.find(names := list(names))
+        if missing := [name for name in names if name not in found]:
+            raise BrokerError(f"Kafka at {self.servers} has no topic {missing[0]!r}")
+        return found
+
+    def create_if_missing(self, name: str, configs: Mapping[str, str] | None = None) -> None:
+        if not self.find([name]):
+            with suppress(errors.TopicAlreadyExistsError):  # another worker was quicker
+                self._admin.create_topics({name: {"configs": configs or {}}})
+            self._admin.wait_for_topics([name])
+
+    def offsets(self, partitions: Iterable[TopicPartition], when: int) -> dict[TopicPartition, int]:
+        """Each partition's first offset at EARLIEST, LATEST or a time in milliseconds; its end if none is so late."""
+        # A consumer would ask on the connection where its own fetch is waiting.
+        found = self._admin.list_partition_offsets(dict.fromkeys(partitions, when), self._settings["isolation_level"])
+        offsets = {partition: each.offset for partition, each in found.items()}
+        too_old = [partition for partition, offset in offsets.items() if offset < 0]
+        return offsets | (self.offsets(too_old, LATEST) if too_old and when >= 0 else {})
+
+
+def abandon(producer: KafkaProducer) -> None:
+    """Close a producer without waiting for a broker that is away. What mattered has been confirmed already."""
+    with suppress(errors.KafkaError):
+        producer.close(timeout=1)
+
+
+@contextmanager
+def connection_failures() -> Iterator[list[Any]]:
+    """kafka-python raises one timeout for a closed port, a bad certificate or a wrong password. Its log says which."""
+    handler, logger = BufferingHandler(capacity=10_000), logging.getLogger("kafka.net.manager")
+    handler.addFilter(lambda record: str(record.msg).startswith("Bootstrap connection to"))
+    logger.addHandler(handler)
+    try:
+        yield handler.buffer
+    finally:
+        logger.removeHandler(handler)
+
+
+def explain(failures: list[Exception]) -> str:
+    """A broker gives its reason and hangs up, and the client sometimes notices only that it hung up."""
+    reasons = [str(failure) for failure in failures if "socket disconnected" not in str(failure)]
+    return reasons[0] if reasons else "it hung up. Check security_protocol, the user name and the password"

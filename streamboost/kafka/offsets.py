@@ -1,0 +1,61 @@
+"""Where to read each partition from: the checkpoint if the broker still agrees with it, and otherwise `start`."""
+
+import logging
+from datetime import UTC, datetime
+from typing import Any
+
+from kafka import TopicPartition
+
+from streamboost.errors import BrokerError, OptionError
+from streamboost.kafka.cluster import EARLIEST, LATEST, Cluster, Topic, describe_place
+
+log = logging.getLogger("streamboost")
+
+
+def parse_time(text: str, option: str) -> int:
+    """An ISO 8601 time, in UTC unless it names a zone, as Kafka's milliseconds. Those are accepted too."""
+    if text.isdecimal() and len(text) == 13:
+        return int(text)
+    try:
+        time = datetime.fromisoformat(text)
+    except ValueError:
+        raise OptionError(f"{option} needs a time such as 2030-01-31T09:00 or 1896080400000, not {text!r}") from None
+    return max(0, round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1000))
+
+
+def parse_start(text: str) -> int:
+    named = {"earliest": EARLIEST, "latest": LATEST}
+    return named[text] if text in named else parse_time(text, "--start, unless it is earliest or latest,")
+
+
+def parse_period(text: str) -> range:
+    """FROM/UNTIL as a range of milliseconds."""
+    first, _, last = text.partition("/")
+    if period := range(parse_time(first, "--skip FROM/UNTIL"), parse_time(last, "--skip FROM/UNTIL")):
+        return period
+    raise OptionError(f"--skip FROM/UNTIL must end after it begins, unlike {text!r}")
+
+
+def resume_offsets(
+    cluster: Cluster, topic: Topic, saved: dict[str, Any], accept_loss: bool
+) -> dict[TopicPartition, int]:
+    """Check a topic's saved {"id", "offsets"} against the broker. A new partition is read from its beginning."""
+
+    def report_loss(cause: str) -> None:
+        if not accept_loss:
+            raise BrokerError(f"{cause}. Pass --accept-loss to go on with the messages that are there now")
+        log.warning("%s. Going on with the messages that are there now.", cause)
+
+    offsets = cluster.offsets(topic.partitions, EARLIEST)
+    if saved["id"] != topic.id:
+        report_loss(f"the topic {topic.partitions[0].topic!r} was deleted and made again, or this is another cluster")
+        return offsets
+    ends = cluster.offsets(topic.partitions, LATEST)
+    for partition, offset in zip(topic.partitions, saved["offsets"], strict=False):
+        place, first, end = describe_place(partition, offset), offsets[partition], ends[partition]
+        if offset < first:
+            report_loss(f"{first - offset} messages from {place} on were deleted unread, by retention or by hand")
+        elif offset > end:
+            report_loss(f"the model has read up to {place}, but the broker has lost everything after offset {end}")
+        offsets[partition] = min(max(offset, first), end)
+    return offsets

@@ -1,0 +1,54 @@
+"""The user's settings for kafka-python, from a table and the environment. Their values are never shown."""
+
+import difflib
+import logging
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
+
+from streamboost.errors import OptionError
+
+PREFIX = "STREAMBOOST_KAFKA_"
+DEFAULTS = KafkaAdminClient.DEFAULT_CONFIG | KafkaProducer.DEFAULT_CONFIG | KafkaConsumer.DEFAULT_CONFIG
+# The guarantees of delivery rest on these, or another option sets them.
+RESERVED = {
+    *("acks", "allow_auto_create_topics", "auto_offset_reset", "bootstrap_servers", "enable_auto_commit", "group_id"),
+    *("key_deserializer", "key_serializer", "transactional_id", "value_deserializer", "value_serializer"),
+}
+PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
+
+# At the debug level, these print every setting and every SASL request, passwords included.
+for talkative in ("kafka.admin.client", "kafka.net.connection", "kafka.protocol.parser"):
+    logging.getLogger(talkative).addFilter(lambda record: record.levelno > logging.DEBUG)
+
+
+def gather_settings(given: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Check the settings and give each its type. The environment wins over `given`."""
+    environment = {name[len(PREFIX) :].lower(): text for name, text in os.environ.items() if name.startswith(PREFIX)}
+    settings = {name: typed(name, value) for name, value in {**(given or {}), **environment}.items()}
+    protocol = settings.get("security_protocol", "PLAINTEXT")
+    if protocol not in PROTOCOLS:
+        raise OptionError(f"the Kafka setting security_protocol must be one of {', '.join(PROTOCOLS)}")
+    for name in settings:  # kafka-python would ignore these, and send in the clear what the user believes protected
+        layer = name.partition("_")[0].upper()
+        if layer in ("SSL", "SASL") and layer not in protocol:
+            raise OptionError(f"the Kafka setting {name} needs a security_protocol with {layer}, not {protocol}")
+    if "SASL" in protocol and "sasl_mechanism" not in settings:
+        raise OptionError(f"{protocol} needs the Kafka setting sasl_mechanism, such as PLAIN or SCRAM-SHA-512")
+    return settings
+
+
+def typed(name: str, value: Any) -> Any:
+    if name in RESERVED:
+        raise OptionError(f"streamboost chooses the Kafka setting {name} itself")
+    if name not in DEFAULTS:
+        nearest = "".join(f"; did you mean {each}?" for each in difflib.get_close_matches(name, DEFAULTS, n=1))
+        raise OptionError(f"kafka-python has no setting {name!r}{nearest}")
+    kind = type(DEFAULTS[name])
+    try:
+        return msgspec.convert(value, kind, strict=False) if kind in (bool, int, float) else value
+    except msgspec.ValidationError:
+        raise OptionError(f"the Kafka setting {name} must be of type {kind.__name__}") from None
