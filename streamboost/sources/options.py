@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from streamboost.options import Options, choice, option, whole
+from streamboost.options import check_options, choice, option, whole
 
 MAX_RECORD_BYTES = 2**20
 
@@ -33,7 +33,8 @@ class FileOptions:
     encoding: str | None = option(None, "The encoding of text files.", "the name of an encoding", _is_encoding)
     header_line: int | None = whole(None, "The line of a CSV file that names the columns.", 1)
     decimal: str | None = choice(None, "The decimal mark in CSV numbers.", "point", "comma")
-    date_order: str | None = choice(None, "The order of day, month and year in CSV dates.", "dmy", "mdy", "ymd")
+    date_order: str | None = choice(None, "The order of day, month and year in dates.", "dmy", "mdy", "ymd")
     max_record_bytes: int = whole(MAX_RECORD_BYTES, "Set aside records longer than this.", 1, 2**26)
 
-    __post_init__ = Options.__post_init__
+    def __post_init__(self) -> None:
+        check_options(self)

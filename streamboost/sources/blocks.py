@@ -1,0 +1,187 @@
+"""A file or a pipe as blocks of bytes: decompressed, in UTF-8, and prompt however slowly they come."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import queue
+import sys
+import threading
+import time
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import pyarrow as pa
+
+from streamboost.errors import InputError
+from streamboost.sources.paths import File
+
+BLOCK_BYTES = 2**21
+PATIENCE_SECONDS = 0.1
+NOT_ASCII = bytes(range(128, 256))
+
+
+class Unreadable(InputError):
+    """The bytes stop making sense. Whoever counts the lines adds the place."""
+
+
+class Blocks:
+    """Iterates over the decompressed bytes. An empty block means that a pipe is quiet."""
+
+    def __init__(self, file: File) -> None:
+        self.file = file
+        self.bytes_read = 0  # of the file as it is stored
+        self.compressed = False
+
+    def __iter__(self) -> Iterator[bytes]:
+        gathered: list[bytes] = []
+        size = 0
+        try:
+            for piece in _with_ticks(self._pieces()) if self.file.is_pipe else self._pieces():
+                gathered.append(piece)
+                size += len(piece)
+                if size >= BLOCK_BYTES or not piece:
+                    yield b"".join(gathered)
+                    gathered, size = [], 0
+        except Unreadable:
+            yield b"".join(gathered)
+            raise
+        if size:
+            yield b"".join(gathered)
+
+    def _pieces(self) -> Iterator[bytes]:
+        try:
+            with ExitStack() as stack:
+                if str(self.file.path) == "-":
+                    # Not Python's own buffer: a thread that waits in that one aborts the interpreter's exit.
+                    raw: Any = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
+                else:
+                    raw = stack.enter_context(self.file.path.open("rb", buffering=0))
+                stored = io.BufferedReader(_Counted(raw, self))
+                stream = _decompressed(stored)
+                self.compressed = stream is not stored
+                read = stream.read if isinstance(stream, pa.NativeFile) else stream.read1
+                # A decompressor gives nothing of a read that fails, so its reads are small.
+                while piece := read(min(BLOCK_BYTES, 2**16) if self.compressed else BLOCK_BYTES):
+                    yield piece
+        except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+            cause = getattr(error, "strerror", None) or f"the compressed data is truncated or damaged ({error})"
+            raise Unreadable(cause) from error
+
+
+class _Counted(io.RawIOBase):
+    """Counts what is read, and leaves the stream open."""
+
+    def __init__(self, raw: Any, blocks: Blocks) -> None:
+        self.raw, self.blocks = raw, blocks
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size = self.raw.readinto(buffer)
+        self.blocks.bytes_read += size
+        return size
+
+
+def _decompressed(stream: io.BufferedReader) -> Any:
+    magic = stream.peek(10)
+    if magic.startswith(b"\x1f\x8b"):
+        return gzip.open(stream)
+    if magic.startswith(b"BZh") and magic[4:10] in (b"1AY&SY", b"\x17rE8P\x90"):
+        return bz2.open(stream)
+    if magic.startswith(b"\xfd7zXZ\0"):
+        return lzma.open(stream)
+    if magic.startswith((b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18")):
+        return pa.CompressedInputStream(pa.PythonFile(stream, "r"), "zstd" if magic[0] == 0x28 else "lz4")
+    if magic.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise Unreadable("this is a zip archive or a spreadsheet; unpack it, or save it as CSV")
+    return stream
+
+
+def _with_ticks(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """The pieces, read in a thread, with an empty one each time that patience runs out."""
+    waiting: queue.Queue[bytes | Exception | None] = queue.Queue(32)
+    abandoned = threading.Event()
+
+    def pump() -> None:
+        try:
+            for piece in pieces:
+                waiting.put(piece)
+                if abandoned.is_set():
+                    return
+            waiting.put(None)
+        except Exception as error:
+            waiting.put(error)
+
+    threading.Thread(target=pump, daemon=True).start()
+    try:
+        while True:
+            deadline = time.monotonic() + PATIENCE_SECONDS
+            with suppress(queue.Empty):
+                while (left := deadline - time.monotonic()) > 0:
+                    piece = waiting.get(timeout=left)
+                    if piece is None:
+                        return
+                    if isinstance(piece, Exception):
+                        raise piece
+                    yield piece
+            yield b""
+    finally:
+        abandoned.set()
+        while not waiting.empty():
+            waiting.get()
+
+
+def as_utf8(blocks: Iterator[bytes], encoding: str | None) -> Iterator[bytes]:
+    """The text without its byte-order mark. Bytes that are not in the encoding pass, to fail in their own record."""
+    decoder = codecs.getincrementaldecoder(encoding)("surrogateescape") if encoding else None
+    held, starting = b"", True
+    for block in blocks:
+        if starting and len(held + block) < 4:
+            held += block
+            yield b""
+            continue
+        block, held = held + block, b""
+        if encoding is None:
+            wide = starting and (b"\0" in block[:4] or block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)))
+            whole = block[: len(block) // 4 * 4] if wide else block.rstrip(NOT_ASCII)  # no half character at the end
+            if whole.isascii() and not wide:  # every narrow encoding agrees so far
+                block, held = whole, block[len(whole) :]
+            elif (encoding := _detect(whole, wide)) != "utf_8":
+                decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
+        block = _recoded(decoder, block) if decoder else block
+        if starting and block:
+            block, starting = block.removeprefix(codecs.BOM_UTF8), False
+        yield block
+    if encoding is None and not held.isascii() and (encoding := _detect(held, wide=False)) != "utf_8":
+        decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
+    if last := _recoded(decoder, held, final=True) if decoder else held:
+        yield last
+
+
+def _recoded(decoder: codecs.IncrementalDecoder, block: bytes, final: bool = False) -> bytes:
+    try:
+        return decoder.decode(block, final).encode(errors="surrogateescape")
+    except UnicodeError as error:
+        raise Unreadable(f"the text is damaged or in another encoding ({error}); name it with --encoding") from error
+
+
+def _detect(sample: bytes, wide: bool) -> str:
+    """Single-byte encodings cannot be told apart reliably, and a guess that varied by file would split categories."""
+    from charset_normalizer import from_bytes
+
+    if wide:
+        sample, candidates = sample[:4096], ["utf_32", "utf_16", "utf_16_le", "utf_16_be"]
+    else:  # only the first line that is not ASCII, so that the answer depends on no block's edges
+        sample, candidates = next(line for line in sample.splitlines() if not line.isascii()), ["utf_8", "cp1252"]
+    matches = from_bytes(sample, cp_isolation=candidates, threshold=100, preemptive_behaviour=False)
+    if any("utf_8" in match.could_be_from_charset for match in matches):
+        return "utf_8"
+    if (best := matches.best()) is None:
+        raise Unreadable("this is not UTF-8, UTF-16 or Windows-1252 text; if it is text, name its --encoding")
+    return best.encoding

@@ -1,0 +1,100 @@
+"""The source that reads files, folders, globs and standard input."""
+
+import copy
+import logging
+import os
+from collections.abc import Collection, Generator, Iterable, Iterator
+from itertools import chain
+
+from streamboost.batch import Batch, Position
+from streamboost.errors import InputError, OptionError
+from streamboost.sources.blocks import Blocks, Unreadable
+from streamboost.sources.ledger import Ledger
+from streamboost.sources.options import FileOptions
+from streamboost.sources.parquet import ParquetReader, count_row_groups
+from streamboost.sources.paths import File, find_files
+from streamboost.sources.text import TextReader, quiet_batch
+
+log = logging.getLogger("streamboost")
+
+
+class FileSource:
+    """Batches of at most `batch_rows` rows. Columns are Arrow text for CSV, typed Arrow for Parquet, lists for JSON.
+
+    With `remember=False` nothing is hashed or skipped, and every position is empty: for scanning and predicting.
+    Columns in `verbatim` (ids, categories, ignored fields) keep their spelling even if they look like numbers or dates.
+    """
+
+    def __init__(
+        self,
+        paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+        options: FileOptions | None = None,
+        *,
+        batch_rows: int = 16_384,
+        remember: bool = True,
+        verbatim: Collection[str] = (),
+    ) -> None:
+        if batch_rows < 1:
+            raise OptionError(f"batch_rows must be at least 1, not {batch_rows!r}")
+        self.files = find_files([paths] if isinstance(paths, str | os.PathLike) else paths)
+        self.options = options or FileOptions()
+        self.batch_rows, self.remember, self.verbatim = batch_rows, remember, verbatim
+        self.may_be_empty = False
+        self.bytes_done = 0
+        self.bytes_total = None if any(file.is_pipe for file in self.files) else sum(map(_size, self.files))
+
+    def read(self, position: Position) -> Iterator[Batch]:
+        ledger = Ledger(position, len(self.files)) if self.remember else None
+        self.bytes_done, empty = 0, []
+        for file in self.files:
+            blocks, before, has_records = Blocks(file), self.bytes_done, False
+            reader = yield from self._open(blocks, ledger)
+            for batch in reader.read(None if file.is_pipe else ledger, self.batch_rows):
+                taken = _size(file) if isinstance(reader, ParquetReader) else blocks.bytes_read
+                self.bytes_done = max(self.bytes_done, before + int(taken * reader.share_done))
+                has_records |= bool(batch.size or batch.rejected)
+                batch.position = ledger.position if ledger else {}
+                yield batch
+            self.bytes_done = before + (_size(file) or blocks.bytes_read)
+            if ledger:
+                ledger.next_file()
+            if reader.was_finished:
+                log.warning("skipped %s, which has been read to its end already", file.name)
+            elif not has_records and not reader.was_begun:
+                empty.append(f"{file.name} has no records: it is empty, or only a header")
+        if len(empty) == len(self.files) and not self.may_be_empty:
+            raise InputError(empty[0])
+        for message in empty:
+            log.warning("%s", message)
+
+    def _open(self, blocks: Blocks, ledger: Ledger | None) -> Generator[Batch, None, TextReader | ParquetReader]:
+        """The reader that the first bytes call for."""
+        file, rest, head = blocks.file, iter(blocks), b""
+        if file.row_groups:
+            return ParquetReader(file, rest, must_copy=False)
+        try:
+            while len(head) < 5 and (block := next(rest, None)) is not None:
+                head += block
+                if not block:
+                    yield quiet_batch(ledger.position if ledger else {})
+        except Unreadable as error:
+            raise InputError(f"cannot read {file.name}: {error}") from error
+        if head.startswith((b"PAR1\x15", b"PAR1\0")) or file.path.suffix.lower() in (".parquet", ".pq"):
+            return ParquetReader(file, chain([head], rest), must_copy=file.is_pipe or blocks.compressed)
+        return TextReader(file, chain([head], rest), self.options, self.verbatim)
+
+    def pieces(self) -> list["FileSource"]:
+        """A source for each text file and each Parquet row group. They can be pickled, and read anywhere with `read({})`."""
+        pieces = []
+        for file in self.files:
+            for groups in [(group,) for group in range(count_row_groups(file))] or [None]:
+                piece = copy.copy(self)
+                path = file.path if file.is_pipe else file.path.absolute()
+                piece.files = [file._replace(path=path, row_groups=groups)]
+                piece.remember, piece.may_be_empty, piece.bytes_total = False, True, None
+                pieces.append(piece)
+        return pieces
+
+
+def _size(file: File) -> int:
+    return 0 if file.is_pipe else file.path.stat().st_size

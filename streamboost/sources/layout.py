@@ -1,0 +1,121 @@
+"""Finds the delimiter and the header of a CSV file, below any title."""
+
+import csv
+import re
+from collections import Counter
+from itertools import islice, pairwise
+from typing import NamedTuple
+
+from streamboost.errors import InputError
+from streamboost.sources.options import FileOptions
+from streamboost.sources.splitting import LINE, count_lines, split_rows
+
+SAMPLE_LINES = 200
+NUMERIC = re.compile(r"\W*\d[\d\W]*([eE][-+]?\d+)?")
+MISSING = re.compile(r"\W*(n/?a|nan|null|none|nil|missing|unknown|inf|infinity)?\W*", re.IGNORECASE)
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    spaced: bool  # a space follows each delimiter
+    names: list[str]  # empty where a column has none
+    header: bytes
+    start: int  # the offset after the header
+    titles: int  # rows above the header that are not blank
+    units_row: bytes | None
+    confirmed: bool  # a row of the same width follows the header
+
+
+class _Row(NamedTuple):
+    cells: list[str]
+    start: int
+    end: int
+
+
+def find_layout(head: bytes, final: bool, options: FileOptions) -> Layout | None:
+    """None if there is no header in these first bytes."""
+    lines = list(islice(LINE.finditer(head), SAMPLE_LINES + (options.header_line or 0)))
+    head, final = head[: lines[-1].end()], final and lines[-1].end() == len(head)
+    given = "\t" if options.delimiter in ("tab", r"\t") else options.delimiter
+    tables = {each: _rows(head, final, each, options) for each in given or ",\t;|"}
+    delimiter = _best_delimiter(tables)
+    rows = tables[delimiter]
+    if not rows:
+        return None
+    width = _usual_width(rows)[0]
+    at = 0 if options.header_line else _header_index(rows, width)
+    header, body = rows[at], [row for row in rows[at + 1 :] if len(row.cells) == width]
+    names = header.cells
+    if body and not any(names[width:]) and not any(cell for row in body for cell in row.cells[len(names) :]):
+        names = (names + [""] * width)[:width]  # only the header, or only the rows, end with a delimiter
+    if repeated := [name for name, times in Counter(filter(None, names)).items() if times > 1]:
+        raise InputError(
+            f"line {count_lines(head[: header.start]) + 1}: the header has the name {repeated[0]!r} more than once; "
+            "rename one, or give --header-line if this is not the header"
+        )
+    text = head[header.start : header.end]
+    units = head[body[0].start : body[0].end] if _starts_with_units(body) else None
+    spaced = delimiter != " " and f"{delimiter} ".encode() in text
+    confirmed = bool(body) and (width > 1 or len(body) > 10)
+    return Layout(delimiter, spaced, names, text, header.end, at, units, confirmed)
+
+
+def _rows(head: bytes, final: bool, delimiter: str, options: FileOptions) -> list[_Row]:
+    """The rows that are not blank, from the header's line if that is given."""
+    spaced = delimiter != " "
+    ends = split_rows(head, final, delimiter.encode(), spaced, options.max_record_bytes).ends.tolist()
+    rows = []
+    for start, end in pairwise([0, *ends]):
+        if options.header_line and count_lines(head[:start]) + 1 < options.header_line:
+            continue
+        # Long runs are cut because the csv module refuses a long cell.
+        text = re.sub(rf'([^"{re.escape(delimiter)}]{{999}})[^"{re.escape(delimiter)}]+', r"\1", _text(head[start:end]))
+        try:
+            cells = [cell.strip() for cell in next(csv.reader([text], delimiter=delimiter, skipinitialspace=spaced))]
+        except csv.Error:
+            continue
+        if any(cells):
+            rows.append(_Row(cells, start, end))
+    return rows
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="replace")
+
+
+def _usual_width(rows: list[_Row]) -> tuple[int, int]:
+    """The commonest number of cells above one, and how many rows have it."""
+    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+    return max(widths.items(), key=lambda pair: pair[1], default=(1, 0))
+
+
+def _best_delimiter(tables: dict[str, list[_Row]]) -> str:
+    """Of those that split most rows evenly, the one that does so first: decimal commas do not split the header."""
+    widths = {delimiter: _usual_width(rows) for delimiter, rows in tables.items()}
+    most = max(times for _, times in widths.values())
+
+    def rank(delimiter: str) -> tuple[bool, int, int, int]:
+        width, times = widths[delimiter]
+        first = next((row.start for row in tables[delimiter] if len(row.cells) >= width), 0)
+        return times < 0.7 * most, first, -times, -width
+
+    return min(tables, key=rank)
+
+
+def _header_index(rows: list[_Row], width: int) -> int:
+    """The first row above the numbers that gives each column its own name, or else the first that is mostly filled."""
+    used = {at for row in rows if len(row.cells) == width for at, cell in enumerate(row.cells) if cell}
+    filled = [at for at, row in enumerate(rows) if 2 * sum(map(bool, row.cells)) > len(used) - (not row.cells[0])]
+    numbers = (at for at in filled if len(rows[at].cells) == width and any(map(NUMERIC.fullmatch, rows[at].cells)))
+    for at in range(next(numbers, 0)):
+        names = [cell for cell in rows[at].cells if cell]
+        if len(set(names)) == len(names) >= len(used) - (not rows[at].cells[0]):
+            return at
+    return next((at for at in filled if len(rows[at].cells) >= width - 1), 0)
+
+
+def _starts_with_units(body: list[_Row]) -> bool:
+    """Whether the first row has words, and no number, in columns that otherwise hold only numbers."""
+    columns = zip(*(row.cells for row in body), strict=True) if len(body) > 10 else ()
+    tops = [top for top, *rest in columns if any(rest) and all(NUMERIC.fullmatch(cell) for cell in rest if cell)]
+    return len(tops) > 1 and not any(map(NUMERIC.fullmatch, tops)) and not all(map(MISSING.fullmatch, tops))

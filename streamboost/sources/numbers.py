@@ -1,0 +1,83 @@
+"""Numbers as people write them: 1.234,5 and 1 234,5 and $1,234.50 and (12) and 12 kg."""
+
+import re
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+GAP = " \u00a0\u202f\u2009'’"
+SYMBOLS = "[$€£¥₹%]"
+DIGITS = {
+    "point": rf"(\d+|[1-9]\d{{0,2}}((,\d\d\d?)*,\d\d\d|([{GAP}]\d\d\d)+))(\.\d*)?|\.\d+",
+    "comma": rf"(\d+|[1-9]\d{{0,2}}((\.\d\d\d)+|([{GAP}]\d\d\d)+))(,\d*)?|,\d+",
+}
+EITHER = f"{DIGITS['point']}|{DIGITS['comma']}"
+PLAIN_BYTES = b"0123456789+-eENAnaul"  # with the letters of NA, NaN and null
+
+
+def _pattern(digits: str, unit: str = "") -> str:
+    symbol = rf"([{GAP}]?{SYMBOLS}[{GAP}]?)?"
+    number = rf"{symbol}({digits})([eE][-+]?\d+)?{symbol}({re.escape(unit)})?"
+    return rf"^({symbol}[-+−]?{number}|{number}-|{symbol}\({number}\))$"
+
+
+def share(mask: pa.Array) -> float:
+    return mask.true_count / max(1, len(mask))
+
+
+class Numbers:
+    """One column of numbers. Its convention is the decimal mark, once a value has shown which that is."""
+
+    QUESTION = "could have a decimal mark or a thousands separator; give --decimal point or --decimal comma"
+
+    def __init__(self, convention: str | None, delimiter: str, unit: str) -> None:
+        self.convention, self.delimiter, self.unit = convention, delimiter, unit
+
+    @classmethod
+    def found_in(cls, sample: pa.Array, decimal: str | None, delimiter: str) -> Self | None:
+        numbers = cls(decimal, delimiter, _unit(sample))
+        if share(numbers._matches(sample, EITHER)) < 0.9:
+            return None
+        if decimal is None:
+            numbers.weigh(sample)
+        return numbers
+
+    def _matches(self, text: pa.Array, digits: str) -> pa.Array:
+        return pc.match_substring_regex(text, _pattern(digits, self.unit))
+
+    def is_plain(self, text: pa.Array) -> bool:
+        """A look at the raw bytes, so that ordinary files pay almost nothing for this module."""
+        _, offsets, data = text.buffers()
+        if data is None or not data.size:
+            return True
+        # Where semicolons hint at decimal commas, a point is not taken on trust.
+        point = self.convention == "point" or (self.convention is None and self.delimiter != ";")
+        if data.to_pybytes().translate(None, PLAIN_BYTES + b"." * point):
+            return False
+        ends = np.frombuffer(offsets, np.int32)[text.offset + 1 : text.offset + len(text) + 1]
+        return not (np.frombuffer(data, np.uint8)[ends - 1] == ord("-")).any()
+
+    def weigh(self, text: pa.Array) -> None:
+        point, comma = (self._matches(text, digits).true_count for digits in DIGITS.values())
+        if point != comma:
+            self.convention = "point" if point > comma else "comma"
+
+    def ambiguous(self, text: pa.Array) -> pa.Array:
+        return self._matches(text, r"[1-9]\d{0,2}[.,]\d\d\d" if self.delimiter == ";" else r"[1-9]\d{0,2},\d\d\d")
+
+    def rewrite(self, text: pa.Array) -> pa.Array:
+        """Whatever is not a number by the convention stays as it is, for the encoder to judge."""
+        convention = self.convention or "point"
+        plain = pc.replace_substring(text, self.unit, "") if self.unit else text
+        plain = pc.replace_substring_regex(plain, rf"[{GAP}{'.' if convention == 'comma' else ','}]|{SYMBOLS}", "")
+        plain = pc.replace_substring_regex(plain, r"^(?:−(.*)|\((.*)\)|(.*)-)$", r"-\1\2\3")
+        return pc.if_else(self._matches(text, DIGITS[convention]), pc.replace_substring(plain, ",", "."), text)
+
+
+def _unit(sample: pa.Array) -> str:
+    """The word after nearly every value. A few values such as "2 years" are categories, so it takes many."""
+    found = re.search(r"\d( ?[^\d\s]+)$", sample[0].as_py())
+    is_unit = found and (found[1][0] == " " or found[1][0].islower()) and pc.count_distinct(sample).as_py() > 20
+    return found[1] if found and is_unit and share(pc.ends_with(sample, found[1])) >= 0.9 else ""

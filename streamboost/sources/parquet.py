@@ -1,0 +1,86 @@
+"""Reads one Parquet file, or some of its row groups, into batches."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from streamboost.batch import Batch, Origin
+from streamboost.errors import InputError
+from streamboost.sources.blocks import Unreadable
+from streamboost.sources.ledger import Ledger, Prefix
+from streamboost.sources.paths import File
+
+MOST_CELLS = 2**22
+HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+class ParquetReader:
+    """A Parquet file cannot grow, so the ledger knows it by all of its bytes, and keeps the number of rows done."""
+
+    def __init__(self, file: File, blocks: Iterator[bytes], must_copy: bool) -> None:
+        self.file, self.blocks, self.must_copy = file, blocks, must_copy
+        self.share_done = 0.0
+        self.was_begun = self.was_finished = False
+
+    def read(self, ledger: Ledger | None, batch_rows: int) -> Iterator[Batch]:
+        try:
+            with ExitStack() as stack:
+                # The index is at the end, so a pipe or a compressed file has to be put on disk.
+                stored = stack.enter_context(tempfile.TemporaryFile() if self.must_copy else self.file.path.open("rb"))
+                content = Prefix()
+                content.extend(repr(self.file[1:]).encode())  # equal bytes in another partition are other records
+                for block in self.blocks if ledger or self.must_copy else ():
+                    content.extend(block)
+                    if self.must_copy:
+                        stored.write(block)
+                parquet = pq.ParquetFile(stored, pre_buffer=False, buffer_size=2**16, page_checksum_verification=True)
+                yield from self._batches(parquet, ledger, content.key, batch_rows)
+        except (OSError, pa.ArrowException, UnicodeError, Unreadable) as error:
+            raise InputError(f"cannot read {self.file.name} as Parquet; is it truncated? {error}") from error
+
+    def _batches(self, parquet: pq.ParquetFile, ledger: Ledger | None, key: str, batch_rows: int) -> Iterator[Batch]:
+        names = [name for name in parquet.schema_arrow.names if not name.startswith("__index_level_")]
+        if len(set(names)) < len(names):
+            raise InputError(f"{self.file.name} has the column {max(names, key=names.count)!r} more than once")
+        metadata = parquet.metadata
+        done = (ledger.look_up(key) if ledger else 0) or 0
+        self.was_begun, self.was_finished = done > 0, 0 < done == metadata.num_rows
+        batch_rows = min(batch_rows, MOST_CELLS // max(1, metadata.num_columns) + 1)
+        end = 0
+        for group in range(metadata.num_row_groups):
+            row, end = end, end + metadata.row_group(group).num_rows
+            if end <= done or (self.file.row_groups is not None and group not in self.file.row_groups):
+                continue
+            for rows in parquet.iter_batches(batch_rows, [group], use_threads=False):
+                row += len(rows)
+                if row > done:
+                    rows = rows.slice(max(0, len(rows) - (row - done))).select(names)
+                    self.share_done = row / metadata.num_rows
+                    if ledger:
+                        ledger.advance(key, row)
+                    yield Batch(self._columns(rows), len(rows), partial(self._origin, rows, row - len(rows)), {})
+
+    def _columns(self, rows: pa.RecordBatch) -> dict[str, Any]:
+        folders = {
+            name: pa.repeat(pa.scalar(None if value == HIVE_NULL else value, pa.string()), len(rows))
+            for name, value in self.file.partition
+        }
+        return folders | dict(zip(rows.schema.names, rows.columns, strict=True))
+
+    def _origin(self, rows: pa.RecordBatch, before: int, row: int) -> Origin:
+        data = msgspec.json.encode(rows.slice(row, 1).to_pylist()[0], enc_hook=str)
+        return Origin(f"{self.file.name} row {before + row + 1}", data)
+
+
+def count_row_groups(file: File) -> int:
+    """Zero for anything but a Parquet file that can be read in parts."""
+    try:
+        return 0 if file.is_pipe else pq.read_metadata(file.path).num_row_groups
+    except (OSError, pa.ArrowException):
+        return 0
