@@ -1,0 +1,123 @@
+"""What all commands share: options made from their one definition, `--config`, and plain errors.
+
+Command modules import the rest of the package inside their functions, which keeps `--help` quick.
+"""
+
+import dataclasses
+import inspect
+import logging
+import os
+import sys
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from streamboost.cli.terminal import LogLines, printable
+from streamboost.errors import OptionError, StreamBoostError
+from streamboost.runtime.settings import suggest
+
+EXTRA_OF_MODULE = {"matplotlib": "plot", "sklearn": "sklearn", "dask": "dask", "distributed": "dask"}
+
+app = typer.Typer(
+    help="Gradient-boosted trees that learn from data that never stops arriving.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+
+
+def command(*definitions: type) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Add a function as a command, with `--config` and a flag for each field of the dataclasses in `definitions`.
+
+    The function's `**options` receives only the flags that were given, so that a saved model can supply the rest.
+    """
+
+    def add(function: Callable[..., None]) -> Callable[..., None]:
+        own = [each for each in inspect.signature(function).parameters.values() if each.kind != each.VAR_KEYWORD]
+        own_names = {each.name for each in own}
+        made = [flag(each) for kind in definitions for each in dataclasses.fields(kind) if each.name not in own_names]
+
+        def call(config: Path | None, **values: Any) -> None:
+            function(**{name: value for name, value in values.items() if name in own_names or value is not None})
+
+        about = "A TOML file that sets any of these options. Flags win over it."
+        config = keyword("config", Path | None, typer.Option(help=about, is_eager=True, callback=read_config))
+        parameters = [*own, *made, config]
+        call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        call.__annotations__ = {each.name: each.annotation for each in parameters}
+        app.command(function.__name__, help=function.__doc__)(call)
+        return function
+
+    return add
+
+
+def keyword(name: str, kind: Any, option: Any) -> inspect.Parameter:
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option])
+
+
+def flag(field: dataclasses.Field) -> inspect.Parameter:
+    kind: Any = field.type
+    about = field.metadata["help"] + ("" if field.default is None else f"  [default: {field.default}]")
+    callback = split_names if kind == list[str] | None else None
+    return keyword(field.name, kind | None, typer.Option(help=about, show_default=False, callback=callback))
+
+
+def split_names(values: list[str] | None) -> list[str] | None:
+    """`--ignore a,b` is `--ignore a --ignore b`."""
+    return [name for value in values for name in value.split(",")] if values else None
+
+
+def read_config(context: typer.Context, path: Path | None) -> None:
+    """Make the file's keys the defaults of the command's options. Its tables go to `context.meta["tables"]`."""
+    if path is None:
+        return
+    try:
+        config = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise OptionError(f"{path} is not valid TOML: {error}") from None
+    parameters = {each.name: each for each in context.command.params}
+    parameters |= {
+        spelling.lstrip("-").replace("-", "_"): each for each in context.command.params for spelling in each.opts
+    }
+    context.meta["tables"] = {key: value for key, value in config.items() if isinstance(value, dict)}
+    context.default_map = {}
+    for key, value in config.items():
+        if isinstance(value, dict):
+            continue
+        if (parameter := parameters.get(key.replace("-", "_"))) is None:
+            hint = suggest(key, [str(name) for name in parameters])
+            raise OptionError(f"{path} sets {key!r}, which is no option of {context.info_name}.{hint}")
+        # As text, a value meets the same checks as a flag: 2.5 is no whole number.
+        texts = [str(each) for each in (value if isinstance(value, list) else [value])]
+        takes_many = parameter.multiple or parameter.nargs == -1
+        context.default_map[str(parameter.name)] = texts if takes_many else ",".join(texts)
+
+
+def run(arguments: list[str] | None) -> None:
+    logger = logging.getLogger("streamboost")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler := LogLines())
+    try:
+        app(arguments, prog_name="streamboost")
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except (StreamBoostError, OSError) as error:
+        fail(str(error))
+    except ModuleNotFoundError as error:
+        if (extra := EXTRA_OF_MODULE.get(str(error.name).partition(".")[0])) is None:
+            raise
+        fail(f'this needs {error.name}. In your clone of streamboost, run: pip install ".[{extra}]"')
+    finally:
+        logger.removeHandler(handler)
+
+
+def fail(message: str) -> None:
+    print(f"error: {printable(message)}", file=sys.stderr)
+    sys.exit(1)

@@ -1,0 +1,63 @@
+"""Records that cannot be used: each is counted, reported and kept, and too many of them stop the run."""
+
+import logging
+from collections import deque
+from collections.abc import Iterable
+from typing import Protocol
+
+from streamboost.batch import Position, Rejected
+from streamboost.errors import InputError
+
+log = logging.getLogger("streamboost")
+
+ENOUGH_TO_JUDGE = 100  # bad records, before the input has ended
+RECENT = 5_000  # bad records, whose spread shows that a long good run has turned bad
+ALWAYS_LOGGED = 5
+
+
+class DeadLetters(Protocol):
+    """Opens, flushes and closes as a Sink does."""
+
+    def open(self, position: Position) -> None: ...
+    def write(self, rejected: Iterable[Rejected]) -> None: ...
+    def flush(self) -> Position: ...
+    def close(self) -> None: ...
+
+
+class SetAside:
+    """The tally of one run. It judges at each bad record, so batch edges make no difference."""
+
+    def __init__(self, most_share: float, dead_letters: DeadLetters | None = None, quiet: bool = False) -> None:
+        self.most_share, self.dead_letters, self.quiet = most_share, dead_letters, quiet
+        self.records = 0  # good and bad
+        self.count = 0
+        self.example = ""
+        self.recent: deque[int] = deque(maxlen=RECENT)  # where in the input the latest bad records were
+
+    def add(self, good: int, rejected: list[Rejected]) -> None:
+        """Count a batch. `rejected` is in input order, and its `before_row` counts good rows only."""
+        if rejected and self.dead_letters:
+            self.dead_letters.write(rejected)
+        for earlier, (origin, reason, before_row) in enumerate(rejected):
+            self.count += 1
+            self.example = f"{origin.place}: {reason}"
+            if not self.quiet and (self.count <= ALWAYS_LOGGED or self.count.bit_count() == 1):
+                log.warning("set aside (%d so far) %s", self.count, self.example)
+            self.recent.append(number := self.records + before_row + earlier + 1)
+            if self.count >= ENOUGH_TO_JUDGE:
+                self._judge(self.count, number)
+            if len(self.recent) == RECENT:
+                self._judge(RECENT, number - self.recent[0] + 1)
+        self.records += good + len(rejected)
+
+    def end(self, resumed: bool = False) -> None:
+        """Judge a short input too. One bad record is no reason to stop a run that has a history."""
+        if self.count > resumed:
+            self._judge(self.count, self.records)
+
+    def _judge(self, bad: int, among: int) -> None:
+        if bad > self.most_share * among:
+            raise InputError(
+                f"{bad:,} of the last {among:,} records could not be used, so the run has stopped. "
+                f"The latest was {self.example}. To go on regardless, pass --max-set-aside 1."
+            )

@@ -1,0 +1,68 @@
+"""The options of a run, as opposed to those of the learner. Importing this is cheap, so that `--help` can read it."""
+
+import difflib
+import os
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from streamboost.errors import OptionError
+from streamboost.options import Options, check_options, choice, names, number, option, whole
+
+DAY = 86_400.0
+
+
+def column(about: str) -> Any:
+    return option(None, about, "a field name", lambda v: isinstance(v, str))
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the fields of a record mean. Every command that learns has these."""
+
+    target: str | None = column("The field to predict. Required.")
+    task: str | None = choice(
+        None, "classification or regression. By default the first labels decide.", "classification", "regression"
+    )
+    weight: str | None = column("The field that holds each record's weight.")
+    id: str | None = column("The field that names a record. It is never a feature, and late labels are joined by it.")
+    max_set_aside: float = number(0.5, "Stop when more than this share of records is unusable. 1 never stops.", 0, 1)
+
+    def __post_init__(self) -> None:
+        check_options(self)
+        if self.target is None:
+            raise OptionError("name the field to predict with --target")
+
+
+@dataclass(frozen=True)
+class Streaming(Reading):
+    """When labels arrive, and where the run is kept. Replay and consume have these."""
+
+    model: Path | None = option(
+        None, "The checkpoint. If it exists, the run resumes.", "a path", lambda v: isinstance(v, str | os.PathLike)
+    )
+    checkpoint_seconds: float = number(30.0, "The longest time between checkpoints.", 0, DAY)
+    keep: list[str] | None = names("Fields to copy beside each prediction.")
+    delay: int = whole(0, "Learn each label only after this many more records.", 0)
+    time: str | None = column("The field that holds a record's event time. It is never a feature.")
+    label_wait: float = number(DAY, "Seconds of event time for which a record waits for its label.", 0, 3650 * DAY)
+    default_label: str | None = option(
+        None, "The label of a record that waited in vain.", "a label", lambda v: isinstance(v, str | int | float)
+    )
+    max_waiting: int = whole(250_000, "The most records that wait for a label at once.", 1)
+
+
+def divide(given: dict[str, Any], kind: type[Any]) -> tuple[Any, dict[str, Any]]:
+    """Keyword arguments as the run's settings, of type `kind`, and the learner's options that were given."""
+    ours, learners = ({each.name for each in fields(owner)} for owner in (kind, Options))
+    for name in given.keys() - ours - learners:
+        raise OptionError(f"there is no option {name!r}.{suggest(name, sorted(ours | learners))}")
+    options = {name: value for name, value in given.items() if name in learners and value is not None}
+    Options(**options)
+    return kind(**{name: value for name, value in given.items() if name in ours and value is not None}), options
+
+
+def suggest(name: str, known: list[str]) -> str:
+    by_lower = {each.lower(): each for each in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=0.5)
+    return f" Did you mean {by_lower[nearest[0]]!r}?" if nearest else ""
