@@ -30,6 +30,14 @@ def names(about: str) -> Any:
     return option(None, about, "a list of field names", lambda v: isinstance(v, list | tuple))
 
 
+def check_options(options: Any) -> None:
+    """Check a dataclass whose fields were made by the functions above."""
+    for each in fields(options):
+        value = getattr(options, each.name)
+        if not (value is None and each.default is None) and not each.metadata["valid"](value):
+            raise OptionError(f"{each.name} must be {each.metadata['expected']}, not {value!r}")
+
+
 @dataclass(frozen=True)
 class Options:
     """A default of None means automatic, or nothing."""
@@ -51,7 +59,4 @@ class Options:
     max_classes: int = whole(1_000, "Refuse labels that take the number of classes past this.", 2)
 
     def __post_init__(self) -> None:
-        for each in fields(self):
-            value = getattr(self, each.name)
-            if not (value is None and each.default is None) and not each.metadata["valid"](value):
-                raise OptionError(f"{each.name} must be {each.metadata['expected']}, not {value!r}")
+        check_options(self)
