@@ -1,11 +1,12 @@
 """Records that cannot be used: each is counted, reported and kept, and too many of them stop the run."""
 
 import logging
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterable
 from typing import Protocol
 
-from streamboost.batch import Position, Rejected
+from streamboost.batch import Batch, Position, Rejected
 from streamboost.errors import InputError
 
 log = logging.getLogger("streamboost")
@@ -22,6 +23,16 @@ class DeadLetters(Protocol):
     def write(self, rejected: Iterable[Rejected]) -> None: ...
     def flush(self) -> Position: ...
     def close(self) -> None: ...
+
+
+def merge_rejected(batch: Batch, bad_rows: list[tuple[int, str]]) -> list[Rejected]:
+    """What the batch had rejected already, and its `bad_rows`, in input order and placed among the good rows."""
+    if not bad_rows:
+        return batch.rejected
+    rows = [row for row, _ in bad_rows]
+    later = [Rejected(batch.origin(row), reason, row) for row, reason in bad_rows]
+    ordered = sorted(batch.rejected + later, key=lambda each: each.before_row)
+    return [each._replace(before_row=each.before_row - bisect_left(rows, each.before_row)) for each in ordered]
 
 
 class SetAside:

@@ -1,0 +1,98 @@
+"""A checkpoint is one model file that also says where the run stands. This keeps its schedule and its elders."""
+
+import dataclasses
+import logging
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from streamboost.batch import Position
+from streamboost.errors import OptionError
+from streamboost.model import Model
+from streamboost.runtime.columns import loosely
+from streamboost.runtime.settings import Reading
+from streamboost.runtime.task import Evidence
+
+log = logging.getLogger("streamboost")
+
+SHORTEST_INTERVAL = 1.0
+TIME_BETWEEN_PER_TIME_SAVING = 200
+HOURS_KEPT, DAYS_KEPT = 2, 4
+HOUR = "%Y-%m-%dT%H"
+CHANGEABLE = ("threads", "max_")  # they bound or speed up the work, and never alter what is learned
+
+
+class RunState(msgspec.Struct):
+    """What the runtime stores beside the model."""
+
+    target: str | None = None
+    evidence: Evidence | None = None  # behind a task that was guessed
+    not_features: list[str] = []  # fields that have been the target, an id, a weight or a time
+    position: Position = {}
+    sinks: dict[str, Position] = {}
+    set_aside: int = 0
+    delay: int = 0  # of the labels that are waiting; 0 once they have been learned
+
+
+def refuse_contradictions(model: Model, state: RunState, settings: Reading, given: dict[str, Any], path: Path) -> None:
+    saved = dataclasses.asdict(model.options) | {"task": model.task, "target": state.target or settings.target}
+    for name, value in (given | {"task": settings.task or model.task, "target": settings.target}).items():
+        if not name.startswith(CHANGEABLE) and _essence(value) != _essence(saved[name]):
+            raise OptionError(
+                f"{path} was trained with {name} {saved[name]!r}, not {value!r}. "
+                "Give the same, or name another --model to start afresh."
+            )
+
+
+def _essence(value: Any) -> Any:
+    if isinstance(value, list | tuple | None):
+        return set(value or ())
+    return loosely(value) if isinstance(value, str) else value
+
+
+class Schedule:
+    """Saves as often as costs half a percent of the time, so that a small model loses little to a crash."""
+
+    def __init__(self, longest: float) -> None:
+        self.longest = longest
+        self.saved_at = time.monotonic()
+        self.interval = min(longest, SHORTEST_INTERVAL)
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self.saved_at
+
+    @property
+    def is_due(self) -> bool:
+        return self.age >= self.interval
+
+    def note(self, started: float) -> None:
+        """A save, or a load, that began at `started` has just ended."""
+        self.saved_at = time.monotonic()
+        affordable = TIME_BETWEEN_PER_TIME_SAVING * (self.saved_at - started)
+        self.interval = min(self.longest, max(SHORTEST_INTERVAL, affordable))
+
+
+def keep_if_last_of_its_hour(path: Path) -> None:
+    """Before a checkpoint is replaced, link it into `<name>.older/` under its UTC hour, and thin that folder out."""
+    if not path.exists() or (hour := _hour(path.stat().st_mtime)) == _hour(time.time()):
+        return
+    folder = path.with_name(f"{path.name}.older")
+    try:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        with suppress(FileExistsError):
+            os.link(path.resolve(), folder / hour)
+        kept = sorted(folder.glob("????-??-??T??"))
+        last_of_each_day = list({each.name[:10]: each for each in kept}.values())
+        for each in set(kept) - {*kept[-HOURS_KEPT:], *last_of_each_day[-DAYS_KEPT:]}:
+            each.unlink()
+    except OSError as error:  # the new checkpoint matters more
+        log.warning("cannot keep an older checkpoint in %s: %s", folder, error.strerror)
+
+
+def _hour(seconds: float) -> str:
+    return time.strftime(HOUR, time.gmtime(seconds))

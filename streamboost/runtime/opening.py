@@ -1,0 +1,102 @@
+"""Holds back the first records of a run until they show that the named fields exist, and what the task is."""
+
+import logging
+import time
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+from streamboost.batch import Batch
+from streamboost.errors import OptionError
+from streamboost.options import Options
+from streamboost.runtime.aside import SetAside
+from streamboost.runtime.columns import Finder, no_such_field, to_list
+from streamboost.runtime.settings import Reading
+from streamboost.runtime.task import Choice, ambiguous, guess_task, is_label
+
+log = logging.getLogger("streamboost")
+
+LABELS_TO_GUESS = 1000
+MOST_RECORDS, MOST_CELLS = 100_000, 10_000_000
+PATIENCE = 2.0  # seconds after which a slow stream is judged on fewer labels. `check_guess` stops a wrong guess.
+
+
+class Opening:
+    def __init__(
+        self, settings: Reading, options: Options, required: dict[str, str], choice: Choice | None, hints: list[Any]
+    ) -> None:
+        """`required` maps options to the fields that they name. `hints` are labels that are known in advance."""
+        self.settings, self.options, self.missing, self.choice = settings, options, dict(required), choice
+        self.labels = list(hints)
+        self.hints = len(hints)
+        self.finder = Finder()
+        self.fields: dict[str, None] = {}
+        self.aside = SetAside(settings.max_set_aside, quiet=True)
+        self.held: list[Batch] = []
+        self.cells = 0
+        self.first_seen: float | None = None
+        self.has_complained = False
+
+    def read(self, batches: Iterator[Batch], ended: Any) -> Iterator[Batch]:
+        """Settle `choice`, and return all of `batches`. It stays None if they stop before a label comes."""
+        for batch in batches:
+            if self.missing or self.choice is None:
+                self._look(batch)
+            else:
+                self.held.append(batch)
+            if self._is_settled(batch):
+                break
+        else:
+            if not ended():
+                return iter(())
+            self.aside.end()
+            if self.aside.records:
+                self._insist()
+        held, self.held = self.held[::-1], []
+        return chain((held.pop() for _ in range(len(held))), batches)
+
+    def _look(self, batch: Batch) -> None:
+        if self.held and not (self.held[-1].size or self.held[-1].rejected):
+            self.held.pop()  # only the latest position matters
+        self.held.append(batch)
+        self.aside.add(batch.size, batch.rejected)
+        self.cells += batch.size * len(batch.columns)
+        self.fields |= dict.fromkeys(batch.columns)
+        if batch.size and self.first_seen is None:
+            self.first_seen = time.monotonic()
+        self.missing = {
+            key: name for key, name in self.missing.items() if self.finder.find(batch.columns, name) is None
+        }
+        labels = self.finder.find(batch.columns, self.settings.target)
+        if self.choice is None and labels is not None:
+            self.labels += filter(is_label, to_list(labels, batch.size))
+            del self.labels[LABELS_TO_GUESS:]
+
+    def _is_settled(self, batch: Batch) -> bool:
+        has_header = any(not isinstance(column, list) for column in batch.columns.values())
+        is_full = self.aside.records >= MOST_RECORDS or self.cells >= MOST_CELLS
+        if is_full or (has_header if self.missing else len(self.labels) == LABELS_TO_GUESS):
+            self._insist()
+        elif self.first_seen is not None and time.monotonic() > self.first_seen + PATIENCE:
+            if not self.missing:
+                self._guess()
+            if (self.missing or self.choice is None) and not self.has_complained:
+                log.warning("holding records back: %s", self._complaint())
+                self.has_complained = True
+        return not self.missing and self.choice is not None
+
+    def _guess(self) -> None:
+        if self.choice is None and (choice := guess_task(self.labels)):
+            self.choice = choice
+            log.info("task: %s, because the first labels are %s", *choice)
+
+    def _insist(self) -> None:
+        if not self.missing:
+            self._guess()
+        if self.missing or self.choice is None:
+            raise self._complaint()
+
+    def _complaint(self) -> OptionError:
+        for flag, name in self.missing.items():
+            return OptionError(no_such_field(flag, name, self.fields))
+        return ambiguous(str(self.settings.target), self.labels)

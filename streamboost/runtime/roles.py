@@ -1,0 +1,50 @@
+"""Tells a batch's features from its target, weight, id and times."""
+
+import logging
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from streamboost.batch import Batch, Column
+from streamboost.errors import OptionError
+from streamboost.options import Options
+from streamboost.runtime.columns import Finder, no_such_field
+
+log = logging.getLogger("streamboost")
+
+
+def has_header(batch: Batch) -> bool:
+    """Whether the batch has every field of its file. A JSON record may simply lack one."""
+    return any(not isinstance(column, list) for column in batch.columns.values())
+
+
+class Roles:
+    def __init__(self, named: dict[str, str | None], not_features: Iterable[str] = ()) -> None:
+        """`named` maps options, such as "target", to the fields that they name."""
+        self.named = {role: name for role, name in named.items() if name is not None}
+        self.not_features = sorted({*self.named.values(), *not_features})
+        self.finder = Finder()
+
+    def column(self, batch: Batch, role: str) -> Any:
+        """None if there is no such role, or no record of the batch has the field."""
+        return self.field(batch, role, self.named[role]) if role in self.named else None
+
+    def field(self, batch: Batch, flag: str, name: str) -> Column | None:
+        column = self.finder.find(batch.columns, name)
+        if column is None and has_header(batch):
+            place = batch.origin(0).place if batch.size else "the header"
+            raise OptionError(f"{place}: {no_such_field(flag, name, batch.columns)}")
+        return column
+
+    def excluded(self, batch: Batch, ignored: Collection[str] | None) -> set[str]:
+        return {self.finder.spelling(batch.columns, name) for name in (*self.not_features, *(ignored or ()))}
+
+
+def warn_of_unseen(options: Options, fields: Collection[str]) -> None:
+    """A misspelt `--ignore` lets a leak through. It is no error, since a stream may bring the field later."""
+    columns, finder = dict.fromkeys(fields), Finder()
+    for name in options.ignore or ():
+        if finder.spelling(columns, name) not in columns and name.partition(".")[0] not in columns:
+            log.warning("so far, %s", no_such_field("ignore", name, fields))
+    for name in options.categorical or ():
+        if name not in columns and name.partition(".")[0] not in columns:
+            log.warning("so far, %s", no_such_field("categorical", name, fields))
