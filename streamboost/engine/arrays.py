@@ -1,0 +1,61 @@
+"""Growing, saving and restoring the arrays that the engine's parts are made of."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from streamboost.errors import ModelFileError
+from streamboost.kernels.layout import TERMS, Array
+
+Arrays = dict[str, Array]
+
+
+def resized(array: Array, size: int, axis: int = 0, fill: Any = 0) -> Array:
+    """A copy with `size` entries along an axis, of which the new ones hold `fill`."""
+    shape = (*array.shape[:axis], size, *array.shape[axis + 1 :])
+    result = np.full(shape, fill, array.dtype) if fill else np.zeros(shape, array.dtype)
+    shared = (slice(None),) * axis + (slice(min(size, array.shape[axis])),)
+    result[shared] = array[shared]
+    return result
+
+
+def padded_outputs(n_outputs: int) -> int:
+    """Leaves are read TERMS outputs at a time, unless there is only one."""
+    return 1 if n_outputs == 1 else -(-n_outputs // TERMS) * TERMS
+
+
+def with_new_class(scores: Array, axis: int, size: int, fill: float = 0.0) -> Array:
+    """Widen an axis of scores to `size`. The log-odds of two classes become a score for each, as far apart."""
+    if scores.shape[axis] == 1:
+        scores = np.concatenate([-scores / 2, scores / 2], axis)
+    return resized(scores, size, axis, fill)
+
+
+def plain(named: Mapping[str, Array]) -> Arrays:
+    """Records as one array for each field, so that a file holds only simple dtypes. The results are views."""
+    result = {}
+    for name, array in named.items():
+        result |= {f"{name}.{part}": array[part] for part in array.dtype.names} if array.dtype.names else {name: array}
+    return result
+
+
+def require(condition: Any, what: str) -> None:
+    if not np.all(condition):
+        raise ModelFileError(f"the model is corrupt: {what}")
+
+
+def restore(views: Mapping[str, Array], saved: Mapping[str, Array], unbounded: tuple[str, ...] = ()) -> None:
+    """Copy saved arrays into views of the same names, shapes and dtypes. Only the `unbounded` may hold NaN or inf."""
+    for name, view in plain(views).items():
+        array = saved.get(name)
+        require(array is not None and (array.shape, array.dtype) == (view.shape, view.dtype), f"{name} does not fit")
+        assert array is not None
+        if array.dtype.kind == "f" and name not in unbounded:
+            require(np.isfinite(array), f"{name} is not finite")
+        view[...] = array.view(np.uint8) != 0 if array.dtype == bool else array
+
+
+def length_of(saved: Mapping[str, Array], name: str, ndim: int, axis: int = 0) -> int:
+    require(name in saved and saved[name].ndim == ndim, f"{name} is missing")
+    return saved[name].shape[axis]

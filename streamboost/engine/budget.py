@@ -1,0 +1,22 @@
+"""How `memory_mb` is shared out."""
+
+from streamboost.engine.arrays import padded_outputs
+from streamboost.kernels.layout import MAX_LEAVES, TERMS
+from streamboost.options import Options
+
+MEBIBYTE = 2**20
+
+
+def row_bytes(n_columns: int, n_outputs: int) -> int:
+    """A row in the history, with its share of a proposal's scratch."""
+    return 9 * n_columns + 17 + 4 * n_outputs + 40 + 10 * n_outputs
+
+
+def max_rows(options: Options, n_columns: int, n_outputs: int, share: float) -> int:
+    return max(int(share * options.memory_mb * MEBIBYTE) // row_bytes(n_columns, n_outputs), 32)
+
+
+def max_trees(options: Options, n_outputs: int, most: int) -> int:
+    """Trees get a fifth of the memory, which binds only with hundreds of classes or a tiny budget."""
+    tree_bytes = MAX_LEAVES * (52 + 4 * TERMS * padded_outputs(n_outputs))
+    return min(max(options.memory_mb * MEBIBYTE // 5 // tree_bytes, 16), most)

@@ -1,0 +1,243 @@
+"""The engine as its callers see it."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from streamboost.engine.arrays import Arrays, padded_outputs, plain, require, restore
+from streamboost.engine.booster import Booster
+from streamboost.engine.frozen import FrozenEngine, as_list, as_matrix
+from streamboost.engine.stream import Stream
+from streamboost.engine.timeline import Timeline
+from streamboost.engine.tracker import Tracking
+from streamboost.engine.waiting import Slots
+from streamboost.kernels.layout import (
+    CHUNK,
+    CLOCK,
+    HOLD,
+    LEARN,
+    MAX_FOCUS,
+    MAX_WINDOW,
+    RECEIPT,
+    RELEASE,
+    SLOW,
+    STEP,
+    TERMS,
+    VALUE,
+    Array,
+    Desk,
+    Forest,
+    Grid,
+)
+from streamboost.kernels.steps import State, run_steps
+from streamboost.losses import Loss, choose_loss
+from streamboost.options import Options
+from streamboost.tune import T
+
+
+class Scores(NamedTuple):
+    tracked: Array  # (steps, outputs)
+    steady: Array  # without the fast tracker
+
+
+class Engine:
+    """Not safe across threads or against interruption: its owner guards both."""
+
+    def __init__(self, options: Options, classify: bool) -> None:
+        self.options, self.classify = options, classify
+        self.clocks = np.zeros(1, CLOCK)
+        self.clock = self.clocks[0]
+        self.booster = Booster(self.clock, choose_loss(options, classify))
+        self.tracking, self.slots = Tracking(self.clock), Slots()
+        self.stream = Stream(options, self.booster, self.tracking)
+        self.clock["fast_scale"] = self.clock["faster_scale"] = 1.0
+        self.apply_options()
+        self.stream.open_block()
+        self.reshape()
+
+    def apply_options(self) -> None:
+        clock, options = self.clock, self.options
+        clock["seed"], clock["validation_fraction"] = options.seed, options.validation_fraction or 0.5
+        clock["tracking"] = options.tracker and options.recipe != "paper"
+        clock["alarming"] = options.recipe != "paper"
+        clock["translates"], clock["classifies"] = self.loss.traits.translates, self.classify
+        clock["k"] = [T[f"k{i}"] for i in range(24)]
+
+    @property
+    def loss(self) -> Loss:
+        return self.booster.loss
+
+    @property
+    def timeline(self) -> Timeline:
+        return self.booster.timeline
+
+    @property
+    def learned(self) -> int:
+        return int(self.clock["learned"])
+
+    @property
+    def n_trees(self) -> int:
+        return self.booster.ensemble.n_trees
+
+    @property
+    def slot_bytes(self) -> int:
+        return 10 * (self.n_columns + RECEIPT * self.n_outputs)
+
+    def categories(self, column: int) -> Array:
+        edges = self.booster.binning.grid.edges[column]
+        return edges[edges < np.inf]
+
+    def add_columns(self, categorical: Sequence[bool]) -> None:
+        booster, n_columns = self.booster, self.n_columns + len(categorical)
+        capacity = len(booster.binning.importance)
+        if n_columns > capacity:
+            capacity = max(n_columns, capacity + capacity // 4)
+        booster.history.add_columns(n_columns, capacity, self.stream.trim(n_columns, self.n_outputs))
+        booster.binning.add_columns(self.n_columns, list(categorical), capacity)
+        self.tracking.add_columns(capacity)
+        self.slots.add_columns(capacity)
+        self.clock["n_columns"] = n_columns
+        self.clock["until_redraw"] = min(self.clock["until_redraw"], 256)
+        self.reshape()
+
+    def add_class(self) -> None:
+        booster, n_outputs = self.booster, max(self.n_outputs + 1, 3)
+        intercept = booster.ensemble.forest.intercept
+        top = abs(intercept[0]) / 2 if self.n_outputs == 1 else intercept.max()
+        booster.ensemble.add_class(top - math.log(2 + self.learned / n_outputs))
+        for part in (booster.history, self.tracking, self.slots):
+            part.add_class(n_outputs)
+        booster.loss = choose_loss(self.options, self.classify, n_outputs)
+        self.reshape()
+
+    def reshape(self) -> None:
+        """Make the buffers of the one-record path, after the number of columns or outputs has changed."""
+        self.n_columns, self.n_outputs = int(self.clock["n_columns"]), self.booster.ensemble.n_outputs
+        self.row = np.full(self.n_columns, np.nan)
+        self.row_steps, self.row_scores = np.zeros(2, STEP), np.zeros((1, 2, self.n_outputs))
+        self.row_steps["action"][1] = LEARN
+        self.row_target = self.row_steps[1:].view(np.float64)[-2:].data
+        self.lay_desk()
+
+    def lay_desk(self) -> None:
+        n_slots = len(self.booster.ensemble.forest.n_leaves) + 1
+        self.desk = Desk(
+            bins=np.zeros((self.n_columns, CHUNK), np.uint8),
+            found=np.zeros((n_slots, CHUNK), np.uint8),
+            reached=np.zeros((2, n_slots), np.uint32),
+            terms=np.zeros((2, padded_outputs(self.n_outputs), TERMS), np.float32),
+            inputs=np.zeros(MAX_FOCUS, np.float32),
+            rates=np.zeros(n_slots, np.float32),
+            means=np.zeros(4 * self.n_outputs),
+            receipt=np.zeros((self.n_outputs, RECEIPT)),
+            previous=np.zeros(1 + self.n_columns),
+        )
+        self.row_means = self.desk.means[: self.n_outputs]
+        self.assemble()
+
+    def assemble(self) -> None:
+        booster = self.booster
+        parts = booster.binning.grid, booster.ensemble.forest, booster.history.rows, self.tracking.tracker
+        self.state = State(self.clocks, *parts, self.slots.waiting, self.desk)
+        vars(self).pop("row_calls", None)
+
+    @functools.cached_property
+    def row_calls(self) -> list[functools.partial[int]]:
+        shared = self.loss, self.loss.traits.outputs, self.state, self.row[None]
+        calls = [(*shared, self.row_steps[at : at + 1], self.row_scores) for at in range(2)]
+        return [functools.partial(run_steps.entry(arguments), *arguments) for arguments in calls]
+
+    def close_block(self) -> None:
+        self.stream.close_block()
+        if self.state.forest is not self.booster.ensemble.forest:
+            self.lay_desk()
+        elif self.state.rows is not self.booster.history.rows:
+            self.assemble()
+
+    def run(self, values: Array, steps: Array) -> Scores:
+        values, steps = as_matrix(values, self.n_columns), np.require(steps, STEP, "CWA")
+        self.check(steps, len(values))
+        scores, done = np.empty((len(steps), 2, self.n_outputs)), 0
+        while done < len(steps):
+            done += run_steps(self.loss, self.loss.traits.outputs, self.state, values, steps[done:], scores[done:])
+            if self.clock["block_left"] <= 0 or self.clock["alarm"]:
+                self.close_block()
+        return Scores(scores[:, 0], scores[:, 1])
+
+    def check(self, steps: Array, n_rows: int) -> None:
+        actions = steps["action"]
+        rows, slots = steps["row"][actions != RELEASE], steps["slot"][actions >= HOLD]
+        if len(rows) and not 0 <= rows.min() <= rows.max() < n_rows or len(slots) and slots.min() < 0:
+            raise ValueError("a step names no row or slot")
+        if self.classify:
+            labels = steps["label"][actions % 2 == 1]
+            if len(labels) and not 0 <= labels.min() <= labels.max() < max(self.n_outputs, 2):
+                raise ValueError("a label is not the code of a class")
+        if len(slots):
+            self.slots.reserve(int(slots.max()) + 1)
+            if self.state.waiting is not self.slots.waiting:
+                self.assemble()
+
+    def predict(self, values: Array) -> Array:
+        steps = np.zeros(len(values), STEP)
+        steps["row"] = np.arange(len(values))
+        return self.run(values, steps).tracked
+
+    def predict_row(self) -> list[float]:
+        self.row_calls[0]()
+        return as_list(self.booster.loss, self.row_means.tolist())
+
+    def learn_row(self, label: float, weight: float) -> None:
+        self.row_target[0], self.row_target[1] = float(label), float(weight)  # type: ignore[call-overload]
+        self.row_calls[1]()
+        if self.clock["block_left"] <= 0 or self.clock["alarm"]:
+            self.close_block()
+
+    def frozen(self) -> FrozenEngine:
+        """Of the tracker, only the level and the slow terms stay: the rest is about the last few records."""
+        forest, grid = self.booster.ensemble.forest, self.booster.binning.grid
+        trees = Forest._make(array[: self.n_trees].copy() for array in forest)
+        trees = trees._replace(
+            leaves=trees.leaves[..., [VALUE]].copy() + trees.leaves[..., [SLOW]].copy(),
+            intercept=forest.intercept + self.clock["level"],
+        )
+        return FrozenEngine(self.loss, Grid._make(array[: self.n_columns].copy() for array in grid), trees)
+
+    def to_arrays(self) -> Arrays:
+        """Views of the state, which hold until the engine next changes."""
+        booster, clocks = self.booster, self.clocks.copy()
+        clocks["end"] = clocks["kept"]
+        arrays = {"clock": clocks} | self.slots.to_arrays(self.n_columns)
+        for part in (booster.binning, booster.ensemble, booster.history, booster.timeline, self.tracking):
+            arrays |= part.to_arrays()
+        return plain(arrays)
+
+    @classmethod
+    def from_arrays(cls, options: Options, classify: bool, saved: Mapping[str, Array]) -> Self:
+        engine = cls(options, classify)
+        booster, clock = engine.booster, engine.clock
+        restore({"clock": engine.clocks}, saved)
+        engine.apply_options()
+        counts = [clock[name] for name in CLOCK.names or () if CLOCK[name].kind == "i" and name != "seed"]
+        require([0 <= count < 2**48 for count in counts], "a count is out of range")
+        require(clock["fresh"] <= clock["horizon"] <= clock["kept"] <= clock["learned"], "the buffers do not fit")
+        require(not clock["alarm"] and clock["window"] <= MAX_WINDOW, "the tracker is out of range")
+        require(
+            0 < clock["block_left"] <= clock["block_size"] <= 2 * engine.stream.max_rows(0, 1), "the block is empty"
+        )
+        booster.binning.restore(saved)
+        booster.ensemble.restore(saved)
+        n_columns, n_outputs = int(clock["n_columns"]), booster.ensemble.n_outputs
+        require(classify or n_outputs == 1, "a regression has several outputs")
+        booster.loss = choose_loss(options, classify, n_outputs)
+        booster.history.restore(saved, n_outputs, classify)
+        booster.history.make_room(int(clock["block_left"]), 0)
+        booster.timeline.restore(saved)
+        engine.slots.restore(saved, n_columns, n_outputs)
+        engine.tracking.tracker = Tracking(clock, n_columns, n_outputs).tracker
+        engine.tracking.restore(saved)
+        engine.reshape()
+        return engine

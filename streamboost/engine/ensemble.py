@@ -1,0 +1,117 @@
+"""The accepted trees."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from streamboost.engine.arrays import Arrays, length_of, padded_outputs, require, resized, restore, with_new_class
+from streamboost.kernels.layout import CATEGORY_SET, CHUNK, MAX_LEAVES, SPLIT, TERMS, Array, Forest, Outputs
+from streamboost.kernels.route import SET_BYTES, add_trees
+from streamboost.kernels.shrink import decay_values
+
+NO_TREES = np.zeros(0, np.int64)
+FIRST_TREE = np.zeros(1, np.int64)
+
+
+def empty_forest(n_trees: int, n_outputs: int, terms: int = TERMS) -> Forest:
+    return Forest(
+        splits=np.zeros((n_trees, MAX_LEAVES), SPLIT),
+        sets=np.zeros((n_trees, MAX_LEAVES, SET_BYTES), np.uint8),
+        n_leaves=np.ones(n_trees, np.int64),
+        leaves=np.zeros((n_trees, MAX_LEAVES, padded_outputs(n_outputs), terms), np.float32),
+        visits=np.zeros((n_trees, MAX_LEAVES), np.float32),
+        cover=np.zeros((n_trees, MAX_LEAVES), np.float32),
+        gains=np.zeros((n_trees, MAX_LEAVES), np.float32),
+        intercept=np.zeros(n_outputs),
+    )
+
+
+def forest_views(forest: Forest, n_trees: int) -> Arrays:
+    views = {f"forest.{name}": array[:n_trees] for name, array in forest._asdict().items()}
+    return views | {"forest.intercept": forest.intercept}
+
+
+def restore_forest(saved: Mapping[str, Array], n_columns: int, terms: int) -> Forest:
+    n_trees, n_outputs = length_of(saved, "forest.n_leaves", 1), length_of(saved, "forest.intercept", 1)
+    shape = n_trees, MAX_LEAVES, padded_outputs(n_outputs), terms
+    length_of(saved, "forest.leaves", 4)
+    require(n_outputs not in (0, 2) and saved["forest.leaves"].shape == shape, "the leaves do not fit")
+    forest = empty_forest(n_trees, n_outputs, terms)
+    restore(forest_views(forest, n_trees), saved)
+    require((forest.n_leaves >= 1) & (forest.n_leaves <= MAX_LEAVES), "a tree has too many leaves")
+    trees, numbers = np.nonzero(np.arange(MAX_LEAVES) < forest.n_leaves[:, None] - 1)
+    splits, n_leaves = forest.splits[trees, numbers], forest.n_leaves[trees]
+    require((splits["column"] < n_columns) & (splits["kind"] <= CATEGORY_SET), "a split reads no column")
+    require(splits["leaf"] <= numbers, "a split divides no leaf")
+    for child in (splits["left"].astype(int), splits["right"].astype(int)):
+        is_later_split, is_leaf = (child > numbers) & (child < n_leaves - 1), child >= MAX_LEAVES
+        require(is_later_split | (is_leaf & (child < MAX_LEAVES + n_leaves)), "a split leads nowhere")
+    return forest
+
+
+def add_scores(
+    outputs: Outputs, forest: Forest, trees: Array, bins: Array, begin: int, sums: Array, factor: float = 1.0
+) -> None:
+    add_trees(outputs, forest, trees, factor, bins, begin, sums, np.empty(CHUNK, np.uint8))
+
+
+class Ensemble:
+    """Trees sit in slots. `ranks` says how many proposals had been accepted on the stream when each one was."""
+
+    def __init__(self, clock: Any) -> None:
+        self.clock = clock
+        self.forest = empty_forest(0, 1)
+        self.ranks = np.zeros(0, np.int64)
+
+    @property
+    def n_trees(self) -> int:
+        return int(self.clock["n_trees"])
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.forest.intercept)
+
+    def due_for_eviction(self, max_trees: int) -> Array:
+        """The trees that the next one would leave `max_trees` places behind."""
+        if len(self.ranks) < max_trees:
+            return NO_TREES
+        return np.flatnonzero(self.ranks <= self.ranks.max() + 1 - max_trees)
+
+    def accept(self, tree: Forest, decay: float, evicted: Array) -> None:
+        rank = self.ranks.max() + 1 if len(self.ranks) else 0
+        if len(evicted) > 1:
+            self.select(np.delete(np.arange(self.n_trees), evicted[1:]), self.n_trees - len(evicted) + 1)
+        slot = int(evicted[0]) if len(evicted) else self.n_trees
+        if slot == len(self.forest.n_leaves):
+            self.select(np.arange(slot), slot + min(max(slot, 8), 128))
+        if slot == self.n_trees:
+            self.ranks, self.clock["n_trees"] = np.append(self.ranks, rank), slot + 1
+        if decay:
+            decay_values(self.forest, self.n_trees, 1 - decay)
+        for mine, new in zip(self.forest[:-1], tree[:-1], strict=True):
+            mine[slot] = new[0]
+        self.ranks[slot] = rank
+        self.forest.intercept[:] += tree.intercept
+
+    def select(self, trees: Array, n_slots: int) -> None:
+        self.forest = Forest._make(
+            [*(resized(array[trees], n_slots) for array in self.forest[:-1]), self.forest.intercept]
+        )
+        self.ranks, self.clock["n_trees"] = self.ranks[trees], len(trees)
+
+    def add_class(self, score: float) -> None:
+        n_outputs, leaves = max(self.n_outputs + 1, 3), self.forest.leaves
+        if leaves.shape[2] < n_outputs:
+            leaves = with_new_class(leaves, 2, padded_outputs(n_outputs))
+        intercept = with_new_class(self.forest.intercept, 0, n_outputs, score)
+        self.forest = self.forest._replace(leaves=leaves, intercept=intercept)
+
+    def to_arrays(self) -> Arrays:
+        return forest_views(self.forest, self.n_trees) | {"forest.ranks": self.ranks}
+
+    def restore(self, saved: Mapping[str, Array]) -> None:
+        self.forest = restore_forest(saved, int(self.clock["n_columns"]), TERMS)
+        self.ranks = np.zeros(len(self.forest.n_leaves), np.int64)
+        restore({"forest.ranks": self.ranks}, saved)
+        require(len(self.ranks) == self.n_trees, "the trees are miscounted")

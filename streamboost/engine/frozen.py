@@ -1,0 +1,62 @@
+"""The trees alone: immutable, safe across threads, and free of training rows."""
+
+from collections.abc import Mapping
+from typing import Self
+
+import numpy as np
+
+from streamboost.engine.arrays import Arrays, plain, require
+from streamboost.engine.binning import CELLS, restore_grid
+from streamboost.engine.ensemble import add_scores, forest_views, restore_forest
+from streamboost.kernels.layout import CHUNK, Array, Forest, Grid
+from streamboost.kernels.route import bin_rows, score_record
+from streamboost.losses import Loss, choose_loss
+from streamboost.options import Options
+
+
+def as_matrix(values: Array, n_columns: int) -> Array:
+    """Kernels check nothing, so this is where their input is made safe."""
+    if values.ndim != 2 or values.shape[1] < n_columns:
+        raise ValueError(f"expected a matrix of at least {n_columns} columns, not one of shape {values.shape}")
+    return np.require(values, np.float64, "CWAE")
+
+
+def as_list(loss: Loss, means: list[float]) -> list[float]:
+    return [1 - means[0], means[0]] if len(means) == 1 and loss.traits.classifies else means
+
+
+class FrozenEngine:
+    def __init__(self, loss: Loss, grid: Grid, forest: Forest) -> None:
+        self.loss, self.grid, self.forest = loss, grid, forest
+        self.n_columns, self.n_trees, self.n_outputs = (
+            len(grid.categorical),
+            len(forest.n_leaves),
+            len(forest.intercept),
+        )
+
+    def predict(self, values: Array) -> Array:
+        sums, trees = np.zeros((len(values), self.n_outputs), np.float32), np.arange(self.n_trees)
+        step = max(CELLS // max(self.n_columns, 1) // CHUNK, 1) * CHUNK
+        bins = np.zeros((self.n_columns, min(step, len(values)) + CHUNK + 64), np.uint8)
+        for first in range(0, len(values), step):
+            bin_rows(self.grid, as_matrix(values[first : first + step], self.n_columns), bins)
+            add_scores(self.loss.traits.outputs, self.forest, trees, bins, 0, sums[first : first + step])
+        return self.forest.intercept + sums
+
+    def predict_row(self, row: Array) -> list[float]:
+        bins, reached = np.empty((self.n_columns, 1), np.uint8), np.empty((2, self.n_trees + 1), np.uint32)
+        means = np.empty(self.n_outputs)
+        values = as_matrix(row[None], self.n_columns)
+        score_record(self.loss, self.loss.traits.outputs, self.grid, self.forest, values, bins, reached, means)
+        return as_list(self.loss, means.tolist())
+
+    def to_arrays(self) -> Arrays:
+        grid = {f"grid.{name}": array for name, array in self.grid._asdict().items()}
+        return plain(grid | forest_views(self.forest, self.n_trees))
+
+    @classmethod
+    def from_arrays(cls, options: Options, classify: bool, saved: Mapping[str, Array]) -> Self:
+        grid = restore_grid(saved)
+        forest = restore_forest(saved, len(grid.categorical), terms=1)
+        require(classify or len(forest.intercept) == 1, "a regression has several outputs")
+        return cls(choose_loss(options, classify, len(forest.intercept)), grid, forest)

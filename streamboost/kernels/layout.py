@@ -1,0 +1,199 @@
+"""The arrays that kernels share, with their shapes. Arrays may have spare columns, rows and trees at their ends."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = np.ndarray[Any, Any]
+
+MAX_BINS = 256
+MISSING_BIN, OTHER_BIN = 0, 1  # the second holds the categories that have no bin of their own
+MAX_LEAVES = 128
+CHUNK = 128  # rows that go down a tree together
+GROUP = 8  # columns whose splits are searched together
+
+MISSING_LEFT, MISSING_RIGHT, CATEGORY_SET = 0, 1, 2
+# Split j divides `leaf`: what goes left stays there, and what goes right becomes leaf j + 1.
+# `left` and `right` give the same tree as links: a split's number, or MAX_LEAVES plus a leaf's.
+SPLIT = np.dtype(
+    {"names": ["column", "cut", "kind", "leaf", "left", "right", "depth"], "formats": ["u2"] + 6 * ["u1"]},
+)
+
+# What a leaf holds for each output: the gated value, then the tracker's terms.
+VALUE, SLOW, FAST, FASTER, TERMS = 0, 1, 2, 3, 4
+
+PREDICT, LEARN, HOLD, RELEASE = 0, 1, 2, 3
+STEP = np.dtype([("action", "i8"), ("row", "i8"), ("slot", "i8"), ("label", "f8"), ("weight", "f8")])
+
+# A receipt holds, for each output, the tracker's signals and then three scores.
+SIGNALS = 16
+TREES_SCORE, STEADY_SCORE, TRACKED_SCORE, RECEIPT = SIGNALS, SIGNALS + 1, SIGNALS + 2, SIGNALS + 3
+
+
+class OneOutput(NamedTuple):
+    """Marks an argument that picks the narrow form of a kernel."""
+
+    unused: int = 0
+
+
+class ManyOutputs(NamedTuple):
+    """Marks an argument that picks the wide form of a kernel."""
+
+    unused: int = 0
+
+
+Outputs: TypeAlias = OneOutput | ManyOutputs
+
+
+class Grid(NamedTuple):
+    """How values become bins.
+
+    A number's bin is 1 plus the count of edges below it. A category's is 2 plus the place of its hash among the edges.
+    """
+
+    edges: Array  # (columns, MAX_BINS) float64, rising, padded with inf
+    categorical: Array  # (columns,) bool
+
+
+class Forest(NamedTuple):
+    splits: Array  # (trees, MAX_LEAVES) SPLIT
+    sets: Array  # (trees, MAX_LEAVES, 32) uint8: for a CATEGORY_SET, a bit for each bin that goes right
+    n_leaves: Array  # (trees,) int64
+    leaves: Array  # (trees, MAX_LEAVES, outputs or a few more, TERMS or 1) float32
+    visits: Array  # (trees, MAX_LEAVES) float32: the records that the tracker has seen in each leaf
+    cover: Array  # (trees, MAX_LEAVES) float32: the weight of the rows that each leaf was fitted on
+    gains: Array  # (trees, MAX_LEAVES) float32: each split's gain, in units of the noise
+    intercept: Array  # (outputs,) float64
+
+
+class Rows(NamedTuple):
+    """Labelled records. A row's score F is the intercept plus its `sums`."""
+
+    values: Array  # (columns, rows) float64
+    bins: Array  # (columns, rows) uint8
+    labels: Array  # (rows,) float64, less the level at the time
+    weights: Array  # (rows,) float64
+    sums: Array  # (rows, outputs) float32: the total of the row's leaves
+    held_out: Array  # (rows,) bool: routed to the validation buffer
+
+
+class Sample(NamedTuple):
+    """The rows that a proposal is fitted on."""
+
+    rows: Array  # (size,) uint32
+    weights: Array  # (size,) float32
+    gradients: Array  # (candidate rows * outputs,) float32; the drawn rows' end up first, weighted
+    hessians: Array  # the same
+    magnitudes: Array  # (candidate rows,) float32
+    means: Array  # (CHUNK * outputs,) float64
+
+
+class Search(NamedTuple):
+    """The sample as the split search sees it: a few columns, in a few coarse bins."""
+
+    columns: Array  # (chosen,) int64
+    coarse: Array  # (chosen, MAX_BINS) uint8: each bin's coarse bin
+    handicaps: Array  # (chosen, padded to GROUP) float32: gain that a column shows at the root by chance
+    has_missing: Array  # (chosen, padded to GROUP) bool
+    binned: Array  # (size, chosen padded to GROUP) uint8
+    channels: Array  # (size, 2 or 8) float32: the gradient or a sketch of it, then the Hessian
+    tallies: Array  # (3, MAX_BINS) float32: scratch
+
+
+GROWING = np.dtype(
+    [(name, "i8") for name in ("begin", "end", "depth", "parent", "column", "cut", "kind")] + [("gain", "f8")]
+)
+
+
+class Grower(NamedTuple):
+    leaves: Array  # (MAX_LEAVES,) GROWING: a leaf's range in `order`, and its best split
+    order: Array  # (2, size) uint32: the sample's rows by leaf, and scratch
+    histograms: Array  # (leaves, groups, coarse bins, GROUP, channels) float32
+    totals: Array  # (2 * MAX_LEAVES, 3, outputs) float64: each node's G, H and value
+
+
+BUCKET, N_BUCKETS = 32, 8192  # the alarm keeps its losses by the bucket
+MAX_WINDOW = 2048  # records searched for neighbours
+MAX_FOCUS = 24  # columns that the tracker reads
+
+# The engine's scalars, as one record.
+CLOCK = np.dtype(
+    [
+        (name, "i8")
+        for name in (
+            "seed",
+            "learned",
+            "n_columns",
+            "n_trees",
+            "end",  # rows in use; the next three count back from it
+            "kept",  # rows whose bins and sums are up to date
+            "horizon",  # rows since the last alarm
+            "fresh",  # rows that may be in the validation buffer
+            "block_size",
+            "block_left",
+            "until_redraw",
+            "alarm",  # the window of records that raised an alarm just now, or 0
+            "watched",  # records that the alarm has seen
+            "tracked",  # records that the tracker has seen
+            "tracking",
+            "alarming",
+            "translates",
+            "classifies",
+            "window",
+            "n_focus",
+            "n_near",
+        )
+    ]
+    + [
+        (name, "f8")
+        for name in (
+            "validation_fraction",
+            "weight_sum",
+            "last_label",
+            "earlier_label",
+            "level",
+            "slope",
+            "spread",  # the labels' variance about the level
+            "peak",  # their largest recent distance from it
+            "squares",  # running means of the steady score's squared gradient and Hessian
+            "curvature",
+            "fast_scale",  # the fast terms are stored divided by these, so that forgetting costs nothing
+            "faster_scale",
+        )
+    ]
+    + [("k", "f8", 24)]
+)
+
+FOCUS = np.dtype([("column", "i8"), ("centre", "f8"), ("scale", "f8"), ("closeness", "f8")])
+COEFFICIENTS, SLOPES = SIGNALS, SIGNALS + 1
+LABEL_SUM, LAST, BEFORE_LAST, RECENT, RECENTER, MEMORIES = 0, 1, 2, 3, 4, 5
+
+
+class Tracker(NamedTuple):
+    focus: Array  # (MAX_FOCUS,) FOCUS: the most useful columns, best first
+    linear: Array  # (1 + columns, outputs as in the leaves, TERMS) float32: terms for a constant and each column
+    blend: Array  # (SIGNALS + 2, SIGNALS) float64: the blend's Hessian, COEFFICIENTS and SLOPES
+    residuals: Array  # (MAX_WINDOW, outputs) float32: a ring of the steady score's pulls
+    memories: Array  # (outputs, MEMORIES) float64
+    losses: Array  # (N_BUCKETS, 2) float64: a ring of the sums of the trees' loss and its square
+
+
+class Waiting(NamedTuple):
+    """Records that have been predicted and have no label yet."""
+
+    values: Array  # (slots, columns) float64
+    receipts: Array  # (slots, outputs, RECEIPT) float64
+
+
+class Desk(NamedTuple):
+    """Scratch for the record in hand. Nothing here is state."""
+
+    bins: Array  # (columns, CHUNK) uint8
+    found: Array  # (trees, CHUNK) uint8: the chunk's leaves
+    reached: Array  # (2, trees) uint32: the record's leaves
+    terms: Array  # (2, outputs as in the leaves, TERMS) float32: the record's totals, and its steps
+    inputs: Array  # (MAX_FOCUS,) float32: its standardised values
+    rates: Array  # (trees,) float32: the slow rate of each of its leaves
+    means: Array  # (4 * outputs,) float64
+    receipt: Array  # (outputs, RECEIPT) float64
+    previous: Array  # (1 + columns,) float64: 1 if all this still describes a record, then that record

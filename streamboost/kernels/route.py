@@ -1,0 +1,140 @@
+"""Sending rows down trees."""
+
+from typing import Any
+
+import numpy as np
+
+from streamboost.kernels.bins import bin_of
+from streamboost.kernels.jit import helper, kernel
+from streamboost.kernels.lanes import full, load, lookup, store, where
+from streamboost.kernels.layout import CATEGORY_SET, CHUNK, MAX_BINS, MAX_LEAVES, VALUE, Array, Forest, Grid, Outputs
+from streamboost.kernels.loss import count_outputs, pick, to_means
+from streamboost.kernels.numerics import f32, u
+
+SET_BYTES = MAX_BINS // 8
+BITS = np.tile(1 << np.arange(8), SET_BYTES // 8).astype(np.uint8)
+
+
+@helper
+def sweep(forest: Forest, tree: int, bins: Array, begin: int, leaves: Array, at: int) -> None:
+    """Find the leaves of CHUNK rows in one tree, by applying each split to all of them at once.
+
+    A MISSING_RIGHT split, whose kind is 1, subtracts 1 from each bin: that wraps the missing bin round to the top.
+    """
+    found = full(np.uint8(0), CHUNK)
+    for number in range(u(forest.n_leaves[tree] - 1)):
+        split = forest.splits[tree, number]
+        first, new = u(split.column) * u(bins.shape[1]) + u(begin), number + u(1)
+        if split.kind == CATEGORY_SET:
+            members = load(forest.sets, (u(tree) * u(MAX_LEAVES) + number) * u(SET_BYTES), SET_BYTES)
+            for offset in range(0, CHUNK, SET_BYTES):
+                some = load(bins, first + u(offset), SET_BYTES)
+                store(leaves, at + offset, lookup(members, some >> 3) & lookup(load(BITS, 0, SET_BYTES), some & 7))
+            found = where((found == split.leaf) & (load(leaves, at, CHUNK) > 0), new, found)
+        else:
+            found = where((found == split.leaf) & (load(bins, first, CHUNK) - split.kind > split.cut), new, found)
+    store(leaves, at, found)
+
+
+@helper
+def walk(forest: Forest, n_trees: int, bins: Array, row: int, reached: Array) -> None:
+    """Find one row's leaf in every tree, as tree * MAX_LEAVES + leaf, in the first line of `reached`.
+
+    All trees advance a level at a time, so that no step waits for the last one or branches on the data.
+    """
+    active = u(0)
+    for tree in range(u(n_trees)):
+        reached[0, tree] = reached[1, active] = tree * u(MAX_LEAVES)
+        active += u(forest.n_leaves[tree] > 1)
+    while active > 0:
+        still = u(0)
+        for place in range(active):
+            node = u(reached[1, place])
+            tree, number = node // u(MAX_LEAVES), node % u(MAX_LEAVES)
+            split = forest.splits[tree, number]
+            value = bins[split.column, u(row)]
+            if split.kind == CATEGORY_SET:
+                right = (forest.sets[tree, number, value >> 3] >> (value & 7)) & 1
+            else:
+                right = np.uint8(value - split.kind) > split.cut
+            child = u(split.left + right * (np.int64(split.right) - split.left))
+            reached[0, tree] = reached[1, still] = node - number + child % u(MAX_LEAVES)
+            still += u(child < MAX_LEAVES)
+        active = still
+
+
+@helper
+def add_leaves(outputs: Outputs, forest: Forest, tree: int, found: Array, factor: Any, sums: Array) -> None:
+    width, leaves = count_outputs(outputs, forest.intercept), forest.leaves[tree]
+    for row in range(u(len(sums))):
+        leaf = found[row]
+        for k in range(width):
+            if pick(outputs, 0, 1):
+                sums[row, k] += factor * leaves[leaf, k, VALUE]
+            else:
+                store(sums, row, load(sums, row, 1) + load(leaves, leaf * u(leaves.shape[2]), 1) * factor)
+
+
+@kernel
+def add_trees(
+    outputs: Outputs, forest: Forest, trees: Array, factor: float, bins: Array, begin: int, sums: Array, found: Array
+) -> None:
+    """Add `factor` times the trees' values to `sums`, whose first row is row `begin` of `bins`."""
+    for first in range(0, len(sums), CHUNK):
+        for tree in trees:
+            sweep(forest, tree, bins, begin + first, found, 0)
+            add_leaves(outputs, forest, tree, found, f32(factor), sums[first : first + CHUNK])
+
+
+@kernel
+def bin_rows(grid: Grid, values: Array, bins: Array) -> None:
+    """Bin a (rows, columns) matrix into a (columns, rows) one."""
+    for first in range(0, len(values), CHUNK):
+        for column in range(u(len(bins))):
+            for row in range(u(first), u(min(first + CHUNK, len(values)))):
+                bins[column, row] = bin_of(grid, column, values[row, column])
+
+
+@kernel
+def score_record(
+    loss: Any, outputs: Outputs, grid: Grid, forest: Forest, values: Array, bins: Array, reached: Array, means: Array
+) -> None:
+    for column in range(u(len(bins))):
+        bins[column, 0] = bin_of(grid, column, values[0, column])
+    n_trees = len(forest.n_leaves)
+    walk(forest, n_trees, bins, 0, reached)
+    for k in range(u(len(means))):
+        total = f32(0)
+        for tree in range(u(n_trees)):
+            total += forest.leaves[tree, reached[0, tree] % MAX_LEAVES, k, VALUE]
+        means[k] = forest.intercept[k] + total
+    to_means(loss, outputs, means, 1, u(len(means)))
+
+
+@kernel
+def move_splits(forest: Forest, n_trees: int, first: int, heirs: Array, changed: Array) -> None:
+    """Restate the splits on the changed columns, from `first` on, in terms of their new bins."""
+    for tree in range(n_trees):
+        for number in range(forest.n_leaves[tree] - 1):
+            split = forest.splits[tree, number]
+            at = split.column - first
+            if not (0 <= at < len(heirs) and changed[split.column]):
+                continue
+            if split.kind == CATEGORY_SET:
+                members, start = forest.sets[tree, number], (tree * MAX_LEAVES + number) * SET_BYTES
+                old, moved = load(forest.sets, start, SET_BYTES), full(np.uint8(0), SET_BYTES)
+                for bit in range(8):
+                    for byte in range(SET_BYTES):
+                        members[byte] = heirs[at, 8 * byte + bit]
+                    some = load(forest.sets, start, SET_BYTES)
+                    was_set = (lookup(old, some >> 3) & lookup(load(BITS, 0, SET_BYTES), some & 7)) > 0
+                    moved = where(was_set, moved + (1 << bit), moved)
+                store(forest.sets, start, moved)
+            else:
+                last_left, step = 0, MAX_BINS // 2
+                while step:
+                    last_left += step * (heirs[at, last_left + step] <= split.cut + split.kind)
+                    step >>= 1
+                if last_left == 0 and split.kind:  # no number is left on the left, which a cut cannot say
+                    last_left = 1
+                split.cut = last_left - split.kind

@@ -1,0 +1,87 @@
+"""Drawing the rows that a proposal is fitted on."""
+
+from typing import Any, NamedTuple
+
+from streamboost.kernels.jit import helper, kernel
+from streamboost.kernels.lanes import full, group_sums, lane, load
+from streamboost.kernels.layout import CHUNK, Array, Outputs, Rows, Sample
+from streamboost.kernels.loss import count_outputs, target, to_means
+from streamboost.kernels.numerics import f32, u, uniform
+
+
+class Draw(NamedTuple):
+    seed: int
+    begin: int
+    fresh: int  # rows from here on are left out if they are held out
+    end: int
+    share: float  # of the rows, on average
+    focus: float  # the part of a row's chance that follows the size of its gradient
+
+
+@helper
+def chunk_means(loss: Any, outputs: Outputs, intercept: Array, sums: Array, means: Array) -> None:
+    width = count_outputs(outputs, intercept)
+    for row in range(u(len(sums))):
+        for k in range(width):
+            means[row * width + k] = intercept[k] + lane(load(sums, row * width + k, 1), 0)
+    to_means(loss, outputs, means, len(sums), width)
+
+
+@helper
+def sum_of(values: Array, size: int) -> float:
+    """A sum in a fixed order that still uses the vector unit."""
+    partial, whole = full(f32(0), 16), size - size % 16
+    for at in range(0, whole, 16):
+        partial = partial + load(values, at, 16)
+    total = float(lane(group_sums(partial, 1), 0))
+    for at in range(whole, size):
+        total += values[at]
+    return total
+
+
+@kernel
+def draw_sample(loss: Any, outputs: Outputs, intercept: Array, rows: Rows, draw: Draw, sample: Sample) -> int:
+    """Delegate sampling: a row's chance grows with its gradient, and its weight undoes that. Returns the size."""
+    width, n = count_outputs(outputs, intercept), draw.end - draw.begin
+    gradients, hessians, magnitudes, means = sample.gradients, sample.hessians, sample.magnitudes, sample.means
+    weights, held_out = rows.weights[draw.begin : draw.end], rows.held_out[draw.begin : draw.end]
+    labels, fresh = rows.labels[draw.begin : draw.end], u(max(draw.fresh - draw.begin, 0))
+    for first in range(u(0), u(n), u(CHUNK)):
+        size = min(u(CHUNK), u(n) - first)
+        chunk_means(loss, outputs, intercept, rows.sums[u(draw.begin) + first : u(draw.begin) + first + size], means)
+        for at in range(size):
+            row, magnitude = first + at, 0.0
+            for k in range(width):
+                wanted, mean = target(outputs, labels[row], k), means[at * width + k]
+                gradient = loss.gradient(wanted, mean)
+                gradients[row * width + k], hessians[row * width + k] = gradient, loss.hessian(wanted, mean)
+                magnitude += abs(gradient)
+            magnitudes[row] = magnitude * weights[row]
+    for row in range(fresh, u(n)):
+        magnitudes[row] *= not held_out[row]
+
+    total = sum_of(magnitudes, n)
+    floor, slope = draw.share * (1 - draw.focus), draw.share * draw.focus * n / total if total > 0 else 0.0
+    for row in range(u(n)):
+        chance = min(1.0, floor + slope * magnitudes[row])
+        magnitudes[row] = chance if uniform(draw.seed, row) < chance else 0.0
+    for row in range(fresh, u(n)):
+        magnitudes[row] *= not held_out[row]
+    size = u(0)
+    for row in range(u(n)):
+        sample.rows[size] = row
+        size += u(magnitudes[row] > 0)
+
+    # Weights are scaled to a mean of 1 over the rows, so that the L2 term means the same whatever their unit.
+    weight_sum = count = 0.0
+    for at in range(size):
+        row = sample.rows[at]
+        weight_sum, count = weight_sum + weights[row] / magnitudes[row], count + 1 / magnitudes[row]
+    for at in range(size):
+        row = u(sample.rows[at])
+        weight = f32(weights[row] * (count / weight_sum) / magnitudes[row])
+        sample.rows[at], sample.weights[at] = row + u(draw.begin), weight
+        for k in range(width):
+            gradients[at * width + k] = weight * gradients[row * width + k]
+            hessians[at * width + k] = weight * hessians[row * width + k]
+    return int(size)

@@ -1,0 +1,84 @@
+"""Giving a grown tree its shrunken values."""
+
+from streamboost.kernels.jit import helper, kernel
+from streamboost.kernels.layout import MAX_LEAVES, VALUE, Array, Forest, Grower, Outputs, Sample
+from streamboost.kernels.loss import count_outputs
+from streamboost.kernels.numerics import clip, u
+from streamboost.kernels.search import Growth
+
+G, H, V = 0, 1, 2
+
+
+@helper
+def score(totals: Array, node: int, l2: float) -> float:
+    total = 0.0
+    for k in range(totals.shape[2]):
+        total += totals[node, G, k] ** 2 / (totals[node, H, k] + l2)
+    return total
+
+
+@helper
+def sum_nodes(outputs: Outputs, sample: Sample, grower: Grower, tree: Forest) -> None:
+    width, totals = count_outputs(outputs, tree.intercept), grower.totals
+    for leaf in range(tree.n_leaves[0]):
+        rows = grower.order[0, grower.leaves[leaf].begin : grower.leaves[leaf].end]
+        for k in range(width):
+            gradient = hessian = cover = 0.0
+            for row in rows:
+                gradient += sample.gradients[row * width + k]
+                hessian += sample.hessians[row * width + k]
+                cover += sample.weights[row]
+            totals[MAX_LEAVES + leaf, G, k], totals[MAX_LEAVES + leaf, H, k] = gradient, hessian
+            tree.cover[0, leaf] = cover
+    for number in range(tree.n_leaves[0] - 2, -1, -1):
+        split = tree.splits[0, number]
+        for part in (G, H):
+            for k in range(width):
+                totals[number, part, k] = totals[split.left, part, k] + totals[split.right, part, k]
+
+
+@kernel
+def shrink_values(outputs: Outputs, growth: Growth, noise: float, sample: Sample, grower: Grower, tree: Forest) -> None:
+    """A child moves away from its parent only as far as their split is significant. Then all is shrunk by λ.
+
+    The root's value goes to the tree's intercept, and the leaves keep their difference from it.
+    """
+    sum_nodes(outputs, sample, grower, tree)
+    width, totals, l2 = count_outputs(outputs, tree.intercept), grower.totals, growth.l2
+    root = 0 if tree.n_leaves[0] > 1 else MAX_LEAVES
+    for k in range(width):
+        totals[root, V, k] = clip(-totals[root, G, k] / (totals[root, H, k] + l2), growth.max_step)
+        tree.intercept[k] = growth.shrinkage * totals[root, V, k]
+    for number in range(tree.n_leaves[0] - 1):
+        split = tree.splits[0, number]
+        gain = max(score(totals, split.left, l2) + score(totals, split.right, l2) - score(totals, number, l2), 0.0)
+        gain /= noise
+        trust = gain / (gain + growth.significance) if growth.significance > 0 else 1.0
+        tree.gains[0, number] = trust * gain
+        for child in (split.left, split.right):
+            for k in range(width):
+                inherited, hessian = totals[number, V, k], totals[child, H, k]
+                step = (-totals[child, G, k] - hessian * inherited) / (hessian + l2)
+                totals[child, V, k] = clip(inherited + trust * step, growth.max_step)
+    for leaf in range(u(tree.n_leaves[0])):
+        for k in range(width):
+            tree.leaves[0, leaf, k, VALUE] = growth.shrinkage * (
+                totals[u(MAX_LEAVES) + leaf, V, k] - totals[root, V, k]
+            )
+
+
+@kernel
+def decay_values(forest: Forest, n_trees: int, keep: float) -> None:
+    for tree in range(u(n_trees)):
+        for leaf in range(u(forest.n_leaves[tree])):
+            forest.gains[tree, leaf] *= keep
+            for k in range(u(len(forest.intercept))):
+                forest.leaves[tree, leaf, k, VALUE] *= keep
+
+
+@kernel
+def add_gains(tree: Forest, keep: float, importance: Array) -> None:
+    for column in range(len(importance)):
+        importance[column] *= keep
+    for number in range(tree.n_leaves[0] - 1):
+        importance[tree.splits[0, number].column] += tree.gains[0, number]

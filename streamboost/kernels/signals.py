@@ -1,0 +1,130 @@
+"""The tracker's signals: each is a guess, from recent records, at how far the steady score is off."""
+
+from typing import Any
+
+from streamboost.kernels.jit import helper
+from streamboost.kernels.lanes import full, lane, store
+from streamboost.kernels.layout import (
+    BEFORE_LAST,
+    FAST,
+    FASTER,
+    LAST,
+    MAX_WINDOW,
+    RECEIPT,
+    RECENT,
+    RECENTER,
+    SIGNALS,
+    SLOW,
+    STEADY_SCORE,
+    VALUE,
+    Array,
+    Desk,
+    Grid,
+    Outputs,
+    Rows,
+    Tracker,
+)
+from streamboost.kernels.loss import pick, target, to_means
+from streamboost.kernels.neighbours import NEAREST, find_neighbours, weigh_neighbours
+from streamboost.kernels.numerics import u
+
+(
+    FAST_TERM,
+    FASTER_TERM,
+    SLOW_TERM,
+    TREES,
+    LAST_LABEL,
+    LAST_LABEL_LINKED,
+    EARLIER_LABEL,
+    LAST_PULL,
+    EARLIER_PULL,
+    RECENT_PULL,
+    RECENTER_PULL,
+    NEAR_LABELS,
+    NEAREST_LABELS,
+    NEAR_LABELS_LINKED,
+    NEAR_PULLS,
+    NEAREST_PULLS,
+) = range(SIGNALS)
+
+
+@helper
+def linked(loss: Any, clock: Any, label: float, mean: float) -> float:
+    """The step of the score that takes the prediction most of the way to a label."""
+    if clock.translates:
+        return 0.0
+    floor = clock.k[13]
+    return 0.5 * (loss.link(floor + (1 - 2 * floor) * label) - loss.link(floor + (1 - 2 * floor) * mean))
+
+
+@helper
+def add_votes(
+    loss: Any, outputs: Outputs, clock: Any, grid: Grid, rows: Rows, tracker: Tracker, desk: Desk, at: int
+) -> None:
+    receipt, width = desk.receipt, u(len(desk.receipt)) if pick(outputs, 0, 1) else u(1)
+    distances, backs = find_neighbours(clock, grid, tracker.focus, rows, desk.bins, at)
+    broad, sharp = weigh_neighbours(clock, distances)
+    near_total = nearest_total = 0.0
+    for hand in range(NEAREST):
+        back = int(lane(backs, hand)) - hand
+        row, past = u(clock.end - back), u(clock.learned - back) % u(MAX_WINDOW)
+        near, nearest = lane(broad, hand) * rows.weights[row], lane(sharp, hand) * rows.weights[row]
+        near_total, nearest_total = near_total + near, nearest_total + nearest
+        output, vote = (u(rows.labels[row]), 1.0) if pick(outputs, 0, 1) else (u(0), rows.labels[row])
+        receipt[output, NEAR_LABELS] += near * vote
+        receipt[output, NEAREST_LABELS] += nearest * vote
+        for k in range(width):
+            receipt[k, NEAR_PULLS] += near * tracker.residuals[past, k]
+            receipt[k, NEAREST_PULLS] += nearest * tracker.residuals[past, k]
+    for k in range(width):
+        signals, mean = receipt[k], desk.means[k]
+        near, nearest = signals[NEAR_LABELS] / near_total, signals[NEAREST_LABELS] / nearest_total
+        signals[NEAR_LABELS] = loss.pull(clock.level + near, mean)
+        signals[NEAREST_LABELS] = loss.pull(clock.level + nearest, mean)
+        signals[NEAR_LABELS_LINKED] = linked(loss, clock, near, mean)
+        signals[NEAR_PULLS] /= near_total
+        signals[NEAREST_PULLS] /= nearest_total
+
+
+@helper
+def write_signals(
+    loss: Any, outputs: Outputs, clock: Any, grid: Grid, rows: Rows, tracker: Tracker, desk: Desk, at: int
+) -> None:
+    receipt, width = desk.receipt, u(len(desk.receipt)) if pick(outputs, 0, 1) else u(1)
+    for k in range(width):
+        store(receipt, k * u(RECEIPT), full(0.0, SIGNALS))
+        desk.means[k] = receipt[k, STEADY_SCORE]
+    if not clock.tracking or clock.tracked < 2:
+        return
+    to_means(loss, outputs, desk.means, 1, width)
+    for k in range(width):
+        signals, terms, mean = receipt[k], desk.terms[0, k], desk.means[k]
+        signals[FAST_TERM], signals[FASTER_TERM] = clock.fast_scale * terms[FAST], clock.faster_scale * terms[FASTER]
+        signals[SLOW_TERM], signals[TREES] = terms[SLOW], terms[VALUE] * clock.k[14]
+        last = target(outputs, clock.last_label, k)
+        signals[LAST_LABEL], signals[LAST_LABEL_LINKED] = loss.pull(last, mean), linked(loss, clock, last, mean)
+        signals[EARLIER_LABEL] = loss.pull(target(outputs, clock.earlier_label, k), mean)
+        signals[LAST_PULL], signals[EARLIER_PULL] = tracker.memories[k, LAST], tracker.memories[k, BEFORE_LAST]
+        signals[RECENT_PULL], signals[RECENTER_PULL] = tracker.memories[k, RECENT], tracker.memories[k, RECENTER]
+    if min(clock.window, clock.kept) >= 2 * NEAREST and clock.n_near > 0:
+        add_votes(loss, outputs, clock, grid, rows, tracker, desk, at)
+
+
+@helper
+def remember(
+    loss: Any, outputs: Outputs, clock: Any, tracker: Tracker, means: Array, label: float, weight: float
+) -> None:
+    """Note a label, and how far the steady score's predictions were from it."""
+    squares = curvature = 0.0
+    for k in range(u(len(tracker.memories)) if pick(outputs, 0, 1) else u(1)):
+        wanted, memories = target(outputs, label, k), tracker.memories[k]
+        pull = tracker.residuals[u(clock.learned) % u(MAX_WINDOW), k] = loss.pull(wanted, means[k])
+        memories[BEFORE_LAST], memories[LAST] = memories[LAST], pull
+        memories[RECENT] += clock.k[15] * (pull - memories[RECENT])
+        memories[RECENTER] += clock.k[16] * (pull - memories[RECENTER])
+        squares, curvature = squares + loss.gradient(wanted, means[k]) ** 2, curvature + loss.hessian(wanted, means[k])
+    clock.tracked += 1
+    rate = max(1 / clock.tracked, 0.002)
+    clock.squares += rate * (squares - clock.squares)
+    clock.curvature += rate * (curvature - clock.curvature)
+    clock.earlier_label, clock.last_label = clock.last_label, label

@@ -1,0 +1,98 @@
+"""The tracker's terms: small corrections held in each leaf and for each useful column, moved by every label."""
+
+from typing import Any
+
+import numpy as np
+
+from streamboost.kernels.jit import helper
+from streamboost.kernels.lanes import count, full, load, store
+from streamboost.kernels.layout import FAST, FASTER, SLOW, STEADY_SCORE, TERMS, Array, Desk, Forest, Outputs, Tracker
+from streamboost.kernels.loss import count_outputs, pick, target, to_means
+from streamboost.kernels.numerics import clip, f32, u
+
+
+@helper
+def sum_terms(outputs: Outputs, clock: Any, forest: Forest, tracker: Tracker, desk: Desk, values: Array) -> None:
+    """Total each term over the record's leaves and columns."""
+    for place in range(u(clock.n_focus)):
+        column = tracker.focus[place]
+        standard = (values[u(column.column)] - column.centre) * column.scale
+        desk.inputs[place] = 0.0 if np.isnan(standard) else clip(standard, 3.0)
+    blank, per_leaf = full(f32(0), pick(outputs, 4, 16)), u(desk.terms.shape[1] * TERMS)
+    for first in range(u(0), per_leaf, count(blank)):
+        total = blank
+        for tree in range(u(clock.n_trees)):
+            total = total + load(forest.leaves, desk.reached[0, tree] * per_leaf + first, blank)
+        total = total + load(tracker.linear, first, blank)
+        for place in range(u(clock.n_focus)):
+            at = u(tracker.focus[place].column + 1) * per_leaf + first
+            total = total + load(tracker.linear, at, blank) * desk.inputs[place]
+        store(desk.terms, first, total)
+
+
+@helper
+def rescale(array: Array, term: int, scale: float) -> None:
+    for at in range(term, array.size, TERMS):
+        store(array, at, load(array, at, 1) * scale)
+
+
+@helper
+def forget(clock: Any, forest: Forest, tracker: Tracker) -> None:
+    clock.fast_scale *= 1 - clock.k[7] * clock.k[9]
+    clock.faster_scale *= 1 - clock.k[8] * clock.k[9]
+    if clock.faster_scale < 1e-6:
+        for term in (FAST, FASTER):
+            scale = clock.fast_scale if term == FAST else clock.faster_scale
+            rescale(forest.leaves[: clock.n_trees], term, scale)
+            rescale(tracker.linear, term, scale)
+        clock.fast_scale = clock.faster_scale = 1.0
+
+
+@helper
+def update_terms(
+    loss: Any, outputs: Outputs, clock: Any, forest: Forest, tracker: Tracker, desk: Desk, label: float, weight: float
+) -> None:
+    """Move each term towards the label. Afterwards the first of `desk.means` hold the steady score's predictions."""
+    width, steps, means = count_outputs(outputs, forest.intercept), desk.terms[1], desk.means
+    for k in range(width):
+        steady = means[k] = desk.receipt[k, STEADY_SCORE]
+        means[width + k] = steady + clock.fast_scale * desk.terms[0, k, FAST]
+        means[u(2) * width + k] = steady + clock.faster_scale * desk.terms[0, k, FASTER]
+    to_means(loss, outputs, means, 3, width)
+    length = 1.0
+    for place in range(u(clock.n_focus)):
+        length += desk.inputs[place] ** 2
+    emphasis = clock.k[10]
+    share = 1 / (clock.n_trees + emphasis * length)
+    for k in range(width):
+        wanted = target(outputs, label, k)
+        steps[k, SLOW] = clock.k[11] * min(weight, 8.0) * loss.pull(wanted, means[k]) / max(clock.n_trees, 8)
+        steps[k, FAST] = clock.k[7] * min(weight, 8.0) * share * loss.pull(wanted, means[width + k]) / clock.fast_scale
+        faster = clock.k[8] * min(weight, 2.0) * share * loss.pull(wanted, means[u(2) * width + k])
+        steps[k, FASTER] = faster / clock.faster_scale
+
+    blank, per_leaf = full(f32(0), pick(outputs, 4, 16)), u(desk.terms.shape[1] * TERMS)
+    is_slow = load(IS_SLOW, 0, blank)
+    for tree in range(u(clock.n_trees)):
+        leaf = desk.reached[0, tree]
+        visits = load(forest.visits, leaf, 1) + 1
+        store(forest.visits, leaf, visits)
+        store(desk.rates, tree, visits)
+    for tree in range(u(clock.n_trees)):
+        desk.rates[tree] = f32(1) / np.sqrt(desk.rates[tree] + f32(clock.k[12]))
+    for first in range(u(0), per_leaf, count(blank)):
+        step = load(desk.terms, per_leaf + first, blank)
+        slow = step * is_slow
+        fast = step - slow
+        for tree in range(u(clock.n_trees)):
+            at = desk.reached[0, tree] * per_leaf + first
+            store(forest.leaves, at, load(forest.leaves, at, blank) + (fast + slow * desk.rates[tree]))
+        fast = fast * emphasis
+        store(tracker.linear, first, load(tracker.linear, first, blank) + fast)
+        for place in range(u(clock.n_focus)):
+            at = u(tracker.focus[place].column + 1) * per_leaf + first
+            store(tracker.linear, at, load(tracker.linear, at, blank) + fast * desk.inputs[place])
+    forget(clock, forest, tracker)
+
+
+IS_SLOW = (np.arange(16) % TERMS == SLOW).astype(np.float32)
