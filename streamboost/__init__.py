@@ -1,1 +1,31 @@
 """Gradient-boosted trees that learn from data that never stops arriving."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from streamboost.errors import StreamBoostError as StreamBoostError
+    from streamboost.estimators import StreamBoostClassifier as StreamBoostClassifier
+    from streamboost.estimators import StreamBoostRegressor as StreamBoostRegressor
+    from streamboost.evaluation import evaluate as evaluate
+    from streamboost.loading import load as load
+
+# Each name's module is imported on first use, so that `streamboost --help` imports none.
+_HOMES = {
+    "StreamBoostClassifier": "estimators",
+    "StreamBoostError": "errors",
+    "StreamBoostRegressor": "estimators",
+    "evaluate": "evaluation",
+    "load": "loading",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_HOMES]

@@ -56,6 +56,7 @@ class Options:
     ignore: list[str] | None = names("Fields that are never features.")
     categorical: list[str] | None = names("Fields that are categories even though they look like numbers.")
     max_fields: int = whole(10_000, "Refuse records that take the number of fields past this.", 1, 60_000)
+    max_nesting: int = whole(32, "Refuse records that are nested deeper than this.", 1)
     max_classes: int = whole(1_000, "Refuse labels that take the number of classes past this.", 2)
 
     def __post_init__(self) -> None:

@@ -1,0 +1,98 @@
+"""A model's whole state as one file, with whatever its caller must keep in step with it."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+
+from streamboost.delay import Waiting
+from streamboost.encoding.encoder import Encoder, SavedEncoder
+from streamboost.encoding.labels import check_classes
+from streamboost.engine import Engine
+from streamboost.errors import ModelFileError
+from streamboost.model import Model
+from streamboost.storage import files
+from streamboost.storage.format import Contents, parse
+from streamboost.storage.header import Header, saved_options
+
+Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31 - 1)]
+
+
+@dataclass
+class Extra:
+    """A run's own state, such as its positions."""
+
+    json: dict[str, Any] = field(default_factory=dict)
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+class _Header(Header):
+    lineage: str
+    seen: list[bool | int | float | str]
+    encoder: SavedEncoder
+    delay: Count
+    oldest_slot: Count
+    extra: dict[str, Any]
+
+
+def snapshot(model: Model, extra: Extra | None = None) -> Contents:
+    """A copy, which another thread may write while the model goes on."""
+    extra, waiting = extra or Extra(), model.waiting
+    with model.lock:
+        header = _Header(
+            frozen=False,
+            task=model.task,  # type: ignore[arg-type]
+            options=saved_options(model.options),
+            version=model.version,
+            classes=model.labels.classes,
+            lineage=model.lineage,
+            seen=model.labels.seen,
+            encoder=model.encoder.to_json(),
+            delay=waiting.delay,
+            oldest_slot=waiting.oldest_slot,
+            extra=extra.json,
+        )
+        return Contents.of(
+            header,
+            engine=model.engine.to_arrays(),
+            metrics={name: array.copy() for name, array in model.metrics.to_arrays().items()},
+            waiting={"labels": waiting.labels, "weights": waiting.weights},
+            extra=extra.arrays,
+        )
+
+
+def restore(contents: Contents, **option_changes: Any) -> tuple[Model, Extra]:
+    """`option_changes` are for those that do not shape a model: threads and the limits."""
+    if parse(contents.header, Header).frozen:
+        raise ModelFileError("it is a frozen predictor, which cannot learn")
+    header = parse(contents.header, _Header)
+    options = header.restore_options(**option_changes)
+    engine = Engine.from_arrays(options, header.task == "classification", contents.section("engine"))
+    model = Model(options, header.task, engine)
+    model.lineage = header.lineage
+    model.encoder = Encoder.from_json(options, header.encoder, engine.n_columns)
+    model.labels.restore(header.seen, header.classes)
+    check_classes(model.classes, engine.loss.predictions(np.zeros((1, engine.n_outputs))))
+    model.metrics.restore(contents.section("metrics"))
+    model.waiting = _restore_waiting(header, contents.section("waiting"), model)
+    return model, Extra(header.extra, contents.section("extra"))
+
+
+def _restore_waiting(header: _Header, arrays: dict[str, np.ndarray], model: Model) -> Waiting:
+    labels, weights = arrays.get("labels", np.empty(())), arrays.get("weights", np.empty(()))
+    if labels.ndim == 1 and labels.shape == weights.shape and labels.dtype == weights.dtype == float:
+        given = labels[~np.isnan(labels)]
+        usable = model.engine.loss.allows(given) if model.classes is None else np.isin(given, range(len(header.seen)))
+        fits = len(labels) <= header.delay and header.oldest_slot <= header.delay
+        if fits and usable.all() and ((weights > 0) & (weights < np.inf)).all():
+            return Waiting(header.delay, header.oldest_slot, labels, weights)
+    raise ModelFileError("its waiting labels are invalid")
+
+
+def save_model(model: Model, path: files.PathLike, extra: Extra | None = None) -> None:
+    files.write(path, snapshot(model, extra))
+
+
+def load_model(path: files.PathLike, **option_changes: Any) -> tuple[Model, Extra]:
+    return files.read(path, lambda contents: restore(contents, **option_changes))

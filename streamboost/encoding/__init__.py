@@ -1,0 +1,1 @@
+"""Records and frames to the engine's matrix."""

@@ -1,0 +1,91 @@
+"""Arrow arrays to NumPy. It reads their buffers, because pyarrow's own `to_numpy` imports pandas, which is slow."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def simplify(array: Any) -> Any:
+    """A NumPy array for numbers and times, an Arrow array for text, and a list for the rest."""
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks() if len(array) else pa.nulls(0)
+    kind = array.type
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        return array
+    if pa.types.is_floating(kind):
+        return _floats(array)
+    if pa.types.is_integer(kind):
+        if not array.null_count:
+            return _data(array, kind.to_pandas_dtype())
+        floats = _floats(array)
+        return array.to_pylist() if (np.abs(floats) >= 2**53).any() else floats  # ids must stay exact
+    if pa.types.is_boolean(kind):
+        return array.cast(pa.string()) if array.null_count else _data(array.cast(pa.uint8()), np.bool_)
+    if pa.types.is_string_view(kind):
+        return array.cast(pa.large_string())
+    if pa.types.is_dictionary(kind):
+        return simplify(array.cast(pa.dictionary(pa.int64(), _plain(kind.value_type))).dictionary_decode())
+    if pa.types.is_date(kind):
+        return simplify(array.cast(pa.timestamp("ms")))
+    if pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
+        times = _data(array, f"{'M' if pa.types.is_timestamp(kind) else 'm'}8[{kind.unit}]")
+        return _blank_nulls(array, times, np.array("NaT", times.dtype))
+    return array.to_pylist(maps_as_pydicts="lossy")
+
+
+def _plain(kind: Any) -> Any:
+    return pa.large_string() if pa.types.is_string_view(kind) else kind
+
+
+def _data(array: Any, dtype: Any) -> np.ndarray:
+    if not len(array):
+        return np.empty(0, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
+
+
+def _blank_nulls(array: Any, data: np.ndarray, blank: Any) -> np.ndarray:
+    return np.where(simplify(array.is_null()), blank, data) if array.null_count else data
+
+
+def _floats(array: Any) -> np.ndarray:
+    if array.type != pa.float64():
+        array = array.cast(pa.float64(), safe=False)
+    return _blank_nulls(array, _data(array, np.float64), np.nan)
+
+
+def distinct_text(text: Any) -> tuple[list[str | None], np.ndarray]:
+    encoded = text.dictionary_encode(null_encoding="encode")
+    return encoded.dictionary.to_pylist(), _data(encoded.indices, np.int32)
+
+
+def parse_numbers(text: Any) -> np.ndarray | None:
+    """None unless Arrow reads every cell as a number. Whatever it reads, `values.to_number` reads alike."""
+    try:
+        return _floats(text)
+    except pa.ArrowInvalid:
+        return None
+
+
+def parse_times(text: Any) -> np.ndarray | None:
+    """None unless every cell is an ISO time, and either all or none have a zone."""
+    for zone in (None, "UTC"):
+        try:
+            text[:1].cast(pa.timestamp("us", zone))  # failing on every cell is slow
+            return simplify(text.cast(pa.timestamp("us", zone)))
+        except pa.ArrowInvalid:
+            continue
+    return None
+
+
+def split_by_final_digit(text: Any) -> tuple[np.ndarray, Any, Any]:
+    """Part the likely numbers from blanks and markers: the mask, the cells that end in a digit, and the others."""
+    _, offsets, characters = text.buffers()
+    width: Any = np.int32 if pa.types.is_string(text.type) else np.int64
+    edges = np.frombuffer(offsets, width, text.offset + len(text) + 1)[text.offset :]
+    mask = edges[1:] > edges[:-1]
+    mask[mask] = np.frombuffer(characters or b"", np.uint8)[edges[1:][mask] - 1] - ord("0") < 10
+    bits = pa.py_buffer(np.packbits(mask, bitorder="little"))
+    chosen = pa.Array.from_buffers(pa.bool_(), len(mask), [None, bits])
+    return mask, text.filter(chosen), text.filter(pc.invert(chosen))

@@ -1,0 +1,163 @@
+"""What is known of the fields, and the two ways from records to the matrix."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import msgspec
+import numpy as np
+
+from streamboost.batch import Column
+from streamboost.encoding.changes import SchemaChanges
+from streamboost.encoding.kinds import CATEGORY
+from streamboost.encoding.matrix import Encoded, Strip
+from streamboost.encoding.nesting import flatten_columns, flatten_records
+from streamboost.encoding.record import Names, RecordWriter
+from streamboost.encoding.schema import Schema
+from streamboost.encoding.survey import Change, Strikes, Survey
+from streamboost.encoding.values import category_hash, quoted
+from streamboost.errors import InputError, ModelFileError
+from streamboost.options import Options
+
+Table: TypeAlias = Mapping[Any, Column] | list[Mapping[Any, Any]]  # by column, or by record
+MOST_NAMES, LONGEST_NAME = 1024, 100  # of the categories of one field
+
+
+class SavedEncoder(msgspec.Struct):
+    parts: list[tuple[str, str]]
+    records: int
+    only_digits: list[str]
+    strikes: dict[str, Strikes]
+    names: list[list[str]]  # for each categorical part
+    changes: dict[str, int]
+    present: list[int]
+    standing: list[int]
+
+
+class Encoder:
+    def __init__(self, options: Options, schema: Schema | None = None) -> None:
+        self.options = options
+        self.schema = schema or Schema()
+        self.records = 0
+        self.only_digits: set[str] = set()
+        self.strikes: dict[str, Strikes] = {}
+        self.names: Names = {}
+        self.changes = SchemaChanges()
+
+    @cached_property
+    def writer(self) -> RecordWriter:
+        return RecordWriter(self.schema, self.options, self.names, self.only_digits)
+
+    def encode(self, table: Table, size: int, bad: dict[int, str], lenient: bool, exclude: Collection[str]) -> Encoded:
+        """Check a batch, and change nothing. `bad` holds the rows that are known to be unusable."""
+        ignored = {*map(str, self.options.ignore or ()), *exclude}
+        if isinstance(table, list):
+            fields = flatten_records(map(_items, table), ignored, self.options, bad)
+        else:
+            fields = flatten_columns(table, size, ignored, self.options, bad)
+        survey = Survey(self.schema, self.options, fields, lenient)
+        survey.run(bad, self.records, self.only_digits, self.strikes)
+        if bad and not lenient:
+            row = min(bad)
+            raise InputError(bad[row] if size == 1 else f"row {row}: {bad[row]}")
+        kept, new_rows = np.arange(size), None
+        if bad:
+            kept, new_rows = np.delete(kept, list(bad)), np.full(size, -1)
+            new_rows[kept] = np.arange(len(kept))
+        known = self.schema.fields
+        strips = [Strip.read(part, cells, new_rows) for name, cells in fields.items() for part in known.get(name, ())]
+        width = self.schema.width
+        for row, changes in survey.changes.items():
+            for part in (part for change in changes for part in change.parts):
+                strips.append(Strip.read(part, fields[part.name], new_rows).since(row))
+                width += part.kind.width
+        rejected = sorted(bad.items())
+        return Encoded(len(kept), width, strips, kept, rejected, self.records, survey.changes, survey.strikes)
+
+    def require_fields(self, names: Iterable[Any]) -> None:
+        """Refuse a table that lacks most of the fields, since its predictions would only be the prior."""
+        given = set(map(str, names))
+        lacking = [name for name in self.schema.fields if name not in given and name.partition(".")[0] not in given]
+        if 2 * len(lacking) > len(self.schema.fields):
+            raise InputError(
+                f"the data lacks {len(lacking)} of the model's {len(self.schema.fields)} fields: {quoted(lacking)}"
+            )
+
+    def apply(self, changes: list[Change], record: int) -> list[bool]:
+        """Change the schema as one record demands. Returns whether each new column is categorical."""
+        new_columns = []
+        for name, parts, only_digits in changes:
+            (self.only_digits.add if only_digits else self.only_digits.discard)(name)
+            if name in self.schema.fields and parts:
+                self.changes.note("changed_type", name, f"also holds categories from record {record + 1} on")
+            elif parts and record:
+                self.changes.note("appeared", name, f"appeared in record {record + 1}")
+            for part in parts:
+                self.schema.add(part)
+                new_columns += [part.kind is CATEGORY] * part.kind.width
+                if part.kind is CATEGORY:
+                    self.names[part.column] = {}
+        self.changes.widen(self.schema.width)
+        vars(self).pop("writer", None)
+        return new_columns
+
+    def observe(self, X: np.ndarray, categories: Iterable[tuple[int, list[str]]]) -> None:
+        """Take note of the next records, once their changes have been applied."""
+        for column, texts in categories:
+            for text in texts:
+                self.remember(column, text)
+        self.changes.look(X, self.records, self.schema)
+        self.records += len(X)
+
+    def remember(self, column: int, text: str) -> None:
+        if 0 < len(text) <= LONGEST_NAME and text not in self.names[column]:
+            self.names[column][text] = category_hash(text)
+
+    def prune_names(self, in_use: Callable[[int], Iterable[float]]) -> None:
+        for column, names in self.names.items():
+            if len(names) > MOST_NAMES:
+                hashes = set(in_use(column))
+                kept = {text: hashed for text, hashed in names.items() if hashed in hashes}
+                names.clear()  # in place, as the writer holds it
+                names.update(kept)
+
+    def category_names(self, column: int) -> dict[float, str]:
+        """From hash to name, for display. A long name, or one of a great many, may be absent."""
+        return {hashed: text for text, hashed in sorted(self.names[column].items())}
+
+    def to_json(self) -> SavedEncoder:
+        return SavedEncoder(
+            self.schema.to_json(),
+            self.records,
+            sorted(self.only_digits),
+            dict(sorted(self.strikes.items())),
+            [sorted(names) for names in self.names.values()],
+            dict(self.changes.counts),
+            self.changes.present.tolist(),
+            self.changes.standing.tolist(),
+        )
+
+    @classmethod
+    def from_json(cls, options: Options, saved: SavedEncoder, width: int) -> "Encoder":
+        encoder = cls(options, Schema.from_json(saved.parts, width))
+        columns = [part.column for part in encoder.schema.parts if part.kind is CATEGORY]
+        if (
+            len(saved.names) != len(columns)
+            or not len(saved.present) == len(saved.standing) == width
+            or not all(0 <= count < 2**62 for count in (saved.records, *saved.present, *saved.standing))
+            or not encoder.schema.fields.keys() >= set(saved.only_digits)
+        ):
+            raise ModelFileError("what it knows of its fields is inconsistent")
+        encoder.records, encoder.only_digits, encoder.strikes = saved.records, set(saved.only_digits), saved.strikes
+        for column, texts in zip(columns, saved.names, strict=True):
+            encoder.names[column] = {text: category_hash(text) for text in texts}
+        encoder.changes.counts.update(saved.changes)
+        encoder.changes.present = np.array(saved.present, np.int64)
+        encoder.changes.standing = np.array(saved.standing, np.int64)
+        return encoder
+
+
+def _items(record: Mapping[Any, Any]) -> Iterable[tuple[Any, Any]]:
+    if not isinstance(record, Mapping):
+        raise TypeError(f"a record must be a dict, not {quoted(record)}")
+    return record.items()

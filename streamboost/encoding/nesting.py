@@ -1,0 +1,94 @@
+"""Nested records to fields with dotted names: {"user": {"age": 3}, "tags": ["a"]} has user.age and tags.0."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from streamboost.batch import Column
+from streamboost.encoding.cells import Cells
+from streamboost.encoding.values import is_absent, quoted
+from streamboost.errors import InputError
+from streamboost.options import Options
+
+NESTED = (Mapping, list, tuple, np.ndarray)
+SCALARS = {float, int, str, bool, type(None)}
+
+
+def too_many_fields(options: Options) -> str:
+    return f"the record takes the number of fields past {options.max_fields}; raise max_fields (--max-fields)"
+
+
+def leaves(items: Iterable[tuple[Any, Any]], ignored: Collection[str], options: Options) -> dict[str, Any]:
+    """One record's values by dotted name. It gives up at the limits, however large or circular the record is."""
+    found: dict[str, Any] = {}
+    branches = [("", items, 1)]
+    for prefix, children, depth in branches:
+        if depth > options.max_nesting:
+            raise InputError(
+                f"field {quoted(prefix[:-1])} is nested over {options.max_nesting} deep; "
+                "raise max_nesting (--max-nesting)"
+            )
+        for key, value in children:
+            name = f"{prefix}{key}"
+            if name in ignored or value is None:
+                continue
+            if type(value) not in SCALARS and isinstance(value, NESTED):
+                branches.append((name + ".", _children(value), depth + 1))
+            elif name in found:
+                raise InputError(f"the record has field {quoted(name)} twice")
+            else:
+                found[name] = value
+            if len(found) > options.max_fields or len(branches) > options.max_fields + options.max_nesting:
+                raise InputError(too_many_fields(options))
+    return found
+
+
+def _children(value: Any) -> Iterable[tuple[Any, Any]]:
+    if isinstance(value, Mapping):
+        return value.items()
+    return enumerate(np.atleast_1d(value) if isinstance(value, np.ndarray) else value)
+
+
+def flatten_records(
+    records: Iterable[Iterable[tuple[Any, Any]]], ignored: Collection[str], options: Options, bad: dict[int, str]
+) -> dict[str, Cells]:
+    """Records, each given as its items, by field. A record over a limit goes to `bad`."""
+    fields: defaultdict[str, dict[int, Any]] = defaultdict(dict)
+    for row, items in enumerate(records):
+        try:
+            for name, value in leaves(items, ignored, options).items():
+                fields[name][row] = value
+        except InputError as error:
+            bad.setdefault(row, str(error))
+    return {name: Cells(list(cells.values()), np.array(list(cells))) for name, cells in fields.items()}
+
+
+def flatten_columns(
+    columns: Mapping[Any, Column], size: int, ignored: Collection[str], options: Options, bad: dict[int, str]
+) -> dict[str, Cells]:
+    fields = {str(key): Cells(column) for key, column in columns.items() if str(key) not in ignored}
+    for name, cells in fields.items():
+        if len(cells.values) != size:
+            raise InputError(f"field {quoted(name)} has {len(cells.values)} values for {size} records")
+    roots = {name for name, cells in fields.items() if any(issubclass(each, NESTED) for each in cells.types - SCALARS)}
+    if not roots:
+        return fields
+    # A column that is already called user.age has to meet the age inside user.
+    names = [name for name in fields if name in roots or name.partition(".")[0] in roots]
+    nested = [fields.pop(name) for name in names]
+    rows = zip(*([each.value(row) for row in range(size)] for each in nested), strict=True)
+    return fields | flatten_records((zip(names, row, strict=True) for row in rows), ignored, options, bad)
+
+
+def pick(columns: Mapping[str, Column], name: str) -> Column | None:
+    """The column with a plain or dotted name, such as a target inside a nested object. None if no record has it."""
+    if name in columns:
+        return columns[name]
+    root, *path = name.split(".")
+    if root not in columns or not isinstance(values := Cells(columns[root]).values, list):
+        return None
+    for key in path:
+        values = [value.get(key) if isinstance(value, Mapping) else None for value in values]
+    return values if any(not is_absent(value) for value in values) else None

@@ -1,0 +1,116 @@
+"""The path for one record. It gives the row that the columnar path would, or else declines."""
+
+import math
+import struct
+from collections.abc import Callable, Collection, Mapping
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamboost.encoding.cells import PLAIN_NUMBERS
+from streamboost.encoding.dates import calendar_of_one
+from streamboost.encoding.kinds import CATEGORY, NUMBER
+from streamboost.encoding.nesting import NESTED, SCALARS, leaves
+from streamboost.encoding.schema import Schema
+from streamboost.encoding.values import category_hash, is_absent, is_digits, to_text
+from streamboost.options import Options
+
+Names = dict[int, dict[str, float]]  # for each categorical column, from a category's name to its hash
+
+
+class Layout(NamedTuple):
+    """How to write a record that has exactly the keys of an earlier one."""
+
+    size: int
+    get_numbers: Callable[[Any], tuple[Any, ...]]
+    pack: Callable[..., None]
+    categories: list[tuple[Any, int, dict[str, float]]]  # key, column and names
+    others: list[Any]
+
+
+class RecordWriter:
+    """It is made anew when the schema changes. Threads may share one."""
+
+    def __init__(self, schema: Schema, options: Options, names: Names, only_digits: Collection[str] = ()) -> None:
+        self.schema, self.options, self.names, self.only_digits = schema, options, names, only_digits
+        self.ignored = set(map(str, options.ignore or ()))
+        self.blank = np.full(schema.width, np.nan).data
+        self.layout: Layout | None = None
+        single = [parts[0] for name, parts in schema.fields.items() if len(parts) == 1 and name not in only_digits]
+        self.numeric = {name: column for name, kind, column in single if kind is NUMBER}
+        self.categorical = {name: column for name, kind, column in single if kind is CATEGORY}
+
+    def write(self, record: Mapping[Any, Any], row: Any, new_names: list[tuple[int, str]] | None = None) -> bool:
+        """Fill `row`, a memoryview. Pass `new_names` to learn: then a record that changes the schema is declined."""
+        layout = self.layout
+        if layout is None or type(record) is not dict or len(record) != layout[0]:
+            return self._write_any(record, row, new_names)
+        _, get_numbers, pack, categories, others = layout
+        try:
+            try:
+                pack(row, 0, *get_numbers(record))
+            except struct.error:
+                pack(row, 0, *[math.nan if value is None else value for value in get_numbers(record)])
+            for key, column, names in categories:
+                if (known := names.get(record[key])) is not None:
+                    row[column] = known
+                elif not self._place(f"{key}", record[key], row, new_names):
+                    break
+            else:
+                if not others or all(self._place(f"{key}", record[key], row, new_names) for key in others):
+                    return True
+        except (KeyError, TypeError, struct.error):
+            pass
+        return self._write_any(record, row, new_names)
+
+    def _write_any(self, record: Mapping[Any, Any], row: Any, new_names: list[tuple[int, str]] | None) -> bool:
+        if not (type(record) is dict or isinstance(record, Mapping)) or len(record) > self.options.max_fields:
+            return False
+        row[:] = self.blank
+        numeric = self.numeric
+        for key, value in record.items():
+            if type(value) is float and key in numeric:
+                row[numeric[key]] = value
+            elif not self._place(f"{key}", value, row, new_names):
+                nested = isinstance(value, NESTED)
+                return nested and self._write_any(leaves(record.items(), self.ignored, self.options), row, new_names)
+        if self.layout is None and len(record) >= len(self.schema.fields):
+            self.layout = self._lay_out(record)
+        return True
+
+    def _place(self, name: str, value: Any, row: Any, new_names: list[tuple[int, str]] | None) -> bool:
+        if type(value) not in SCALARS and isinstance(value, NESTED):
+            return name in self.ignored
+        if (parts := self.schema.fields.get(name)) is None:
+            return new_names is None or name in self.ignored or is_absent(value)
+        if name in self.only_digits and not is_digits(value) and not is_absent(value):
+            return False
+        for _, kind, column in parts:
+            if kind is CATEGORY:
+                row[column] = category_hash(text := to_text(value))
+                if new_names is not None:
+                    new_names.append((column, text))
+                continue
+            if (number := kind.read(value)) is None and parts[-1].kind is not CATEGORY:
+                return False
+            row[column] = number = math.nan if number is None else number
+            if kind.per_second:
+                for place, part in enumerate(calendar_of_one(number / kind.per_second), column + 1):
+                    row[place] = part
+        return True
+
+    def _lay_out(self, record: Mapping[Any, Any]) -> Layout | None:
+        keys = {f"{key}": key for key in record}
+        if not keys.keys() >= self.schema.fields.keys() or len(keys) != len(record):
+            return None
+        numbers = {
+            column: keys.pop(name) for name, column in self.numeric.items() if type(record[keys[name]]) in PLAIN_NUMBERS
+        }
+        if len(numbers) < 2:  # itemgetter would not give a tuple
+            keys |= {f"{key}": key for key in numbers.values()}
+            numbers = {}
+        categories = [(keys.pop(name), column, self.names.get(column, {})) for name, column in self.categorical.items()]
+        pack = struct.Struct("".join("d" if column in numbers else "8x" for column in range(self.schema.width)))
+        get_numbers = itemgetter(*numbers.values()) if numbers else lambda _: ()
+        return Layout(len(record), get_numbers, pack.pack_into, categories, list(keys.values()))

@@ -1,0 +1,146 @@
+"""What a batch would do to the schema, and which of its records do not fit.
+
+The answer is that of taking the records one at a time. Only the cells that can matter are visited: a new field's
+first value, and the values that do not fit their field.
+"""
+
+import heapq
+from bisect import bisect_left
+from typing import NamedTuple
+
+import numpy as np
+
+from streamboost.encoding.cells import Cells
+from streamboost.encoding.kinds import CATEGORY, NUMBER, Kind, kinds_for
+from streamboost.encoding.nesting import too_many_fields
+from streamboost.encoding.schema import Part, Schema
+from streamboost.encoding.values import is_digits, quoted
+from streamboost.options import Options
+
+# Text persists in a field once it has come RUN times, at most GAP records apart, or TOTAL times in all.
+RUN, GAP, TOTAL = 8, 20, 1000
+
+
+class Strikes(NamedTuple):
+    """The records that were set aside for having text in one field."""
+
+    total: int = 0
+    run: int = 0
+    latest: int = 0
+
+    def add(self, record: int) -> "Strikes":
+        return Strikes(self.total + 1, self.run + 1 if record - self.latest <= GAP else 1, record)
+
+    @property
+    def persistent(self) -> bool:
+        return self.run >= RUN or self.total >= TOTAL
+
+
+class Change(NamedTuple):
+    """What happens to one field at one record."""
+
+    name: str
+    parts: list[Part]  # those that it gains
+    only_digits: bool  # whether it has held nothing but digit strings, as postcodes may
+
+
+class Survey:
+    """Fills `changes`, by row among the accepted ones, and `strikes`. It adds the records that do not fit to `bad`."""
+
+    def __init__(self, schema: Schema, options: Options, fields: dict[str, Cells], lenient: bool) -> None:
+        self.schema, self.options, self.fields, self.lenient = schema, options, fields, lenient
+        self.categorical = set(map(str, options.categorical or ()))
+        self.changes: dict[int, list[Change]] = {}
+        self.strikes: dict[str, Strikes] = {}
+        self._kinds: dict[str, Kind] = {}  # the first kind of each field in the batch that has one
+        self._only_digits: set[str] = set()
+        self._watched: dict[str, np.ndarray] = {}  # for each field, the cells that need a decision
+        self._queue: list[tuple[int, str, int]] = []  # the next of them: row, field, and place in `_watched`
+        self._width, self._n_fields = schema.width, len(schema.fields)
+
+    def run(self, bad: dict[int, str], start: int, only_digits: set[str], strikes: dict[str, Strikes]) -> None:
+        self.strikes, self._only_digits = dict(strikes), set(only_digits)
+        for name, cells in self.fields.items():
+            if name not in self.schema.fields:
+                self._watch(name, self._first_values(name, cells))
+            elif not self.schema.takes_text(name):
+                self._kinds[name] = self.schema.fields[name][0].kind
+                self._watch_misfits(name, after=-1)
+        bad_before, set_aside = sorted(bad), 0
+        while self._queue and (self.lenient or not set_aside):
+            row, places = self._next_row()
+            accepted = row - set_aside - bisect_left(bad_before, row)
+            cells_due = {name: int(self._watched[name][place]) for name, place in places.items()}
+            if row not in bad and (reason := self._objection(cells_due, start + accepted)):
+                bad[row] = reason
+                set_aside += 1
+            if row in bad:
+                for name, place in places.items():
+                    self._enqueue(name, place + 1)
+            else:
+                self.changes[accepted] = [self._change(name, cell) for name, cell in cells_due.items()]
+
+    def _first_values(self, name: str, cells: Cells) -> np.ndarray:
+        if name not in self.categorical:
+            return cells.present()
+        return np.flatnonzero(~np.isnan(cells.read(CATEGORY).numbers))
+
+    def _watch_misfits(self, name: str, after: int) -> None:
+        cells = self.fields[name]
+        watched = cells.read(self._kinds[name]).misfits
+        if name in self._only_digits:
+            watched = np.intersect1d(cells.present(), np.flatnonzero(~cells.where(is_digits)))
+        if len(watched):
+            self._watch(name, watched[watched > after])
+
+    def _watch(self, name: str, cells: np.ndarray) -> None:
+        self._watched[name] = cells
+        self._enqueue(name, 0)
+
+    def _enqueue(self, name: str, place: int) -> None:
+        if place < len(self._watched[name]):
+            heapq.heappush(self._queue, (self.fields[name].row(self._watched[name][place]), name, place))
+
+    def _next_row(self) -> tuple[int, dict[str, int]]:
+        row, places = self._queue[0][0], {}
+        while self._queue and self._queue[0][0] == row:
+            _, name, places[name] = heapq.heappop(self._queue)
+        return row, places
+
+    def _objection(self, cells: dict[str, int], record: int) -> str | None:
+        new = sum(name not in self._kinds for name in cells)
+        if new and self._n_fields + new > self.options.max_fields:
+            return too_many_fields(self.options)
+        reason = None
+        for name, cell in cells.items():
+            if name not in self._kinds or name in self._only_digits:
+                continue
+            if self.lenient:
+                self.strikes[name] = self.strikes.get(name, Strikes()).add(record)
+            if not (self.lenient and self.strikes[name].persistent):
+                reason = reason or misfit(name, self._kinds[name], self.fields[name].value(cell))
+        return reason
+
+    def _change(self, name: str, cell: int) -> Change:
+        value = self.fields[name].value(cell)
+        self._only_digits.discard(name)
+        if name not in self._kinds:
+            kinds = (CATEGORY,) if name in self.categorical else kinds_for(value)
+            self._kinds[name] = kinds[0]
+            self._n_fields += 1
+            if not self.lenient and kinds[0] is not CATEGORY and is_digits(value):
+                self._only_digits.add(name)
+        else:
+            kinds = (CATEGORY,) if self._kinds[name].read(value) is None else ()
+        if CATEGORY not in kinds:
+            self._watch_misfits(name, after=cell)
+        parts = []
+        for kind in kinds:
+            parts.append(Part(name, kind, self._width))
+            self._width += kind.width
+        return Change(name, parts, name in self._only_digits)
+
+
+def misfit(name: str, kind: Kind, value: object) -> str:
+    holds = "numbers" if kind is NUMBER else "times"
+    return f"field {quoted(name)} holds {holds}, but has {quoted(value)}; if it is a category, name it in categorical"

@@ -1,0 +1,164 @@
+"""The model in River's conventions."""
+
+from collections.abc import Mapping
+from dataclasses import field, fields, make_dataclass
+from typing import Any, ClassVar, Self
+
+from river import base
+
+from streamboost import frames
+from streamboost.checkpoint import Extra, restore, save_model, snapshot
+from streamboost.encoding.labels import Label, sorted_codes
+from streamboost.encoding.matrix import SPAN_ROWS, Encoded
+from streamboost.model import Model
+from streamboost.options import Options
+from streamboost.predictions import Predictions
+from streamboost.predictor import Predictor
+from streamboost.storage.files import PathLike
+
+PIECE_ROWS = 4 * SPAN_ROWS  # Ctrl-C takes effect between the pieces of a frame
+
+# River and scikit-learn read an estimator's parameters from the signature of its constructor.
+Parameters: Any = make_dataclass(
+    "Parameters",
+    [(each.name, each.type, field(default=each.default)) for each in fields(Options)],
+    namespace={"__post_init__": lambda self: None},
+    kw_only=True,
+    eq=False,
+    repr=False,
+)
+
+
+def options_of(estimator: Any) -> Options:
+    return Options(**{each.name: getattr(estimator, each.name) for each in fields(Options)})
+
+
+class StreamBoost(Parameters):
+    task: ClassVar[str]
+    model: Model
+    # A run's positions stay with its model, so that saving from Python does not make `replay` learn a file twice.
+    extra: Extra | None = None
+
+    def __post_init__(self) -> None:
+        self.model = Model(options_of(self), self.task)
+
+    @classmethod
+    def wrap(cls, model: Model) -> Self:
+        estimator = cls.__new__(cls)
+        estimator.__dict__.update(vars(model.options), model=model)
+        return estimator
+
+    def learn_one(self, x: Mapping[Any, Any], y: Any, w: float = 1.0) -> None:
+        self.model.learn_one(x, y, w)
+
+    def predict_one(self, x: Mapping[Any, Any], **_: Any) -> Any:
+        return self.model.predict_one(x)
+
+    def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
+        """Equal to a loop of `learn_one`, except that one bad row refuses them all."""
+        with self.model.lock:
+            for piece in self.encode(X, y, w).pieces(PIECE_ROWS):
+                self.model.learn(piece)
+
+    def predict_many(self, X: Any) -> Any:
+        return self.model.predict_many(X)
+
+    def predict_then_learn(self, X: Any, y: Any, delay: int = 0, *, w: Any = None) -> Any:
+        """Each row's prediction, made before its label was learned. The last `delay` labels wait for the next call."""
+        return frames.series_like(X, self._predict_then_learn(X, y, w, delay))
+
+    def _predict_then_learn(self, X: Any, y: Any, w: Any, delay: int) -> Predictions:
+        with self.model.lock:
+            encoded = self.encode(X, y, w)
+            self.model.check_delay(delay, encoded.size)
+            return Predictions.join([self.model.predict_then_learn(each, delay) for each in encoded.pieces(PIECE_ROWS)])
+
+    def encode(self, X: Any, y: Any, w: Any = None) -> Encoded:
+        return self.model.encode(*frames.to_table(X), frames.to_column(y), None if w is None else frames.to_column(w))
+
+    def flush(self) -> None:
+        """Learn the labels that a delay has left waiting."""
+        self.model.flush()
+
+    @property
+    def n_trees(self) -> int:
+        return self.model.engine.n_trees
+
+    @property
+    def proposals(self) -> list[Any]:
+        """The recent ones: position, ΔJ, its standard error, and whether the gate accepted it."""
+        with self.model.lock:
+            return list(self.model.engine.timeline.proposals)
+
+    @property
+    def version(self) -> str:
+        return self.model.version
+
+    def frozen(self) -> Predictor:
+        return self.model.frozen()
+
+    def save(self, path: PathLike) -> None:
+        """All state, in a file that only its owner can read."""
+        save_model(self.model, path, self.extra)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"model": snapshot(self.model)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, model=restore(state["model"], threads=state["threads"])[0])
+
+
+class StreamBoostClassifier(StreamBoost, base.MiniBatchClassifier):
+    """Gradient-boosted trees for a stream of two or more classes, which may appear at any time.
+
+    The parameters are the fields of `streamboost.options.Options`.
+
+    >>> model = StreamBoostClassifier(seed=1)
+    >>> for amount in range(500):
+    ...     model.learn_one({"amount": amount % 100}, "high" if amount % 100 > 60 else "low")
+    >>> model.predict_one({"amount": 90})
+    'high'
+    """
+
+    task = "classification"
+    _multiclass = True
+
+    @property
+    def classes(self) -> list[Label]:
+        """In the order of the columns of probabilities."""
+        classes = self.model.labels.classes
+        return [classes[code] for code in sorted_codes(classes)]
+
+    def predict_proba_one(self, x: Mapping[Any, Any], **_: Any) -> dict[Any, float]:
+        return self.model.predict_proba_one(x)
+
+    def predict_proba_many(self, X: Any) -> Any:
+        return self.model.predict_proba_many(X)
+
+    def predict_then_learn(self, X: Any, y: Any, delay: int = 0, *, w: Any = None, proba: bool = False) -> Any:
+        """Each row's class, or its probabilities, from before its label was learned."""
+        if not proba:
+            return super().predict_then_learn(X, y, delay, w=w)
+        predictions = self._predict_then_learn(X, y, w, delay)
+        return frames.frame_like(X, predictions.values, predictions.classes or [])
+
+
+class StreamBoostRegressor(StreamBoost, base.MiniBatchRegressor):
+    """Gradient-boosted trees for a stream of numbers.
+
+    The parameters are the fields of `streamboost.options.Options`.
+
+    >>> model = StreamBoostRegressor(seed=1)
+    >>> for step in range(2000):
+    ...     model.learn_one({"shift": "day" if step % 3 else "night"}, 10.0 if step % 3 else 4.0)
+    >>> round(model.predict_one({"shift": "night"}))
+    4
+    """
+
+    task = "regression"
+
+
+def as_estimator(model: Model, extra: Extra | None = None) -> StreamBoostClassifier | StreamBoostRegressor:
+    estimator = (StreamBoostRegressor if model.classes is None else StreamBoostClassifier).wrap(model)
+    estimator.extra = extra
+    return estimator

@@ -1,0 +1,108 @@
+"""Takes batches from pandas, polars, Arrow, NumPy or lists, and gives results back in the same kind of container."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamboost.batch import Column
+from streamboost.encoding.encoder import Table
+from streamboost.encoding.values import quoted
+from streamboost.errors import InputError
+from streamboost.predictions import Predictions
+
+
+def _is(value: Any, library: str, *types: str) -> bool:
+    """A library that the caller has not imported cannot have made the value, and is not imported here."""
+    return library in sys.modules and isinstance(value, tuple(getattr(sys.modules[library], name) for name in types))
+
+
+def is_frame(X: Any) -> bool:
+    return _is(X, "pandas", "DataFrame") or _is(X, "polars", "DataFrame") or _is(X, "pyarrow", "Table", "RecordBatch")
+
+
+def to_table(X: Any) -> tuple[Table, int]:
+    if is_frame(X):
+        if _is(X, "pandas", "DataFrame"):
+            named = list(X.items())
+        else:
+            named = (
+                list(zip(X.schema.names, X.columns, strict=True)) if hasattr(X, "column_names") else X.to_dict().items()
+            )
+        columns = {str(name): to_column(column) for name, column in named}
+        if len(columns) < len(named):
+            names = [str(name) for name, _ in named]
+            raise InputError(f"two columns are called {quoted(next(name for name in names if names.count(name) > 1))}")
+        return columns, len(X)
+    if isinstance(X, Mapping):
+        columns = {name: to_column(column) for name, column in X.items()}
+        return columns, len(next(iter(columns.values()), ()))
+    if isinstance(X, Sequence) and (not X or isinstance(X[0], Mapping)):
+        return list(X), len(X)
+    array = np.array(X, object) if isinstance(X, Sequence) else np.asarray(_unmasked(X))
+    if array.dtype.names and array.ndim == 1:
+        return {name: to_column(array[name]) for name in array.dtype.names}, len(array)
+    if array.ndim != 2:
+        raise InputError(f"X must be a frame, a list of dicts or an array of (records, fields), not {quoted(X)}")
+    return {str(place): to_column(column) for place, column in enumerate(array.T)}, len(array)
+
+
+def _unmasked(array: Any) -> Any:
+    return np.array(array.tolist(), object) if _is(array, "numpy.ma", "MaskedArray") else array
+
+
+def to_column(values: Any) -> Column:
+    if _is(values, "pandas", "Series", "Index"):
+        values = _from_pandas(values)
+    elif _is(values, "polars", "Series"):
+        return values.to_list() if values.dtype.is_object() else values.to_arrow()
+    if _is(values, "pyarrow", "Array", "ChunkedArray"):
+        return values
+    if isinstance(values, list | tuple | range):
+        return list(values)
+    array = np.asarray(_unmasked(values))
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1 or array.dtype.kind == "c":
+        raise InputError(f"expected one real value for each record, not {quoted(values)}")
+    return array
+
+
+def _from_pandas(series: Any) -> Any:
+    if isinstance(series.dtype, np.dtype):
+        return series.to_numpy()
+    import pyarrow as pa
+
+    try:
+        return pa.array(series)
+    except (pa.ArrowException, TypeError):  # sparse columns, and categories of mixed types
+        return series.tolist()
+
+
+def series_like(X: Any, predictions: Predictions) -> Any:
+    values = predictions.to_numpy()
+    if not is_frame(X):
+        return values.tolist() if isinstance(X, Sequence | Mapping) else values
+    if _is(X, "pandas", "DataFrame"):
+        return sys.modules["pandas"].Series(values, X.index, object if None in values[:1] else None, "prediction")
+    if values.dtype == object:
+        mixed = len({isinstance(each, str) for each in predictions.classes or ()}) > 1  # a column has one type
+        values = [str(each) if mixed and each is not None else each for each in values]  # type: ignore[assignment]
+    if _is(X, "polars", "DataFrame"):
+        return sys.modules["polars"].Series("prediction", values, strict=False)
+    return sys.modules["pyarrow"].chunked_array([values])
+
+
+def frame_like(X: Any, values: np.ndarray, names: Sequence[Any]) -> Any:
+    """`values` is (rows, names). Only pandas and dicts take names that are not text."""
+    if _is(X, "pandas", "DataFrame"):
+        return sys.modules["pandas"].DataFrame(values, X.index, list(names))
+    if is_frame(X):
+        columns = {str(name): column for name, column in zip(names, values.T, strict=True)}
+        return type(X)(columns) if _is(X, "polars", "DataFrame") else type(X).from_pydict(columns)
+    if isinstance(X, Mapping):
+        return dict(zip(names, values.T.tolist(), strict=True))
+    if isinstance(X, Sequence) and X and isinstance(X[0], Mapping):
+        return [dict(zip(names, row, strict=True)) for row in values.tolist()]
+    return values

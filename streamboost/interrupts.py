@@ -1,0 +1,30 @@
+"""Holds back Ctrl-C while a model changes."""
+
+# The public `signal` module wraps these two functions in enum look-ups, which cost more than learning a record.
+from _signal import SIGINT, getsignal, signal
+from collections.abc import Callable
+from threading import get_ident, main_thread
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+_held_back: list[Any] = []
+
+
+def _hold_back(_: int, frame: Any) -> None:
+    _held_back.append(frame)
+
+
+def uninterrupted(change: Callable[..., Result], *arguments: Any) -> Result:
+    """Call `change`, and only then act on a SIGINT that came meanwhile."""
+    handler = getsignal(SIGINT)
+    if not callable(handler) or get_ident() != main_thread().ident:  # then it raises nothing here
+        return change(*arguments)
+    signal(SIGINT, _hold_back)
+    try:
+        return change(*arguments)
+    finally:
+        signal(SIGINT, handler)
+        if _held_back:
+            frame = _held_back[-1]
+            _held_back.clear()
+            handler(SIGINT, frame)

@@ -1,0 +1,148 @@
+"""Takes encoded rows through the engine, adding each column and class at exactly the record that first has it."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from streamboost.delay import make_steps
+from streamboost.encoding.encoder import Encoder
+from streamboost.encoding.labels import Labels
+from streamboost.encoding.matrix import SPAN_ROWS, Encoded
+from streamboost.encoding.survey import Change
+from streamboost.engine import LEARN, PREDICT, RELEASE, Engine
+from streamboost.metrics import Metrics
+from streamboost.options import Options
+from streamboost.predictions import Predictions
+from streamboost.predictor import Predicting
+
+
+class Stretch(NamedTuple):
+    """Steps during which the model keeps its shape. A step that changes the shape comes alone."""
+
+    X: np.ndarray
+    first_row: int  # of X, in the batch
+    steps: np.ndarray
+    changes: list[tuple[list[Change], int]] | None = None  # with their record numbers; None if the shape stays
+
+
+class Learner(Predicting):
+    """The part of `Model` that moves the encoder, the engine and the metrics together."""
+
+    def __init__(self, options: Options, task: str, engine: Engine | None = None) -> None:
+        classify = task == "classification"
+        self.options, self.task = options, task
+        self.engine = engine or Engine(options, classify)
+        self.encoder = Encoder(options)
+        self.labels = Labels(options.max_classes)
+        self.classes = self.labels.classes if classify else None
+        self.metrics = Metrics(classify)
+        self.lineage = "new"
+        self._row = self.engine.row.data
+
+    def _run(self, encoded: Encoded, steps: np.ndarray, judge: bool = True) -> Predictions:
+        parts = []
+        for stretch in self._stretches(encoded, steps):
+            known, loss, scores = len(self.labels.classes), self.engine.loss, None
+            if judge and stretch.changes is not None and (stretch.steps["action"] == LEARN).any():
+                # It is predicted before it changes the shape, as by `predict_one`.
+                scores = self.engine.run(stretch.X, _only_predicting(stretch.steps))
+            if not len(coded := self._prepare(stretch)):
+                continue
+            made = self.engine.run(stretch.X, coded)
+            if scores is None:
+                loss, scores = self.engine.loss, made
+            if judge:
+                tracked = loss.predictions(scores.tracked)
+                self.metrics.update(coded, tracked, loss.predictions(scores.steady), known, self.engine.learned)
+                if (asked := coded["action"] != RELEASE).any():
+                    parts.append((tracked if asked.all() else tracked[asked], known))
+        return Predictions.gather(parts, self.classes)
+
+    def _absorb(self, encoded: Encoded, priorities: np.ndarray | None) -> None:
+        steps = make_steps(LEARN, encoded.labels, encoded.weights)[~np.isnan(encoded.labels)]
+        for stretch in self._stretches(encoded, steps):
+            if len(coded := self._prepare(stretch)):
+                rows, labels = coded["row"], coded["label"].copy()
+                X = stretch.X if len(rows) == len(stretch.X) else stretch.X[rows]
+                ranks = None if priorities is None else priorities[rows + stretch.first_row]
+                self.engine.absorb(X, labels, coded["weight"].copy(), ranks)
+                self.metrics.naive.learn(labels)
+
+    def _stretches(self, encoded: Encoded, steps: np.ndarray) -> Iterator[Stretch]:
+        if encoded.start != self.encoder.records:
+            raise RuntimeError("the model has moved on since this batch was encoded")
+        for label in encoded.new_labels:
+            self.labels.add(label)
+        self.encoder.strikes = encoded.strikes
+        reached = np.maximum.accumulate(np.where(steps["action"] == RELEASE, -1, steps["row"]))
+        edges = [0, *reached.searchsorted([stop for _, stop in encoded.spans()]).tolist()]
+        if edges[1] and (opening := int(reached.searchsorted(0))):  # labels that come before the first record
+            yield from self._cut(encoded, np.empty((0, encoded.width)), 0, steps[:opening], reached[:opening])
+            edges[0] = opening
+        for (start, stop), first, last in zip(encoded.spans(), edges, edges[1:], strict=False):
+            if not len(X := encoded.matrix(start, stop)):
+                return
+            if not self.encoder.records:
+                self._name_lineage(encoded, X[0])
+            if not self.encoder.records % SPAN_ROWS:
+                self.encoder.prune_names(self.engine.categories)
+            yield from self._cut(encoded, X, start, steps[first:last], reached[first:last])
+            self.encoder.observe(X, encoded.categories(start, stop))
+
+    def _cut(
+        self, encoded: Encoded, X: np.ndarray, start: int, steps: np.ndarray, reached: np.ndarray
+    ) -> Iterator[Stretch]:
+        steps = steps.copy()
+        steps["row"] = np.where(steps["action"] == RELEASE, 0, steps["row"] - start)
+        cuts: dict[int, list[tuple[list[Change], int]]] = {step: [] for step in self._first_of_each_new_class(steps)}
+        for row in range(start, start + len(X)) if encoded.changes else ():
+            if row in encoded.changes:
+                cuts.setdefault(int(reached.searchsorted(row)), []).append((encoded.changes[row], encoded.start + row))
+        done = 0
+        for step in sorted(cuts):
+            yield Stretch(X, start, steps[done:step])
+            yield Stretch(X, start, steps[step : (done := step + 1)], cuts[step])
+        yield Stretch(X, start, steps[done:])
+
+    def _first_of_each_new_class(self, steps: np.ndarray) -> list[int]:
+        if len(self.labels.classes) == len(self.labels.seen):
+            return []
+        learning = np.flatnonzero(_learns(steps))
+        numbers, firsts = np.unique(steps["label"][learning].astype(np.intp), return_index=True)
+        return learning[firsts[np.array(self.labels.codes)[numbers] < 0]].tolist()
+
+    def _prepare(self, stretch: Stretch) -> np.ndarray:
+        """Make the stretch's changes, and return its steps with labels that the engine knows."""
+        steps = stretch.steps
+        if stretch.changes is not None:
+            for changes, record in stretch.changes:
+                if new_columns := self.encoder.apply(changes, record):
+                    self.engine.add_columns(new_columns)
+            if self._first_of_each_new_class(steps):
+                self.labels.learn(int(steps["label"][0]))
+                if len(self.labels.classes) > 2:
+                    self.engine.add_class()
+            self._row = self.engine.row.data
+        labels = np.where(_learns(steps), steps["label"], 0)
+        steps["label"] = np.array(self.labels.codes)[labels.astype(np.intp)] if self.classes else labels
+        return steps
+
+    def _name_lineage(self, encoded: Encoded, first_row: np.ndarray) -> None:
+        """From the options and the first record, so that the same run always gives the same file."""
+        parts = [part for change in encoded.changes.get(0, ()) for part in change.parts]
+        values = [(part.name, first_row[part.column].item()) for part in parts]
+        origin = repr((replace(self.options, threads=None), self.task, values))
+        self.lineage = hashlib.sha256(origin.encode()).hexdigest()[:8]
+
+
+def _learns(steps: np.ndarray) -> np.ndarray:
+    return (steps["action"] == LEARN) | (steps["action"] == RELEASE)
+
+
+def _only_predicting(steps: np.ndarray) -> np.ndarray:
+    steps = steps.copy()
+    steps["action"], steps["label"] = PREDICT, 0
+    return steps

@@ -1,0 +1,19 @@
+"""Opens a model file of either kind."""
+
+from typing import Any
+
+from streamboost.checkpoint import restore
+from streamboost.estimators import as_estimator
+from streamboost.predictor import Predictor
+from streamboost.storage import files
+from streamboost.storage.format import Contents, parse
+from streamboost.storage.header import Header
+
+
+def load(path: files.PathLike) -> Any:
+    """An estimator that goes on exactly where it stopped, or a frozen predictor. Nothing in the file is executed."""
+    return files.read(path, _build)
+
+
+def _build(contents: Contents) -> Any:
+    return Predictor(contents) if parse(contents.header, Header).frozen else as_estimator(*restore(contents))

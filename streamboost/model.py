@@ -1,0 +1,223 @@
+"""A model that learns: the encoder, the engine and the metrics behind one lock.
+
+A call that fails changes nothing, and Ctrl-C takes effect once the call is done. A caller that shares a model between
+threads holds `lock` from `encode` until that batch has been learned.
+"""
+
+import math
+import numbers
+import threading
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamboost.batch import Column
+from streamboost.delay import Waiting, make_steps
+from streamboost.encoding.changes import STRIDE
+from streamboost.encoding.encoder import Table
+from streamboost.encoding.labels import Label, read_targets, read_weights, sorted_codes
+from streamboost.encoding.matrix import SPAN_ROWS, Encoded
+from streamboost.engine import LEARN, STEP, Engine
+from streamboost.errors import InputError, OptionError
+from streamboost.interrupts import uninterrupted
+from streamboost.learner import Learner
+from streamboost.metrics import Metrics
+from streamboost.options import Options
+from streamboost.predictions import Predictions
+from streamboost.predictor import Predictor
+
+Step = tuple[int, int, int, Label | None, float]  # action, row, slot, label and weight
+PLAIN = (float, int, np.floating, np.integer)
+
+
+class Model(Learner):
+    def __init__(self, options: Options, task: str, engine: Engine | None = None) -> None:
+        if task not in ("classification", "regression"):
+            raise OptionError(f"task must be 'classification' or 'regression', not {task!r}")
+        super().__init__(options, task, engine)
+        self.lock = threading.RLock()
+        self.waiting = Waiting()
+
+    @property
+    def version(self) -> str:
+        return f"{self.lineage}-{self.engine.learned}"
+
+    def counts(self) -> dict[str, int]:
+        """Over the model's whole life."""
+        timeline = self.engine.timeline
+        return {
+            "learned": self.engine.learned,
+            "proposals": timeline.n_proposals,
+            "accepted": timeline.n_accepted,
+            "alarms": timeline.n_alarms,
+        } | {f"fields_{change}": count for change, count in self.encoder.changes.counts.items()}
+
+    def encode(
+        self,
+        table: Table,
+        size: int,
+        labels: Column | None = None,
+        weights: Column | None = None,
+        *,
+        lenient: bool = False,
+        exclude: Collection[str] = (),
+        unusable: Mapping[int, str] | None = None,
+    ) -> Encoded:
+        """Check a batch whole, and change nothing. The fields in `exclude`, such as the target, are no features.
+
+        Files and topics are `lenient`: their bad rows, and those that the caller found `unusable`, are listed in
+        `rejected` and left out. Otherwise the first bad row is an error.
+        """
+        bad = dict(unusable or {})
+        with self.lock:
+            numbered, checked_weights, new_labels = self._read_labels(labels, weights, size, lenient, bad)
+            encoded = self.encoder.encode(table, size, bad, lenient, exclude)
+        encoded.labels, encoded.weights = numbered[encoded.kept], checked_weights[encoded.kept]
+        encoded.new_labels = new_labels
+        return encoded
+
+    def admit_labels(
+        self, labels: Column, weights: Column | None, size: int
+    ) -> tuple[list[Label | None], np.ndarray, dict[int, str]]:
+        """For labels of a file or topic that are to go through `run`. From now on they count towards `max_classes`.
+
+        Returns each label, or None if it is missing, bad or weighs nothing; the weights; and why each bad row is bad.
+        """
+        bad: dict[int, str] = {}
+        with self.lock:
+            numbered, checked_weights, new_labels = self._read_labels(labels, weights, size, True, bad)
+            for label in new_labels:
+                self.labels.add(label)
+        numbered[list(bad)] = np.nan
+        as_given = float if self.classes is None else lambda number: self.labels.seen[int(number)]
+        return [as_given(each) if each == each else None for each in numbered.tolist()], checked_weights, bad
+
+    def _read_labels(
+        self, labels: Column | None, weights: Column | None, size: int, lenient: bool, bad: dict[int, str]
+    ) -> tuple[np.ndarray, np.ndarray, list[Label]]:
+        checked_weights = read_weights(weights, labels, size, bad)
+        new_labels: list[Label] = []
+        if labels is None:
+            numbered = np.full(size, np.nan)
+        elif self.classes is None:
+            numbered = read_targets(labels, size, self.engine.loss.allows, self.engine.loss.domain, bad)
+        else:
+            numbered, new_labels = self.labels.read(labels, checked_weights, lenient, bad)
+        if weights is not None:
+            weightless = checked_weights == 0
+            numbered[weightless], checked_weights[weightless] = np.nan, 1
+        return numbered, checked_weights, new_labels
+
+    def predict_then_learn(self, encoded: Encoded, delay: int = 0) -> Predictions:
+        """Record i is learned once record i + `delay` has been predicted. Its label waits in the model until then."""
+        with self.lock:
+            self.check_delay(delay, encoded.size)
+            return uninterrupted(self._predict_then_learn, encoded, int(delay))
+
+    def check_delay(self, delay: int, size: int) -> None:
+        if not isinstance(delay, numbers.Integral) or not 0 <= delay < 2**31 - 1:
+            raise OptionError(f"delay must be a whole number of at least 0, not {delay!r}")
+        if (
+            delay
+            and min(delay, len(self.waiting.labels) + size) * self.engine.slot_bytes > self.options.memory_mb << 20
+        ):
+            raise OptionError(f"a delay of {delay} records does not fit in memory; raise memory_mb (--memory-mb)")
+
+    def _predict_then_learn(self, encoded: Encoded, delay: int) -> Predictions:
+        if delay != self.waiting.delay:
+            self._flush()
+            self.waiting.delay = delay
+        return self._run(encoded, self.waiting.schedule(encoded.labels, encoded.weights))
+
+    def flush(self) -> None:
+        """Learn the labels that `predict_then_learn` has left waiting."""
+        with self.lock:
+            uninterrupted(self._flush)
+
+    def _flush(self) -> None:
+        self._run(self.encode({}, 0), self.waiting.flush())
+
+    def learn(self, encoded: Encoded) -> None:
+        """Learn at once. No prediction is asked for, so `metrics` judges none."""
+        steps = make_steps(LEARN, encoded.labels, encoded.weights)[~np.isnan(encoded.labels)]
+        with self.lock:
+            uninterrupted(self._run, encoded, steps, False)
+
+    def run(self, encoded: Encoded, steps: Sequence[Step]) -> Predictions:
+        """Take the engine's steps, with labels from `admit_labels`, on a batch that was encoded without labels.
+
+        Rows count the accepted records and never go back. Every step but RELEASE gives a prediction.
+        """
+        array, bad = np.zeros(len(steps), STEP), dict[int, str]()
+        with self.lock:
+            if steps:
+                array["action"], array["row"], array["slot"], labels, array["weight"] = zip(*steps, strict=True)
+                array["label"], _, encoded.new_labels = self._read_labels(list(labels), None, len(steps), False, bad)
+            if bad:
+                raise InputError(bad[min(bad)])
+            return uninterrupted(self._run, encoded, array)
+
+    def absorb(self, encoded: Encoded, priorities: np.ndarray | None = None) -> None:
+        """Scan a batch. There is one priority for each accepted record."""
+        with self.lock:
+            uninterrupted(self._absorb, encoded, priorities)
+
+    def finish_scan(self, progress: Callable[[int], None] | None = None) -> dict[str, Any]:
+        """Returns the metrics on the rows that neither trees nor gate saw, and how many were `reserved`."""
+        with self.lock:
+            reserved = uninterrupted(self.engine.finish_scan, progress)
+            self._row = self.engine.row.data
+            metrics, predictions = Metrics(self.classes is not None), self.engine.loss.predictions(reserved.scores)
+            metrics.naive.latest[:], metrics.naive.tally = self.metrics.naive.latest, self.metrics.naive.tally.copy()
+            steps = make_steps(LEARN, reserved.labels, reserved.weights)
+            metrics.update(steps, predictions, predictions, len(self.labels.classes), len(steps))
+            scores = self.summary(metrics).items()  # a scan has no tracker, and its order means nothing
+            return {"reserved": len(steps)} | {k: v for k, v in scores if "tracker" not in k and "last_label" not in k}
+
+    def summary(self, metrics: Metrics | None = None) -> dict[str, Any]:
+        """The test-then-train metrics. Of two classes, the positive one is the greater number or the rarer word."""
+        with self.lock:
+            metrics = metrics or self.metrics
+            if self.classes is None or len(self.classes) != 2:
+                return metrics.summary()
+            codes = sorted_codes(self.classes)[::-1]
+            if any(isinstance(each, str) for each in self.classes):
+                codes.sort(key=lambda code: self.metrics.naive.tally[code])
+            return metrics.summary(codes[0]) | {"positive_class": self.classes[codes[0]]}
+
+    def predict_record(self, record: Mapping[Any, Any]) -> list[float]:
+        with self.lock:
+            if self.encoder.writer.write(record, self._row):
+                return self.engine.predict_row()
+            return self._predict_unusual(record)
+
+    def learn_one(self, record: Mapping[Any, Any], label: Any, weight: Any = 1.0) -> None:
+        with self.lock:
+            encoder, new_names = self.encoder, []  # type: ignore[var-annotated]
+            try:
+                if self.classes is None:
+                    target = float(label) if isinstance(label, PLAIN) else math.nan
+                    usual = -math.inf < target < math.inf and self.engine.loss.allows(target)
+                else:
+                    target = self.labels.code_of(label)
+                    usual = target >= 0
+                usual = usual and isinstance(weight, PLAIN) and 0 < float(weight) < math.inf
+            except (TypeError, OverflowError):
+                usual = False
+            if usual and encoder.records % SPAN_ROWS and encoder.writer.write(record, self._row, new_names):
+                uninterrupted(self._learn_row, float(target), float(weight), new_names)
+            else:
+                self.learn(self.encode([record], 1, [label], [weight]))
+
+    def _learn_row(self, target: float, weight: float, new_names: list[tuple[int, str]]) -> None:
+        encoder = self.encoder
+        if new_names or not encoder.records % STRIDE:
+            encoder.observe(self.engine.row[None], [(column, [text]) for column, text in new_names])
+        else:
+            encoder.records += 1
+        self.engine.learn_row(target, weight)
+
+    def frozen(self) -> Predictor:
+        with self.lock:
+            return Predictor.of(self, self.version)

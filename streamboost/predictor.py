@@ -1,0 +1,133 @@
+"""A model that no longer learns, and the ways to ask any model for predictions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from streamboost import frames
+from streamboost.encoding.encoder import Encoder, Table
+from streamboost.encoding.labels import Label, check_classes
+from streamboost.encoding.matrix import Encoded
+from streamboost.encoding.schema import Schema
+from streamboost.engine import FrozenEngine
+from streamboost.errors import InputError
+from streamboost.options import Options
+from streamboost.predictions import Predictions
+from streamboost.storage import files
+from streamboost.storage.format import Contents, parse
+from streamboost.storage.header import Header, saved_options
+
+
+class Predicting(ABC):
+    """Predicting changes nothing."""
+
+    options: Options
+    task: str
+    encoder: Encoder
+    engine: Any
+    classes: list[Label] | None  # by code; None in a regression
+    lock: AbstractContextManager[Any]
+
+    @abstractmethod
+    def predict_record(self, record: Mapping[Any, Any]) -> list[float]:
+        """[value], or the probabilities by class code."""
+
+    def _predict_unusual(self, record: Mapping[Any, Any]) -> list[float]:
+        X = self.encoder.encode([record], 1, {}, False, ()).matrix(0, 1)
+        return self.engine.loss.predictions(self.engine.predict(X)).ravel().tolist()
+
+    def predict(self, encoded: Encoded) -> Predictions:
+        with self.lock:
+            known = len(self.classes or ())
+            scores = (self.engine.predict(encoded.matrix(*span)) for span in encoded.spans() if encoded.size)
+            return Predictions.gather([(self.engine.loss.predictions(each), known) for each in scores], self.classes)
+
+    def predict_one(self, x: Mapping[Any, Any]) -> Any:
+        """A number, or the likeliest class, which is None before any label."""
+        values, classes = self.predict_record(x), self.classes
+        if classes is None:
+            return values[0]
+        if len(classes) > 1:
+            return classes[values.index(max(values))]
+        return classes[0] if classes else None
+
+    def predict_proba_one(self, x: Mapping[Any, Any]) -> dict[Label, float]:
+        values, classes = self.predict_record(x), self._classes_or_error()
+        return dict(zip(classes, values)) if len(classes) > 1 else dict.fromkeys(classes, 1.0)  # noqa: B905
+
+    def predict_many(self, X: Any) -> Any:
+        return frames.series_like(X, self.predict_frame(X))
+
+    def predict_proba_many(self, X: Any) -> Any:
+        """A column for each class, in sorted order."""
+        self._classes_or_error()
+        predictions = self.predict_frame(X)
+        return frames.frame_like(X, predictions.values, predictions.classes or [])
+
+    def predict_frame(self, X: Any) -> Predictions:
+        table, size = frames.to_table(X)
+        with self.lock:
+            encoded = self.encoder.encode(table, size, {}, False, ())
+            if isinstance(table, dict) and table and not table.keys() & self.encoder.schema.fields.keys():
+                self.encoder.require_fields(table)  # such as a bare array, for a model that knows its fields by name
+            return self.predict(encoded)
+
+    def _classes_or_error(self) -> list[Label]:
+        if self.classes is None:
+            raise InputError("a regression model has no probabilities")
+        return self.classes
+
+
+class FrozenHeader(Header):
+    parts: list[tuple[str, str]]
+
+
+class Predictor(Predicting):
+    """Immutable, safe to share between threads, and free of training rows and category names."""
+
+    lock = nullcontext()
+
+    def __init__(self, contents: Contents) -> None:
+        header = parse(contents.header, FrozenHeader)
+        self._contents = contents
+        self.options, self.task, self.version = header.restore_options(), header.task, header.version
+        self.classes = header.classes if header.task == "classification" else None
+        self.engine = FrozenEngine.from_arrays(self.options, self.classes is not None, contents.section("engine"))
+        self.encoder = Encoder(self.options, Schema.from_json(header.parts, self.engine.n_columns))
+        check_classes(self.classes, self.engine.loss.predictions(self.engine.predict(self._blank_row())))
+
+    @classmethod
+    def of(cls, model: Predicting, version: str) -> "Predictor":
+        options, parts = saved_options(model.options), model.encoder.schema.to_json()
+        header = FrozenHeader(True, model.task, options, version, list(model.classes or ()), parts)  # type: ignore[arg-type]
+        return cls(Contents.of(header, engine=model.engine.frozen().to_arrays()))
+
+    def _blank_row(self) -> np.ndarray:
+        return np.full((1, self.engine.n_columns), np.nan)
+
+    @property
+    def n_trees(self) -> int:
+        return self.engine.n_trees
+
+    def encode(self, table: Table, size: int, *, lenient: bool = False, exclude: Collection[str] = ()) -> Encoded:
+        return self.encoder.encode(table, size, {}, lenient, exclude)
+
+    def predict_record(self, record: Mapping[Any, Any]) -> list[float]:
+        row = np.empty(self.encoder.schema.width)
+        if self.encoder.writer.write(record, row.data):
+            return self.engine.predict_row(row)
+        return self._predict_unusual(record)
+
+    def save(self, path: files.PathLike) -> None:
+        files.write(path, self._contents, files.PUBLIC)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Predictor, (self._contents,)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Predictor {self.version}: {self.task}, {len(self.encoder.schema.fields)} fields, {self.n_trees} trees>"
+        )

@@ -1,0 +1,124 @@
+"""The model in scikit-learn's conventions. `fit` scans, and `partial_fit` streams."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags, assert_all_finite
+from sklearn.utils.multiclass import check_classification_targets, unique_labels
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
+
+from streamboost import frames
+from streamboost.encoding.labels import class_key
+from streamboost.errors import InputError
+from streamboost.estimators import PIECE_ROWS, Parameters, as_estimator, options_of
+from streamboost.model import Model
+from streamboost.predictions import Predictions
+
+
+class _Estimator(Parameters, BaseEstimator):
+    task: ClassVar[str]
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn afresh. The order of the rows does not matter."""
+        learner = as_estimator(Model(options_of(self), self.task))
+        y = self._check_labels(y)
+        encoded = learner.encode(self._check_features(X, reset=True), y, _check_weights(sample_weight))
+        if np.isnan(encoded.labels).all():
+            raise InputError("there is nothing to learn: there are no samples, or every weight is zero")
+        for piece in encoded.pieces(PIECE_ROWS):
+            learner.model.absorb(piece)
+        learner.model.finish_scan()
+        self.learner_ = learner
+        self._note_classes(y)
+        return self
+
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any) -> np.ndarray:
+        first = not self.__sklearn_is_fitted__()
+        learner = as_estimator(Model(options_of(self), self.task)) if first else self.learner_
+        y = self._check_labels(y)
+        learner.learn_many(self._check_features(X, reset=first), y, _check_weights(sample_weight))
+        self.learner_ = learner
+        return y
+
+    def _predictions(self, X: Any) -> Predictions:
+        check_is_fitted(self)
+        return self.learner_.model.predict_frame(self._check_features(X, reset=False))
+
+    def _check_features(self, X: Any, reset: bool) -> Any:
+        """A frame keeps its types. As scikit-learn matches columns by place, they go by the names that `fit` saw."""
+        if not frames.is_frame(X):
+            X = check_array(
+                np.array(X, object) if isinstance(X, list) else X, dtype=None, ensure_all_finite=False, estimator=self
+            )
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        table: Any = frames.to_table(X)[0]
+        return dict(zip(getattr(self, "feature_names_in_", range(len(table))), table.values(), strict=True))
+
+    def _check_labels(self, y: Any) -> np.ndarray:
+        if y is None:
+            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        y = column_or_1d(y, warn=True)
+        assert_all_finite(y, input_name="y")
+        return y
+
+    def _note_classes(self, *labels: Any) -> None:
+        """A regressor has none."""
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "learner_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+
+def _check_weights(weights: Any) -> np.ndarray | None:
+    return None if weights is None else np.asarray(weights, float)
+
+
+class StreamBoostClassifier(ClassifierMixin, _Estimator):
+    """The parameters are the fields of `streamboost.options.Options`. `learner_` is the fitted River estimator."""
+
+    task = "classification"
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Learn these rows next, in order. Classes need not be declared."""
+        known = [each for each in (getattr(self, "classes_", None), classes) if each is not None]
+        self._note_classes(self._partial_fit(X, y, sample_weight), *known)
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        predictions = self._predictions(X)
+        if not predictions.classes:
+            return np.full((len(predictions), len(self.classes_)), 1 / len(self.classes_))
+        places = {class_key(label): place for place, label in enumerate(self.classes_.tolist())}
+        probabilities = np.zeros((len(predictions), len(self.classes_)))
+        probabilities[:, [places[class_key(label)] for label in predictions.classes]] = predictions.values
+        return probabilities
+
+    def predict(self, X: Any) -> np.ndarray:
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def _check_labels(self, y: Any) -> np.ndarray:
+        check_classification_targets(y := super()._check_labels(y))
+        return y
+
+    def _note_classes(self, *labels: Any) -> None:
+        self.classes_ = unique_labels(*labels)
+
+
+class StreamBoostRegressor(RegressorMixin, _Estimator):
+    """The parameters are the fields of `streamboost.options.Options`. `learner_` is the fitted River estimator."""
+
+    task = "regression"
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn these rows next, in order."""
+        self._partial_fit(X, y, sample_weight)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._predictions(X).values

@@ -1,0 +1,1 @@
+"""The model file: its format, its atomic write and its lock."""

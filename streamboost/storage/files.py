@@ -1,0 +1,70 @@
+"""Model files on disk: whole or not at all, and with one writer."""
+
+import fcntl
+import glob
+import os
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias, TypeVar
+
+from streamboost.errors import ModelFileError
+from streamboost.storage.format import Contents, from_file, to_chunks
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Loaded = TypeVar("Loaded")
+PRIVATE, PUBLIC = 0o600, 0o666  # less the umask
+
+
+def write(path: PathLike, contents: Contents, mode: int = PRIVATE) -> None:
+    """After a crash or a full disk, the path holds the old file or the new one."""
+    target = Path(path).resolve()
+    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.draft")
+    try:
+        try:
+            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+                file.writelines(to_chunks(contents))
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+    except OSError as error:
+        raise ModelFileError(f"cannot write the model {path}: {error.strerror}") from error
+
+
+def read(path: PathLike, build: Callable[[Contents], Loaded]) -> Loaded:
+    """Whatever is wrong with the file or with what `build` finds in it, the error names the path."""
+    try:
+        with Path(path).open("rb") as file:
+            return build(from_file(file, os.fstat(file.fileno()).st_size))
+    except OSError as error:
+        raise ModelFileError(f"cannot read the model {path}: {error.strerror}") from error
+    except ModelFileError as error:
+        raise ModelFileError(f"cannot read the model {path}: {error}") from None
+
+
+@contextmanager
+def lock(path: PathLike) -> Iterator[None]:
+    """Be the only learner that writes this model. The lock ends with the process, however that ends."""
+    target = Path(path).resolve()
+    try:
+        descriptor = os.open(target.with_name(f".{target.name}.lock"), os.O_RDWR | os.O_CREAT, PRIVATE)
+    except OSError as error:
+        raise ModelFileError(f"cannot write the model {path}: {error.strerror}") from error
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ModelFileError(f"another learner is using the model {path}") from None
+        for draft in target.parent.glob(f".{glob.escape(target.name)}.{'?' * 8}.draft"):  # left by a kill
+            draft.unlink()
+        yield
+    finally:
+        os.close(descriptor)

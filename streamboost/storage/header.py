@@ -1,0 +1,31 @@
+"""What every model file's header says, whether it holds a learner or a frozen predictor."""
+
+from dataclasses import asdict, replace
+from typing import Any, Literal
+
+import msgspec
+
+from streamboost.errors import ModelFileError, OptionError
+from streamboost.losses import choose_loss
+from streamboost.options import Options
+
+
+class Header(msgspec.Struct):
+    frozen: bool
+    task: Literal["classification", "regression"]
+    options: dict[str, Any]
+    version: str
+    classes: list[bool | int | float | str]  # by code
+
+    def restore_options(self, **changes: Any) -> Options:
+        try:
+            options = Options(**self.options)
+            choose_loss(options, self.task == "classification")
+        except (OptionError, TypeError) as error:
+            raise ModelFileError(f"its options are invalid: {error}") from None
+        return replace(options, **changes)
+
+
+def saved_options(options: Options) -> dict[str, Any]:
+    """Threads belong to the machine, and never change the model."""
+    return asdict(options) | {"threads": None}
