@@ -57,7 +57,9 @@ class Delimited:
             pa.OSFile(str(path)),
             pyarrow.csv.ReadOptions(column_names=names, skip_rows_after_names=1, block_size=2**23),
             # A kill can leave half a row at the end, past the checkpoint.
-            pyarrow.csv.ParseOptions(self.delimiter, newlines_in_values=True, invalid_row_handler=lambda _: "skip"),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.delimiter, newlines_in_values=True, invalid_row_handler=lambda _: "skip"
+            ),
             pyarrow.csv.ConvertOptions(default_column_type=pa.string(), null_values=[""], strings_can_be_null=True),
         ):
             yield dict(zip(names, batch.columns, strict=True))

@@ -9,10 +9,10 @@ import queue
 import sys
 import threading
 import time
-import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -23,6 +23,9 @@ from streamboost.sources.paths import File
 BLOCK_BYTES = 2**21
 PATIENCE_SECONDS = 0.1
 NOT_ASCII = bytes(range(128, 256))
+WIDE_ENCODINGS = ["utf_32", "utf_16", "utf_16_le", "utf_16_be"]
+# Single-byte encodings cannot be told apart reliably, and a guess that varied from file to file would split categories.
+NARROW_ENCODINGS = ["utf_8", "cp1252"]
 
 
 class Unreadable(InputError):
@@ -68,7 +71,7 @@ class Blocks:
                 # A decompressor gives nothing of a read that fails, so its reads are small.
                 while piece := read(min(BLOCK_BYTES, 2**16) if self.compressed else BLOCK_BYTES):
                     yield piece
-        except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
             cause = getattr(error, "strerror", None) or f"the compressed data is truncated or damaged ({error})"
             raise Unreadable(cause) from error
 
@@ -88,7 +91,7 @@ class _Counted(io.RawIOBase):
         return size
 
 
-def _decompressed(stream: io.BufferedReader) -> Any:
+def _decompressed(stream: Any) -> Any:
     magic = stream.peek(10)
     if magic.startswith(b"\x1f\x8b"):
         return gzip.open(stream)
@@ -139,46 +142,33 @@ def _with_ticks(pieces: Iterator[bytes]) -> Iterator[bytes]:
 
 def as_utf8(blocks: Iterator[bytes], encoding: str | None) -> Iterator[bytes]:
     """The text without its byte-order mark. Bytes that are not in the encoding pass, to fail in their own record."""
-    decoder = codecs.getincrementaldecoder(encoding)("surrogateescape") if encoding else None
-    held, starting = b"", True
-    for block in blocks:
-        if starting and len(held + block) < 4:
-            held += block
-            yield b""
-            continue
-        block, held = held + block, b""
-        if encoding is None:
-            wide = starting and (b"\0" in block[:4] or block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)))
-            whole = block[: len(block) // 4 * 4] if wide else block.rstrip(NOT_ASCII)  # no half character at the end
-            if whole.isascii() and not wide:  # every narrow encoding agrees so far
+    held, starting, decoder = b"", True, None
+    for given in chain(blocks, [None]):
+        block, held, final = held + (given or b""), b"", given is None
+        if starting and len(block) < 4 and not final:
+            block, held = b"", block
+        elif encoding is None:
+            if starting and (b"\0" in block[:4] or block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))):
+                encoding = _detect(block[: min(len(block), 4096) // 4 * 4], WIDE_ENCODINGS)
+            elif (whole := block if final else block.rstrip(NOT_ASCII)).isascii():  # all narrow encodings agree so far
                 block, held = whole, block[len(whole) :]
-            elif (encoding := _detect(whole, wide)) != "utf_8":
-                decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
-        block = _recoded(decoder, block) if decoder else block
+            else:  # one line decides, so that the answer is the same after the file has grown
+                encoding = _detect(next(line for line in whole.splitlines() if not line.isascii()), NARROW_ENCODINGS)
+        if encoding not in (None, "utf_8"):
+            decoder = decoder or codecs.getincrementaldecoder(str(encoding))("surrogateescape")
+            try:
+                block = decoder.decode(block, final).encode(errors="surrogateescape")
+            except UnicodeError as error:
+                raise Unreadable(f"the text is damaged, or in another --encoding ({error})") from error
         if starting and block:
             block, starting = block.removeprefix(codecs.BOM_UTF8), False
-        yield block
-    if encoding is None and not held.isascii() and (encoding := _detect(held, wide=False)) != "utf_8":
-        decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
-    if last := _recoded(decoder, held, final=True) if decoder else held:
-        yield last
+        if block or not final:
+            yield block
 
 
-def _recoded(decoder: codecs.IncrementalDecoder, block: bytes, final: bool = False) -> bytes:
-    try:
-        return decoder.decode(block, final).encode(errors="surrogateescape")
-    except UnicodeError as error:
-        raise Unreadable(f"the text is damaged or in another encoding ({error}); name it with --encoding") from error
-
-
-def _detect(sample: bytes, wide: bool) -> str:
-    """Single-byte encodings cannot be told apart reliably, and a guess that varied by file would split categories."""
+def _detect(sample: bytes, candidates: list[str]) -> str:
     from charset_normalizer import from_bytes
 
-    if wide:
-        sample, candidates = sample[:4096], ["utf_32", "utf_16", "utf_16_le", "utf_16_be"]
-    else:  # only the first line that is not ASCII, so that the answer depends on no block's edges
-        sample, candidates = next(line for line in sample.splitlines() if not line.isascii()), ["utf_8", "cp1252"]
     matches = from_bytes(sample, cp_isolation=candidates, threshold=100, preemptive_behaviour=False)
     if any("utf_8" in match.could_be_from_charset for match in matches):
         return "utf_8"

@@ -14,7 +14,8 @@ from streamboost.sources.numbers import share
 MONTHS = "january february march april may june july august september october november december"
 _DAY = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d"
-    r"|\d\d?(?:st|nd|rd|th|\.)?[-/ ]?[a-z]{3,9}\.?,?[-/ ]?\d\d(?:\d\d)?|[a-z]{3,9}\.?[- ]\d\d?(?:st|nd|rd|th)?,?[- ]\d{4}"
+    r"|\d\d?(?:st|nd|rd|th|\.)?[-/ ]?[a-z]{3,9}\.?,?[-/ ]?\d\d(?:\d\d)?"
+    r"|[a-z]{3,9}\.?[- ]\d\d?(?:st|nd|rd|th)?,?[- ]\d{4}"
 )
 PARTS = (
     rf"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<day>{_DAY})"
@@ -64,7 +65,9 @@ class Dates:
         day = _each_distinct(day, partial(_iso_day, order=self.convention or "dmy"))
         time = _each_distinct(pc.binary_join_element_wise(time, half, " "), _iso_time)
         zone = pc.replace_substring_regex(zone, "(?i)UTC|GMT", "Z")
-        return pc.coalesce(pc.binary_join_element_wise(day, time, pc.replace_substring(fraction, ",", "."), zone, ""), text)
+        return pc.coalesce(
+            pc.binary_join_element_wise(day, time, pc.replace_substring(fraction, ",", "."), zone, ""), text
+        )
 
 
 def _days(text: pa.Array, order: str) -> pa.Array:

@@ -70,7 +70,7 @@ class FileSource:
     def _open(self, blocks: Blocks, ledger: Ledger | None) -> Generator[Batch, None, TextReader | ParquetReader]:
         """The reader that the first bytes call for."""
         file, rest, head = blocks.file, iter(blocks), b""
-        if file.row_groups:
+        if file.row_group is not None:
             return ParquetReader(file, rest, must_copy=False)
         try:
             while len(head) < 5 and (block := next(rest, None)) is not None:
@@ -84,13 +84,13 @@ class FileSource:
         return TextReader(file, chain([head], rest), self.options, self.verbatim)
 
     def pieces(self) -> list["FileSource"]:
-        """A source for each text file and each Parquet row group. They can be pickled, and read anywhere with `read({})`."""
+        """A source for each text file and each Parquet row group, to pickle and to read anywhere with `read({})`."""
         pieces = []
         for file in self.files:
-            for groups in [(group,) for group in range(count_row_groups(file))] or [None]:
+            for group in range(n_groups) if (n_groups := count_row_groups(file)) else [None]:
                 piece = copy.copy(self)
                 path = file.path if file.is_pipe else file.path.absolute()
-                piece.files = [file._replace(path=path, row_groups=groups)]
+                piece.files = [file._replace(path=path, row_group=group)]
                 piece.remember, piece.may_be_empty, piece.bytes_total = False, True, None
                 pieces.append(piece)
         return pieces

@@ -18,7 +18,6 @@ from streamboost.sources.options import too_long
 from streamboost.sources.splitting import QUOTE, Split, split_lines, split_rows
 
 
-
 class Records(NamedTuple):
     """Consecutive records of a file: number i is data[edges[i] : edges[i + 1]]."""
 
@@ -85,7 +84,7 @@ class Delimited:
     def parse(self, records: Records) -> Iterator[Rows]:
         reasons = self._faults(records)
         kept = np.delete(np.arange(records.count), [*reasons, *self._fillers(records)])
-        text = records.text if len(kept) == records.count else b"".join(map(records.record, kept))
+        text = records.text if len(kept) == records.count else b"".join(map(records.record, kept.tolist()))
         table, ragged = self._read(text)
         for row, cells in ragged.items():
             reasons[int(kept[row])] = f"the row has {cells} cell(s), but the header has {len(self.layout.names)}"
@@ -136,7 +135,9 @@ class Delimited:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(text),
             pyarrow.csv.ReadOptions(use_threads=False, block_size=len(text) + 1),  # threads would not number the rows
-            pyarrow.csv.ParseOptions(self.layout.delimiter, newlines_in_values=True, invalid_row_handler=note),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.layout.delimiter, newlines_in_values=True, invalid_row_handler=note
+            ),
             pyarrow.csv.ConvertOptions(default_column_type=pa.string(), check_utf8=False),
         )
         return table, ragged
@@ -146,7 +147,9 @@ class Delimited:
         columns = {}
         for at, (name, column) in enumerate(zip(self.layout.names, table.columns, strict=True)):
             if name or (at and pc.any(pc.not_equal(column, "")).as_py()):
-                columns[name or f"column {at + 1}"] = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+                columns[name or f"column {at + 1}"] = (
+                    column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+                )
         return columns
 
 

@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from itertools import islice, pairwise
+from statistics import median_high
 from typing import NamedTuple
 
 from streamboost.errors import InputError
@@ -12,7 +13,7 @@ from streamboost.sources.splitting import LINE, count_lines, split_rows
 
 SAMPLE_LINES = 200
 NUMERIC = re.compile(r"\W*\d[\d\W]*([eE][-+]?\d+)?")
-MISSING = re.compile(r"\W*(n/?a|nan|null|none|nil|missing|unknown|inf|infinity)?\W*", re.IGNORECASE)
+MISSING = re.compile(r"[-?.]*|\\N|\W*(n/?a|nan|null|none|nil|missing|unknown|inf|infinity)\W*", re.IGNORECASE)
 
 
 class Layout(NamedTuple):
@@ -103,15 +104,26 @@ def _best_delimiter(tables: dict[str, list[_Row]]) -> str:
 
 
 def _header_index(rows: list[_Row], width: int) -> int:
-    """The first row above the numbers that gives each column its own name, or else the first that is mostly filled."""
-    used = {at for row in rows if len(row.cells) == width for at, cell in enumerate(row.cells) if cell}
-    filled = [at for at, row in enumerate(rows) if 2 * sum(map(bool, row.cells)) > len(used) - (not row.cells[0])]
-    numbers = (at for at in filled if len(rows[at].cells) == width and any(map(NUMERIC.fullmatch, rows[at].cells)))
-    for at in range(next(numbers, 0)):
-        names = [cell for cell in rows[at].cells if cell]
-        if len(set(names)) == len(names) >= len(used) - (not rows[at].cells[0]):
+    """The first row above the data that gives each column its own name, or else the first that is mostly filled."""
+    table = [row.cells for row in rows if len(row.cells) == width] or [[]]
+    n_used = sum(map(any, zip(*table, strict=True)))
+    usual = median_high(sum(map(bool, cells)) for cells in table)
+    mostly_filled = []
+    for at, (cells, _, _) in enumerate(rows):
+        names = [cell for cell in cells if cell]
+        wanted = n_used - (not cells[0])  # a frame's index has no name
+        if any(map(NUMERIC.fullmatch, names)):
+            if len(names) >= min(usual, wanted):  # data, unless the names themselves are numbers
+                return next(iter(mostly_filled), at)
+        elif len(set(names)) == len(names) >= wanted and (not mostly_filled or _has_numbers(rows[at + 1 : at + 3])):
             return at
-    return next((at for at in filled if len(rows[at].cells) >= width - 1), 0)
+        elif 2 * len(names) > wanted and len(cells) >= width - 1:
+            mostly_filled.append(at)
+    return next(iter(mostly_filled), 0)
+
+
+def _has_numbers(rows: list[_Row]) -> bool:
+    return any(NUMERIC.fullmatch(cell) for row in rows for cell in row.cells)
 
 
 def _starts_with_units(body: list[_Row]) -> bool:

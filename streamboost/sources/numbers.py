@@ -32,12 +32,13 @@ class Numbers:
 
     QUESTION = "could have a decimal mark or a thousands separator; give --decimal point or --decimal comma"
 
-    def __init__(self, convention: str | None, delimiter: str, unit: str) -> None:
-        self.convention, self.delimiter, self.unit = convention, delimiter, unit
+    def __init__(self, convention: str | None, unit: str) -> None:
+        self.convention, self.unit = convention, unit
+        self.trusts_points = True  # that 1.234 is a fraction, until the file hints at decimal commas
 
     @classmethod
-    def found_in(cls, sample: pa.Array, decimal: str | None, delimiter: str) -> Self | None:
-        numbers = cls(decimal, delimiter, _unit(sample))
+    def found_in(cls, sample: pa.Array, decimal: str | None) -> Self | None:
+        numbers = cls(decimal, _unit(sample))
         if share(numbers._matches(sample, EITHER)) < 0.9:
             return None
         if decimal is None:
@@ -52,8 +53,7 @@ class Numbers:
         _, offsets, data = text.buffers()
         if data is None or not data.size:
             return True
-        # Where semicolons hint at decimal commas, a point is not taken on trust.
-        point = self.convention == "point" or (self.convention is None and self.delimiter != ";")
+        point = self.convention == "point" or (self.convention is None and self.trusts_points)
         if data.to_pybytes().translate(None, PLAIN_BYTES + b"." * point):
             return False
         ends = np.frombuffer(offsets, np.int32)[text.offset + 1 : text.offset + len(text) + 1]
@@ -65,7 +65,7 @@ class Numbers:
             self.convention = "point" if point > comma else "comma"
 
     def ambiguous(self, text: pa.Array) -> pa.Array:
-        return self._matches(text, r"[1-9]\d{0,2}[.,]\d\d\d" if self.delimiter == ";" else r"[1-9]\d{0,2},\d\d\d")
+        return self._matches(text, r"[1-9]\d{0,2},\d\d\d" if self.trusts_points else r"[1-9]\d{0,2}[.,]\d\d\d")
 
     def rewrite(self, text: pa.Array) -> pa.Array:
         """Whatever is not a number by the convention stays as it is, for the encoder to judge."""

@@ -1,8 +1,7 @@
-"""Reads one Parquet file, or some of its row groups, into batches."""
+"""Reads one Parquet file, or one of its row groups, into batches."""
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -30,11 +29,10 @@ class ParquetReader:
 
     def read(self, ledger: Ledger | None, batch_rows: int) -> Iterator[Batch]:
         try:
-            with ExitStack() as stack:
-                # The index is at the end, so a pipe or a compressed file has to be put on disk.
-                stored = stack.enter_context(tempfile.TemporaryFile() if self.must_copy else self.file.path.open("rb"))
+            # The index is at the end, so a pipe or a compressed file has to be put on disk.
+            with tempfile.TemporaryFile() if self.must_copy else self.file.path.open("rb") as stored:
                 content = Prefix()
-                content.extend(repr(self.file[1:]).encode())  # equal bytes in another partition are other records
+                content.extend(repr(self.file.partition).encode())  # equal bytes in another partition are other records
                 for block in self.blocks if ledger or self.must_copy else ():
                     content.extend(block)
                     if self.must_copy:
@@ -55,7 +53,7 @@ class ParquetReader:
         end = 0
         for group in range(metadata.num_row_groups):
             row, end = end, end + metadata.row_group(group).num_rows
-            if end <= done or (self.file.row_groups is not None and group not in self.file.row_groups):
+            if end <= done or self.file.row_group not in (None, group):
                 continue
             for rows in parquet.iter_batches(batch_rows, [group], use_threads=False):
                 row += len(rows)

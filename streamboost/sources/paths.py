@@ -19,7 +19,7 @@ DATA_NAME = re.compile(r"\.(csv|tsv|tab|psv|jsonl|ndjson|json|parquet|pq|gz|bz2|
 class File(NamedTuple):
     path: Path
     partition: tuple[tuple[str, str], ...] = ()  # from folders such as month=3, whose column Parquet files leave out
-    row_groups: tuple[int, ...] | None = None  # the part of a Parquet file to read, if not all
+    row_group: int | None = None  # the part of a Parquet file to read, if not all
 
     @property
     def is_pipe(self) -> bool:

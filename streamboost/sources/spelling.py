@@ -1,6 +1,7 @@
 """Decides which columns hold numbers or dates in a local spelling, and rewrites those in the plain one."""
 
 from collections.abc import Callable, Collection, Iterator
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -39,13 +40,17 @@ class Spelling:
             text = _text(column)
             sample = pc.utf8_trim_whitespace(text.filter(pc.match_substring_regex(text, "[0-9]"))[:SAMPLE_VALUES])
             if len(sample):
-                numbers = Numbers.found_in(sample, self.options.decimal, self.delimiter) if self.delimiter else None
+                numbers = Numbers.found_in(sample, self.options.decimal) if self.delimiter else None
                 self.kinds[name] = numbers or Dates.found_in(sample, self.options.date_order)
             elif pc.count_distinct(text).as_py() > 3:  # more words than the ways to write "missing"
                 self.kinds[name] = None
 
     def rewrite(self, columns: dict[str, Column], origin: Callable[[int], Origin]) -> dict[str, Column]:
         self.observe(columns)
+        numbers = [kind for kind in self.kinds.values() if isinstance(kind, Numbers)]
+        if self.delimiter == ";" or any(kind.convention == "comma" for kind in numbers):
+            for each in numbers:
+                each.trusts_points = False
         rewritten = dict(columns)
         for name, column in columns.items():
             if (kind := self.kinds.get(name)) is None or kind.is_plain(text := _text(column)):
@@ -54,7 +59,7 @@ class Spelling:
             if kind.convention is None:
                 kind.weigh(text)
             if kind.convention is None and (row := pc.index(kind.ambiguous(text), True).as_py()) >= 0:
-                self._settle(name, kind)
+                self._settle(kind)
                 if kind.convention is None:
                     raise InputError(f"{origin(row).place}: {text[row].as_py()!r} in {name!r} {kind.QUESTION}")
             plain = kind.rewrite(text)
@@ -63,17 +68,17 @@ class Spelling:
             rewritten[name] = plain
         return rewritten
 
-    def _settle(self, name: str, kind: Numbers | Dates) -> None:
-        """By the column's own later values, or else by the other columns of its kind, if they agree."""
+    def _settle(self, kind: Numbers | Dates) -> None:
+        """By the other columns of its kind if they agree, reading on through the file until they or it show one."""
         peers = {other: each for other, each in self.kinds.items() if each and type(each) is type(kind)}
-        for columns in self.look_ahead():
+        for columns in chain([{}], self.look_ahead()):
             for other, each in peers.items():
                 if each.convention is None and other in columns:
                     each.weigh(pc.utf8_trim_whitespace(_text(columns[other])))
+            if len(conventions := {each.convention for each in peers.values()} - {None}) == 1:
+                kind.convention = conventions.pop()
             if kind.convention:
                 return
-        conventions = {each.convention for each in peers.values()} - {None}
-        kind.convention = conventions.pop() if len(conventions) == 1 else None
 
 
 def _text(column: Column) -> pa.Array:
