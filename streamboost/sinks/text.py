@@ -117,7 +117,7 @@ class TextSink:
         try:
             names = self.format.names_in(self.path)
             with replacing(self.path) as temporary:
-                self._copy(names, temporary, position["columns"])
+                self._copy(names, temporary, position.get("columns", names))
                 if not holds(temporary, position):
                     raise ValueError("another file")
         except (OSError, ValueError, csv.Error):

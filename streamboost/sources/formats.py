@@ -103,8 +103,10 @@ class Delimited:
                 reasons[index] = "a quote opens on this line and is not closed"
         for index in np.flatnonzero(np.diff(records.edges) > self.max_record_bytes).tolist():
             reasons[index] = too_long(self.max_record_bytes)
-        if (units := self.layout.units_row) and text.startswith(units):
-            reasons[0] = "the row under the header holds units or notes, not numbers"
+        if (units := self.layout.units_row) and (at := text.find(units)) >= 0:
+            index = int(np.searchsorted(records.edges, records.edges[0] + at, "right")) - 1
+            if records.record(index) == units:
+                reasons[index] = "the row under the header holds units or notes, not numbers"
         return reasons
 
     def _fillers(self, records: Records) -> list[int]:

@@ -65,12 +65,13 @@ def _rows(head: bytes, final: bool, delimiter: str, options: FileOptions) -> lis
     """The rows that are not blank, from the header's line if that is given."""
     spaced = delimiter != " "
     ends = split_rows(head, final, delimiter.encode(), spaced, options.max_record_bytes).ends.tolist()
+    plain = f'[^"{re.escape(delimiter)}]'
+    long_run = re.compile(f"(?<!{plain})({plain}{{999}}){plain}+")  # cut, because the csv module refuses a long cell
     rows = []
     for start, end in pairwise([0, *ends]):
         if options.header_line and count_lines(head[:start]) + 1 < options.header_line:
             continue
-        # Long runs are cut because the csv module refuses a long cell.
-        text = re.sub(rf'([^"{re.escape(delimiter)}]{{999}})[^"{re.escape(delimiter)}]+', r"\1", _text(head[start:end]))
+        text = long_run.sub(r"\1", head[start:end].decode(errors="replace"))
         try:
             cells = [cell.strip() for cell in next(csv.reader([text], delimiter=delimiter, skipinitialspace=spaced))]
         except csv.Error:
@@ -78,10 +79,6 @@ def _rows(head: bytes, final: bool, delimiter: str, options: FileOptions) -> lis
         if any(cells):
             rows.append(_Row(cells, start, end))
     return rows
-
-
-def _text(data: bytes) -> str:
-    return data.decode(errors="replace")
 
 
 def _usual_width(rows: list[_Row]) -> tuple[int, int]:
@@ -108,7 +105,7 @@ def _header_index(rows: list[_Row], width: int) -> int:
     table = [row.cells for row in rows if len(row.cells) == width] or [[]]
     n_used = sum(map(any, zip(*table, strict=True)))
     usual = median_high(sum(map(bool, cells)) for cells in table)
-    mostly_filled = []
+    mostly_filled: list[int] = []
     for at, (cells, _, _) in enumerate(rows):
         names = [cell for cell in cells if cell]
         wanted = n_used - (not cells[0])  # a frame's index has no name

@@ -72,7 +72,10 @@ class ParquetReader:
         return folders | dict(zip(rows.schema.names, rows.columns, strict=True))
 
     def _origin(self, rows: pa.RecordBatch, before: int, row: int) -> Origin:
-        data = msgspec.json.encode(rows.slice(row, 1).to_pylist()[0], enc_hook=str)
+        cells = (column[row] for column in rows.columns)
+        # Python's times stop at microseconds and at the year 9999.
+        values = [(cell.cast(pa.string()) if pa.types.is_temporal(cell.type) else cell).as_py() for cell in cells]
+        data = msgspec.json.encode(dict(zip(rows.schema.names, values, strict=True)), enc_hook=str)
         return Origin(f"{self.file.name} row {before + row + 1}", data)
 
 
