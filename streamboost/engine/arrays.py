@@ -34,7 +34,7 @@ def with_new_class(scores: Array, axis: int, size: int, fill: float = 0.0) -> Ar
 
 def plain(named: Mapping[str, Array]) -> Arrays:
     """Records as one array for each field, so that a file holds only simple dtypes. The results are views."""
-    result = {}
+    result: Arrays = {}
     for name, array in named.items():
         result |= {f"{name}.{part}": array[part] for part in array.dtype.names} if array.dtype.names else {name: array}
     return result

@@ -23,6 +23,7 @@ class Booster:
         self.clock, self.loss = clock, loss
         self.history, self.binning, self.ensemble = History(clock), Binning(clock), Ensemble(clock)
         self.timeline, self.proposer = Timeline(), Proposer()
+        self.start = np.zeros(0)
 
     def boost(self, plan: Plan, validation: slice) -> Proposal | None:
         """One round. Steps 1 and 2 have been taken as the records arrived: start from a constant, and route."""
@@ -36,6 +37,18 @@ class Booster:
             self.accept(tree, plan)
         self.timeline.add_proposal(proposal)
         return proposal
+
+    def refit_intercept(self, fit: slice) -> None:
+        """Step 1, for a scan: the best constant, which moves with every block of a sorted file."""
+        rows, intercept = self.history.rows, self.ensemble.forest.intercept
+        labels, weights = rows.labels[fit], rows.weights[fit] / rows.weights[fit].mean()
+        if len(intercept) > 1:
+            totals = np.bincount(labels.astype(np.intp), weights, len(intercept))
+        else:
+            totals = np.array([(labels * weights).sum()])
+        start = np.array([self.loss.start(total, len(labels)) for total in totals])
+        intercept += start - (self.start if self.ensemble.n_trees and len(self.start) == len(start) else intercept)
+        self.start = start
 
     def change(self, tree: Forest, plan: Plan, begin: int, sums: Array) -> None:
         """Make the whole change to some rows' sums: evict the oldest tree, decay the rest, and add the new one."""

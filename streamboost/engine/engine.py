@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from streamboost.engine.arrays import Arrays, padded_outputs, plain, require, restore
 from streamboost.engine.booster import Booster
 from streamboost.engine.frozen import FrozenEngine, as_list, as_matrix
+from streamboost.engine.scan import Reserved, Scan
 from streamboost.engine.stream import Stream
 from streamboost.engine.timeline import Timeline
 from streamboost.engine.tracker import Tracking
@@ -53,6 +54,7 @@ class Engine:
         self.booster = Booster(self.clock, choose_loss(options, classify))
         self.tracking, self.slots = Tracking(self.clock), Slots()
         self.stream = Stream(options, self.booster, self.tracking)
+        self.scan: Scan | None = None
         self.clock["fast_scale"] = self.clock["faster_scale"] = 1.0
         self.apply_options()
         self.stream.open_block()
@@ -95,7 +97,7 @@ class Engine:
         capacity = len(booster.binning.importance)
         if n_columns > capacity:
             capacity = max(n_columns, capacity + capacity // 4)
-        booster.history.add_columns(n_columns, capacity, self.stream.trim(n_columns, self.n_outputs))
+        booster.history.add_columns(n_columns, capacity, (self.scan or self.stream).trim(n_columns, self.n_outputs))
         booster.binning.add_columns(self.n_columns, list(categorical), capacity)
         self.tracking.add_columns(capacity)
         self.slots.add_columns(capacity)
@@ -105,6 +107,7 @@ class Engine:
 
     def add_class(self) -> None:
         booster, n_outputs = self.booster, max(self.n_outputs + 1, 3)
+        (self.scan or self.stream).trim(self.n_columns, n_outputs)
         intercept = booster.ensemble.forest.intercept
         top = abs(intercept[0]) / 2 if self.n_outputs == 1 else intercept.max()
         booster.ensemble.add_class(top - math.log(2 + self.learned / n_outputs))
@@ -158,7 +161,7 @@ class Engine:
             self.assemble()
 
     def run(self, values: Array, steps: Array) -> Scores:
-        values, steps = as_matrix(values, self.n_columns), np.require(steps, STEP, "CWA")
+        values, steps = as_matrix(values, self.n_columns), np.require(steps, STEP, ["C", "W", "A"])
         self.check(steps, len(values))
         scores, done = np.empty((len(steps), 2, self.n_outputs)), 0
         while done < len(steps):
@@ -170,7 +173,7 @@ class Engine:
     def check(self, steps: Array, n_rows: int) -> None:
         actions = steps["action"]
         rows, slots = steps["row"][actions != RELEASE], steps["slot"][actions >= HOLD]
-        if len(rows) and not 0 <= rows.min() <= rows.max() < n_rows or len(slots) and slots.min() < 0:
+        if (len(rows) and not 0 <= rows.min() <= rows.max() < n_rows) or (len(slots) and slots.min() < 0):
             raise ValueError("a step names no row or slot")
         if self.classify:
             labels = steps["label"][actions % 2 == 1]
@@ -195,6 +198,31 @@ class Engine:
         self.row_calls[1]()
         if self.clock["block_left"] <= 0 or self.clock["alarm"]:
             self.close_block()
+
+    @property
+    def sample_threshold(self) -> float:
+        return self.scan.reservoir.threshold if self.scan else 1.0
+
+    @property
+    def sample_capacity(self) -> int:
+        return (self.scan or Scan(self.options, self.booster)).limit
+
+    def absorb(self, values: Array, labels: Array, weights: Array, priorities: Array | None = None) -> None:
+        """Offer rows to a scan, which keeps those of lowest priority."""
+        if self.scan is None and self.learned:
+            raise ValueError("a scan needs a new engine")
+        if self.classify and len(labels) and not 0 <= labels.min() <= labels.max() < max(self.n_outputs, 2):
+            raise ValueError("a label is not the code of a class")
+        self.scan = self.scan or Scan(self.options, self.booster)
+        self.scan.absorb(values, labels, weights, priorities)
+
+    def finish_scan(self, progress: Callable[[int], None] | None = None) -> Reserved:
+        """Boost until ΔJ has been consistently negative. From then on the engine follows a stream."""
+        reserved = (self.scan or Scan(self.options, self.booster)).finish(progress)
+        self.scan = None
+        self.stream.take_over()
+        self.reshape()
+        return reserved
 
     def frozen(self) -> FrozenEngine:
         """Of the tracker, only the level and the slow terms stay: the rest is about the last few records."""

@@ -18,7 +18,7 @@ def as_matrix(values: Array, n_columns: int) -> Array:
     """Kernels check nothing, so this is where their input is made safe."""
     if values.ndim != 2 or values.shape[1] < n_columns:
         raise ValueError(f"expected a matrix of at least {n_columns} columns, not one of shape {values.shape}")
-    return np.require(values, np.float64, "CWAE")
+    return np.require(values, np.float64, ["C", "W", "A", "E"])
 
 
 def as_list(loss: Loss, means: list[float]) -> list[float]:

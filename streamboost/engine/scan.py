@@ -1,8 +1,26 @@
-"""The policy for files."""
+"""The policy for files: keep a uniform sample, propose as the file goes by, and stop once it has ended."""
 
+import math
+from collections import deque
+from collections.abc import Callable
 from typing import NamedTuple
 
-from streamboost.kernels.layout import Array
+import numpy as np
+
+from streamboost.engine import budget
+from streamboost.engine.booster import Booster
+from streamboost.engine.ensemble import NO_TREES
+from streamboost.engine.proposal import Plan
+from streamboost.engine.reservoir import Reservoir
+from streamboost.kernels.layout import MAX_LEAVES, Array
+from streamboost.kernels.numerics import fill_uniform
+from streamboost.kernels.sample import Draw
+from streamboost.kernels.search import Growth
+from streamboost.options import Options
+from streamboost.tune import T
+
+HISTORY_SHARE = 0.75
+SETTLED_SHARE = 0.8  # the rest of the rows are newcomers, and make a block
 
 
 class Reserved(NamedTuple):
@@ -11,3 +29,123 @@ class Reserved(NamedTuple):
     scores: Array
     labels: Array
     weights: Array
+
+
+class Scan:
+    def __init__(self, options: Options, booster: Booster) -> None:
+        self.options, self.booster, self.clock = options, booster, booster.clock
+        self.reservoir = Reservoir(booster)
+        self.limit = self.max_rows(int(self.clock["n_columns"]), booster.ensemble.n_outputs)
+        self.paper = options.recipe == "paper"
+        self.rounds = 0
+
+    def max_rows(self, n_columns: int, n_outputs: int) -> int:
+        return budget.max_rows(self.options, n_columns + 1, n_outputs, HISTORY_SHARE)
+
+    def trim(self, n_columns: int, n_outputs: int) -> int:
+        limit = self.max_rows(n_columns, n_outputs)
+        if limit < self.limit:
+            full = max(self.booster.history.end, self.reservoir.settled / SETTLED_SHARE) >= limit
+            self.limit = limit - limit // 8 * full  # or a trickle of new fields would move every row each time
+            if full:
+                self.reservoir.shrink(int(SETTLED_SHARE * self.limit))
+        return self.limit
+
+    def absorb(self, values: Array, labels: Array, weights: Array, priorities: Array | None) -> None:
+        clock, reservoir, before = self.clock, self.reservoir, int(self.clock["learned"])
+        if priorities is None:
+            priorities = np.empty(len(labels))
+            fill_uniform(self.options.seed, before, priorities)
+        if before == 0 and len(labels) and self.booster.loss.traits.translates:
+            clock["level"] = labels[0]
+        done = 0
+        while done < len(labels):
+            room = self.limit - self.booster.history.end
+            taken = done + np.flatnonzero(priorities[done:] < reservoir.threshold)[:room]
+            which = slice(done, done + len(taken)) if reservoir.threshold == 1 else taken
+            reservoir.append(
+                values[which], labels[which] - clock["level"], weights[which], priorities[which], self.limit
+            )
+            done = int(taken[-1]) + 1 if len(taken) == room else len(labels)
+            clock["learned"] = before + done
+            if len(taken) == room:
+                self.settle(int(SETTLED_SHARE * self.limit))
+                self.boost_until(self.booster.ensemble.n_trees + T["s_per_block"], self.max_trees() // 2, 4, None)
+
+    def finish(self, progress: Callable[[int], None] | None) -> Reserved:
+        booster = self.booster
+        if booster.history.end:
+            self.settle(booster.history.end)
+            self.boost_until(self.max_trees(), self.max_trees(), T["s_patience"], progress)
+        rows, reserved = booster.history.rows, slice(self.reservoir.validation.start)
+        scores = self.clock["level"] + booster.ensemble.forest.intercept + rows.sums[reserved]
+        return Reserved(scores, self.clock["level"] + rows.labels[reserved], rows.weights[reserved].copy())
+
+    def settle(self, size: int) -> None:
+        """Step 2, for a block of rows: route them to their buffers."""
+        booster, reservoir = self.booster, self.reservoir
+        if reservoir.settled:
+            reservoir.admit()
+        else:
+            share = self.options.validation_fraction
+            n_validation = (
+                int(share * size)
+                if share
+                else min(max(int(T["s_valid"] * size), size // 3 if size < 100 else 0), T["s_valid_max"])
+            )
+            reservoir.shuffle(size, min(size // 20, 20_000) * (size >= 200), n_validation * (not self.paper))
+        picks = np.arange(reservoir.fit.start, min(reservoir.fit.stop, reservoir.fit.start + 32_768))
+        booster.binning.redraw(booster.loss.traits.outputs, booster.history, booster.ensemble, picks)
+        booster.refit_intercept(reservoir.fit)
+
+    def max_trees(self) -> int:
+        most = 5000 if self.paper or self.options.shrinkage else int(T["s_trees"] * self.options.effort)
+        return budget.max_trees(self.options, self.booster.ensemble.n_outputs, most)
+
+    def boost_until(self, wanted: int, most: int, patience: int, progress: Callable[[int], None] | None) -> None:
+        """Boost until there are enough trees, or until ΔJ has been consistently negative."""
+        booster, recent = self.booster, deque[float](maxlen=patience)
+        while booster.ensemble.n_trees < min(wanted, most) and (len(recent) < patience or sum(recent) > 0):
+            plan = self.plan()
+            proposal = booster.boost(plan, self.reservoir.fit if self.paper else self.reservoir.validation)
+            recent.append(proposal.delta_j if proposal else 0.0)
+            if progress:
+                progress(booster.ensemble.n_trees)
+
+    def plan(self) -> Plan:
+        options, traits, fit = self.options, self.booster.loss.traits, self.reservoir.fit
+        self.rounds += 1
+        seed, n = (options.seed * 1_000_003 + 8 * self.rounds) % 2**62, fit.stop - fit.start
+        size = min(T["s_share"] * n, T["s_base"] + T["s_slope"] * n, T["s_max"])
+        if self.paper:
+            halves = np.empty(n)
+            fill_uniform(seed + 6, 0, halves)
+            self.booster.history.rows.held_out[fit] = halves < (options.validation_fraction or 0.5)
+            draw = Draw(seed + 7, fit.start, fit.start, fit.stop, 1.0, 0.0)
+        else:
+            # The rows are in random order, so each stretch of them is a uniform sample.
+            stretches = max(int(n / (T["s_stretch"] * size)), 1)
+            begin, end = (fit.start + n * (self.rounds % stretches + side) // stretches for side in (0, 1))
+            draw = Draw(seed + 7, begin, end, end, size / (end - begin), T["s_focus"])
+        growth = Growth(
+            seed=seed,
+            size=0,
+            n_bins=T["s_bins_small"] if n < 20_000 else T["s_bins"],
+            max_leaves=8 if self.paper else min(max(int(T["s_leaves"] * math.sqrt(n)), 8), MAX_LEAVES),
+            max_depth=T["s_depth"],
+            l2=traits.l2 * T["s_l2"] * max(n / size / max(int(n / (T["s_stretch"] * size)), 1), 1),
+            least_gain=T["s_least"],
+            significance=0.0 if self.paper else T["s_sig"],
+            shrinkage=float(options.shrinkage or min(T["s_lam"] * (n / 10_000) ** T["s_lam_p"], T["s_lam_max"])),
+            max_step=traits.max_step,
+            category_smoothing=T["s_cat_smooth"] * traits.l2,
+            category_handicap=T["s_cat_handicap"],
+        )
+        return Plan(
+            draw,
+            growth,
+            1.0 if self.paper else T["s_cols"],
+            32 + 8 * int(math.sqrt(self.clock["n_columns"]) / 6),
+            0.0,
+            NO_TREES,
+        )

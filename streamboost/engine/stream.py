@@ -8,7 +8,7 @@ from streamboost.engine import budget
 from streamboost.engine.booster import Booster
 from streamboost.engine.proposal import Plan
 from streamboost.engine.tracker import Tracking
-from streamboost.kernels.layout import MAX_LEAVES, MAX_WINDOW
+from streamboost.kernels.layout import LABEL_SUM, MAX_LEAVES, MAX_WINDOW
 from streamboost.kernels.sample import Draw
 from streamboost.kernels.search import Growth
 from streamboost.options import Options
@@ -33,6 +33,27 @@ class Stream:
         clock["kept"] = min(int(clock["kept"]), max(horizon, int(clock["window"])), limit)
         clock["fresh"] = min(int(clock["fresh"]), horizon)
         return limit + limit // 4
+
+    def take_over(self) -> None:
+        """Go on from a scan. Its sample becomes the history, and its trees all count as the newest."""
+        clock, booster = self.clock, self.booster
+        labels = booster.history.rows.labels[booster.history.kept]
+        weights = booster.history.rows.weights[booster.history.kept]
+        if len(labels):
+            clock["weight_sum"] = weights.mean() * clock["learned"]
+            clock["spread"], clock["peak"] = np.mean(labels**2), np.abs(labels).max()
+            n_outputs, scale = booster.ensemble.n_outputs, clock["learned"] / len(labels)
+            sums = (
+                np.bincount(labels.astype(np.intp), weights, n_outputs) if n_outputs > 1 else (labels * weights).sum()
+            )
+            self.tracking.tracker.memories[:, LABEL_SUM] = scale * sums
+        clock["horizon"], clock["fresh"], booster.ensemble.ranks[:] = clock["kept"], 0, 0
+        clock["until_redraw"] = clock["kept"] // 8
+        booster.proposer.buffers.clear()
+        limit = self.trim(int(clock["n_columns"]), booster.ensemble.n_outputs)
+        booster.history.move(len(booster.history.rows.values), min(2 * int(clock["kept"]), limit))
+        self.tracking.refocus(booster.binning)
+        self.open_block()
 
     def open_block(self) -> None:
         clock, options = self.clock, self.options

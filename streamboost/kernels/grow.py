@@ -92,7 +92,7 @@ def partition(search: Search, grower: Grower, leaf: int) -> tuple[int, int]:
     highest_left, lowest_right = 0, MAX_BINS - 1
     for place in range(u(node.begin), u(node.end)):
         row = order[place]
-        value = np.uint8(search.binned[row, u(node.column)] - node.kind)
+        value: Any = np.uint8(search.binned[row, u(node.column)] - node.kind)
         right = value > cut
         order[middle] = spill[n_right] = row
         middle, n_right = middle + u(not right), n_right + u(right)

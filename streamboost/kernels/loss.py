@@ -20,7 +20,8 @@ def expose(name: str, unary: bool) -> None:
     def of_two(self: Any, first: Any, second: Any) -> Any:
         return getattr(self.instance_class, name, None)
 
-    expose_as = overload_method(types.BaseNamedTuple, name, strict=False, jit_options={**FLAGS, "forceinline": True})
+    settings: dict[str, Any] = {"strict": False, "jit_options": {**FLAGS, "forceinline": True}}
+    expose_as = overload_method(types.BaseNamedTuple, name, **settings)
     expose_as(of_one if unary else of_two)
 
 

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 from numba.core import types
-from numba.extending import intrinsic
 
-from streamboost.kernels.jit import helper
+from streamboost.kernels.jit import helper, kernel
+from streamboost.kernels.lanes import primitive
+from streamboost.kernels.layout import Array
 
 # An unsigned index spares each access a test for wrap-around.
-u = np.uint64
-f32 = np.float32
+u: Any = np.uint64
+f32: Any = np.float32
 
 
 @helper
@@ -22,7 +23,13 @@ def uniform(seed: int, counter: int) -> float:
     return float(np.int64(mixed >> u(11))) * 2.0**-53
 
 
-@intrinsic
+@kernel
+def fill_uniform(seed: int, first: int, draws: Array) -> None:
+    for at in range(len(draws)):
+        draws[at] = uniform(seed, first + at)
+
+
+@primitive
 def power_of_two(typing: Any, exponent: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         whole = values[0].type

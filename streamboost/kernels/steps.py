@@ -117,7 +117,7 @@ def learn(loss: Any, outputs: Outputs, state: State, record: Array, at: int, ste
     weight = step.weight * (clock.learned + 1) / clock.weight_sum
     above_level = label - clock.level
     # A prediction made before any label is on no scale, so nothing is learned from its error.
-    informed = receipt[0, TREES_SCORE] != 0 or not clock.translates or clock.learned > 0 and clock.level == 0
+    informed = receipt[0, TREES_SCORE] != 0 or not clock.translates or (clock.learned > 0 and clock.level == 0)
     if clock.alarming and informed:
         for k in range(width):
             desk.means[k] = receipt[k, TREES_SCORE]
