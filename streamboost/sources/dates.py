@@ -82,6 +82,8 @@ def _each_distinct(text: pa.Array, convert: Callable[[str], str | None]) -> pa.A
 @lru_cache(2**16)
 def _iso_day(text: str, order: str) -> str | None:
     parts = re.findall(r"\d+|[a-z]{3,}", text.lower())
+    if len(parts) != 3:
+        return None
     if len(parts[0]) == 4 and parts[0].isdigit():
         order = "ymd"
     elif not (parts[0] + parts[1]).isdigit():
@@ -89,8 +91,8 @@ def _iso_day(text: str, order: str) -> str | None:
     year, month, day = (parts[order.index(letter)] for letter in "ymd")
     if not month.isdigit():
         month = str(next((at for at, name in enumerate(MONTHS.split(), 1) if name.startswith(month)), 0))
-    century = 0 if len(year) == 4 else 1900 if int(year) >= 69 else 2000  # as POSIX has it
     try:
+        century = 0 if len(year) == 4 else 1900 if int(year) >= 69 else 2000  # as POSIX has it
         return date(century + int(year), int(month), int(day)).isoformat()
     except ValueError:
         return None

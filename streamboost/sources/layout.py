@@ -12,6 +12,7 @@ from streamboost.sources.options import FileOptions
 from streamboost.sources.splitting import LINE, count_lines, split_rows
 
 SAMPLE_LINES = 200
+MOST_FIELDS = 60_000
 NUMERIC = re.compile(r"\W*\d[\d\W]*([eE][-+]?\d+)?")
 MISSING = re.compile(r"[-?.]*|\\N|\W*(n/?a|nan|null|none|nil|missing|unknown|inf|infinity)\W*", re.IGNORECASE)
 
@@ -22,7 +23,8 @@ class Layout(NamedTuple):
     names: list[str]  # empty where a column has none
     header: bytes
     start: int  # the offset after the header
-    titles: int  # rows above the header that are not blank
+    line: int  # of the header
+    titled: bool  # something is above it
     units_row: bytes | None
     confirmed: bool  # a row of the same width follows the header
 
@@ -44,21 +46,26 @@ def find_layout(head: bytes, final: bool, options: FileOptions) -> Layout | None
     if not rows:
         return None
     width = _usual_width(rows)[0]
+    if width > MOST_FIELDS:
+        raise InputError(f"has {width:,} columns, and --max-fields goes no higher than {MOST_FIELDS:,}")
     at = 0 if options.header_line else _header_index(rows, width)
     header, body = rows[at], [row for row in rows[at + 1 :] if len(row.cells) == width]
     names = header.cells
     if body and not any(names[width:]) and not any(cell for row in body for cell in row.cells[len(names) :]):
         names = (names + [""] * width)[:width]  # only the header, or only the rows, end with a delimiter
+    line = count_lines(head[: header.start]) + 1
+    if at and all(map(NUMERIC.fullmatch, names)):
+        raise InputError(f"line {line}: no line above these numbers names them; give --delimiter or --header-line")
     if repeated := [name for name, times in Counter(filter(None, names)).items() if times > 1]:
         raise InputError(
-            f"line {count_lines(head[: header.start]) + 1}: the header has the name {repeated[0]!r} more than once; "
+            f"line {line}: the header has the name {repeated[0]!r} more than once; "
             "rename one, or give --header-line if this is not the header"
         )
     text = head[header.start : header.end]
-    units = head[body[0].start : body[0].end] if _starts_with_units(body) else None
+    units = head[body[0].start : body[0].end] if len(body) > 10 and _heads_numbers(body, width, 2) else None
     spaced = delimiter != " " and f"{delimiter} ".encode() in text
     confirmed = bool(body) and (width > 1 or len(body) > 10)
-    return Layout(delimiter, spaced, names, text, header.end, at, units, confirmed)
+    return Layout(delimiter, spaced, names, text, header.end, line, at > 0, units, confirmed)
 
 
 def _rows(head: bytes, final: bool, delimiter: str, options: FileOptions) -> list[_Row]:
@@ -102,6 +109,10 @@ def _best_delimiter(tables: dict[str, list[_Row]]) -> str:
 
 def _header_index(rows: list[_Row], width: int) -> int:
     """The first row above the data that gives each column its own name, or else the first that is mostly filled."""
+    for at, (above, row) in enumerate(pairwise(rows[:10]), 1):
+        set_apart = above.end < row.start or above.cells[0].startswith("#")  # by a blank row, or as a comment
+        if set_apart and row.cells != rows[0].cells and all(row.cells) and _heads_numbers(rows[at:], width):
+            return at
     table = [row.cells for row in rows if len(row.cells) == width] or [[]]
     n_used = sum(map(any, zip(*table, strict=True)))
     usual = median_high(sum(map(bool, cells)) for cells in table)
@@ -110,21 +121,19 @@ def _header_index(rows: list[_Row], width: int) -> int:
         names = [cell for cell in cells if cell]
         wanted = n_used - (not cells[0])  # a frame's index has no name
         if any(map(NUMERIC.fullmatch, names)):
-            if len(names) >= min(usual, wanted):  # data, unless the names themselves are numbers
+            if len(names) >= 0.75 * min(usual, wanted):  # data, unless the names themselves are numbers
                 return next(iter(mostly_filled), at)
-        elif len(set(names)) == len(names) >= wanted and (not mostly_filled or _has_numbers(rows[at + 1 : at + 3])):
+        elif len(set(names)) == len(names) >= wanted and (not mostly_filled or _heads_numbers(rows[at:], width)):
             return at
         elif 2 * len(names) > wanted and len(cells) >= width - 1:
             mostly_filled.append(at)
     return next(iter(mostly_filled), 0)
 
 
-def _has_numbers(rows: list[_Row]) -> bool:
-    return any(NUMERIC.fullmatch(cell) for row in rows for cell in row.cells)
-
-
-def _starts_with_units(body: list[_Row]) -> bool:
-    """Whether the first row has words, and no number, in columns that otherwise hold only numbers."""
-    columns = zip(*(row.cells for row in body), strict=True) if len(body) > 10 else ()
+def _heads_numbers(rows: list[_Row], width: int, least_columns: int = 1) -> bool:
+    """Whether the first row has no number, and has words above columns that hold only numbers."""
+    if len(rows[0].cells) != width or any(map(NUMERIC.fullmatch, rows[0].cells)):
+        return False
+    columns = zip(*(row.cells for row in rows[:30] if len(row.cells) == width), strict=True)
     tops = [top for top, *rest in columns if any(rest) and all(NUMERIC.fullmatch(cell) for cell in rest if cell)]
-    return len(tops) > 1 and not any(map(NUMERIC.fullmatch, tops)) and not all(map(MISSING.fullmatch, tops))
+    return len(tops) >= least_columns and not all(map(MISSING.fullmatch, tops))

@@ -14,6 +14,8 @@ DIGITS = {
     "comma": rf"(\d+|[1-9]\d{{0,2}}((\.\d\d\d)+|([{GAP}]\d\d\d)+))(,\d*)?|,\d+",
 }
 EITHER = f"{DIGITS['point']}|{DIGITS['comma']}"
+PLAIN = re.compile(r"-?\d+(\.\d+)?([eE][-+]?\d+)?")
+AMBIGUOUS_POINT = r"^-?[1-9]\d{0,2}\.\d\d\d$"
 PLAIN_BYTES = b"0123456789+-eENAnaul"  # with the letters of NA, NaN and null
 
 
@@ -35,6 +37,16 @@ class Numbers:
     def __init__(self, convention: str | None, unit: str) -> None:
         self.convention, self.unit = convention, unit
         self.trusts_points = True  # that 1.234 is a fraction, until the file hints at decimal commas
+
+    @classmethod
+    def plainly_in(cls, text: pa.Array, decimal: str | None) -> Self | None:
+        """The common case without Arrow's regular expressions, which would take seconds to compile in a wide file."""
+        numbers, first = cls(decimal, ""), list(filter(None, text[:20].to_pylist()))
+        if not (first and all(map(PLAIN.fullmatch, first)) and numbers.is_plain(text)):
+            return None
+        if decimal is None and any("." in value and not re.search(AMBIGUOUS_POINT, value) for value in first):
+            numbers.convention = "point"
+        return numbers
 
     @classmethod
     def found_in(cls, sample: pa.Array, decimal: str | None) -> Self | None:

@@ -38,6 +38,9 @@ class Spelling:
                 self.kinds[name] = None
                 continue
             text = _text(column)
+            if self.delimiter and (numbers := Numbers.plainly_in(text, self.options.decimal)):
+                self.kinds[name] = numbers
+                continue
             sample = pc.utf8_trim_whitespace(text.filter(pc.match_substring_regex(text, "[0-9]"))[:SAMPLE_VALUES])
             if len(sample):
                 numbers = Numbers.found_in(sample, self.options.decimal) if self.delimiter else None

@@ -96,7 +96,10 @@ class TextReader:
                 raise
             rest = _failing(error)
         self.blocks = chain([self.head], rest)
-        return found or self._format_of_head(True, True)
+        found = found or self._format_of_head(True, True)
+        if found is None and re.search(rb"\w", self.head):
+            raise Unreadable("found no header where one was expected; give its line with --header-line")
+        return found
 
     def _format_of_head(self, final: bool, enough: bool) -> Delimited | JsonLines | None:
         limit = self.options.max_record_bytes
@@ -117,9 +120,8 @@ class TextReader:
         if isinstance(self.format, Delimited):
             layout = self.format.layout
             delimiter = layout.delimiter
-            if layout.titles:
-                line = count_lines(self.head[: layout.start - len(layout.header)]) + 1
-                log.info("%s: the header is on line %d; what is above it is left out", self.file.name, line)
+            if layout.titled:
+                log.info("%s: the header is on line %d; what is above it is left out", self.file.name, layout.line)
             if not layout.names[0]:
                 log.info("%s: the first column has no name, so it is left out as an index", self.file.name)
         spelling = Spelling(self.options, delimiter, self.verbatim, self._look_ahead)

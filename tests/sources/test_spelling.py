@@ -41,6 +41,7 @@ def test_local_numbers_become_plain(read_text, written, meant, delimiter):
         ["12-34-56", "555-0100"],
         ["2024-01-31", "2024-02-01T10:00:00"],
         ["1.234", "2.345"],
+        ["1 auguſt 2024", "1sta24", "12abc34"],
     ],
 )
 def test_other_text_is_left_alone(read_text, values):

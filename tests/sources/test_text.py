@@ -25,6 +25,8 @@ SAME = {
     "blank rows": CLEAN.replace("\n", '\n\n  \n,,\n"","",""\n'),
     "title": "Sales, by city\n\n" + CLEAN,
     "padded title": "Report,,\nExported,2024-01-31,\n,,\n" + CLEAN,
+    "title as wide as the table": "Sales, by city, 2024\n\n" + CLEAN,
+    "comment": "# sizes, cities, labels\n" + CLEAN,
     "separator hint": "sep=;\n" + CLEAN.replace(",", ";"),
     "group names": "Place,Place,Label\n" + CLEAN,
     "spaces": CLEAN.replace(",", ", ").replace("Köln", '"Köln"'),
@@ -101,12 +103,16 @@ def test_a_row_of_units_is_set_aside_but_a_row_of_missing_values_is_not(read_tex
         ("", "has no records"),
         ("a,b\n", "has no records"),
         ("\na,b,a\n1,2,3\n", "line 2: the header has the name 'a' more than once"),
+        ("a,a,c\nx,y,NA\nx,y,1\n", "line 1: the header has the name 'a'"),
+        ("y\n1,5\n2,5\n", "line 2: .*--delimiter"),
+        ("\n" * 300 + "a,b\n1,2\n", "--header-line"),
+        ("a," * 70_000 + "\n", "70,001 columns"),
         ('[{"a": 1}]', "one object a line"),
         (b"PK\x03\x04....", "spreadsheet"),
         (bytes(range(129, 256)) + b"\n", "--encoding"),
         ("a,b\n" + "1,2\n" * 300 + "x" * 2**25, "line 302: .*--max-record-bytes"),
     ],
-    ids=range(7),
+    ids=range(11),
 )
 def test_an_unusable_file_is_refused_with_the_cause(read_text, text, message):
     with pytest.raises(InputError, match=message):
