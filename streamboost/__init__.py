@@ -9,14 +9,22 @@ if TYPE_CHECKING:
     from streamboost.estimators import StreamBoostRegressor as StreamBoostRegressor
     from streamboost.evaluation import evaluate as evaluate
     from streamboost.loading import load as load
+    from streamboost.runtime.demo import demo as demo
+    from streamboost.runtime.predict import predict as predict
+    from streamboost.runtime.replay import replay as replay
+    from streamboost.runtime.scan import scan as scan
 
 # Each name's module is imported on first use, so that `streamboost --help` imports none.
 _HOMES = {
     "StreamBoostClassifier": "estimators",
     "StreamBoostError": "errors",
     "StreamBoostRegressor": "estimators",
+    "demo": "runtime.demo",
     "evaluate": "evaluation",
     "load": "loading",
+    "predict": "runtime.predict",
+    "replay": "runtime.replay",
+    "scan": "runtime.scan",
 }
 __all__ = list(_HOMES)
 

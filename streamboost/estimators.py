@@ -38,6 +38,7 @@ class StreamBoost(Parameters):
     model: Model
     # A run's positions stay with its model, so that saving from Python does not make `replay` learn a file twice.
     extra: Extra | None = None
+    scan_summary: dict[str, Any] | None = None  # of a model that `scan` returned
 
     def __post_init__(self) -> None:
         self.model = Model(options_of(self), self.task)

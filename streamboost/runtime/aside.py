@@ -8,6 +8,8 @@ from typing import Protocol
 
 from streamboost.batch import Batch, Position, Rejected
 from streamboost.errors import InputError
+from streamboost.sinks.dead_letters import DeadLetterFile
+from streamboost.storage.files import PathLike
 
 log = logging.getLogger("streamboost")
 
@@ -23,6 +25,12 @@ class DeadLetters(Protocol):
     def write(self, rejected: Iterable[Rejected]) -> None: ...
     def flush(self) -> Position: ...
     def close(self) -> None: ...
+
+
+def dead_letter_file(path: PathLike | None, model: PathLike | None = None) -> DeadLetters | None:
+    """The file at `path`, or else one beside the model."""
+    path = path or (model and f"{model}.dead-letters.jsonl")
+    return DeadLetterFile(path) if path else None
 
 
 def merge_rejected(batch: Batch, bad_rows: list[tuple[int, str]]) -> list[Rejected]:
@@ -60,6 +68,9 @@ class SetAside:
             if len(self.recent) == RECENT:
                 self._judge(RECENT, number - self.recent[0] + 1)
         self.records += good + len(rejected)
+
+    def figures(self) -> dict[str, int]:
+        return {"records": self.records, "new_records": self.records, "set_aside": self.count}
 
     def end(self, resumed: bool = False) -> None:
         """Judge a short input too. One bad record is no reason to stop a run that has a history."""

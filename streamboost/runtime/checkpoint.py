@@ -9,13 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from streamboost.batch import Position
+from streamboost.checkpoint import Extra, restore
 from streamboost.errors import OptionError
 from streamboost.model import Model
 from streamboost.runtime.columns import loosely
 from streamboost.runtime.settings import Reading
 from streamboost.runtime.task import Evidence
+from streamboost.storage import files
+from streamboost.storage.format import Contents, parse
 
 log = logging.getLogger("streamboost")
 
@@ -35,13 +39,28 @@ class RunState(msgspec.Struct):
     position: Position = {}
     sinks: dict[str, Position] = {}
     set_aside: int = 0
-    delay: int = 0  # of the labels that are waiting; 0 once they have been learned
+    unsampled: int = 0  # records that a scan's workers read, and did not pass on
+
+    def to_extra(self, join: bytes = b"") -> Extra:
+        return Extra(msgspec.to_builtins(self), {"join": np.frombuffer(join, np.uint8)})
+
+
+def resume(path: Path, settings: Reading, given: dict[str, Any]) -> tuple[Model, RunState, bytes]:
+    """The model, the run's state and the join's, unless the options contradict them."""
+
+    def build(contents: Contents) -> tuple[Model, RunState, bytes]:
+        model, extra = restore(contents, **{name: given[name] for name in given if name.startswith(CHANGEABLE)})
+        return model, parse(extra.json, RunState), extra.arrays.get("join", np.empty(0)).tobytes()
+
+    model, state, join = files.read(path, build)
+    refuse_contradictions(model, state, settings, given, path)
+    return model, state, join
 
 
 def refuse_contradictions(model: Model, state: RunState, settings: Reading, given: dict[str, Any], path: Path) -> None:
     saved = dataclasses.asdict(model.options) | {"task": model.task, "target": state.target or settings.target}
     for name, value in (given | {"task": settings.task or model.task, "target": settings.target}).items():
-        if not name.startswith(CHANGEABLE) and _essence(value) != _essence(saved[name]):
+        if _essence(value) != _essence(saved[name]):
             raise OptionError(
                 f"{path} was trained with {name} {saved[name]!r}, not {value!r}. "
                 "Give the same, or name another --model to start afresh."

@@ -63,7 +63,7 @@ class JoinState:
 class Join:
     def __init__(self, wait: float, capacity: int, default: Label | None, check_positives: bool, saved: bytes) -> None:
         self.wait, self.capacity, self.default, self.check_positives = wait, capacity, default, check_positives
-        self.state = state = restore(saved) if saved else JoinState()
+        self.state = state = restore_join(saved) if saved else JoinState()
         # Unlike a dict, an OrderedDict finds its oldest entry in constant time after many removals.
         state.waiting, state.early, state.settled = (
             OrderedDict(state.waiting),
@@ -215,7 +215,7 @@ class Join:
         self.steps.append(Step(PREDICT, row, 0, None, 1.0))
 
 
-def restore(saved: bytes) -> JoinState:
+def restore_join(saved: bytes) -> JoinState:
     try:
         state = msgspec.msgpack.decode(saved, type=JoinState)
     except msgspec.DecodeError as error:

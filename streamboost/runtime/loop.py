@@ -1,23 +1,22 @@
 """The one loop behind replay and consume: read, predict, learn, write, and now and then commit."""
 
-import dataclasses
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
 from streamboost.batch import Batch, Position, Source
+from streamboost.checkpoint import save_model
 from streamboost.errors import OptionError
 from streamboost.model import Model
 from streamboost.options import Options
 from streamboost.runtime import checkpoint
-from streamboost.runtime.aside import DeadLetters, SetAside, merge_rejected
+from streamboost.runtime.aside import DeadLetters, SetAside, dead_letter_file, merge_rejected
 from streamboost.runtime.checkpoint import RunState, Schedule
+from streamboost.runtime.join import restore_join
 from streamboost.runtime.labelling import CountDelay, LateLabels
 from streamboost.runtime.opening import Opening
 from streamboost.runtime.output import output_rows, prediction_columns, refuse_clashes
@@ -27,7 +26,6 @@ from streamboost.runtime.stopping import stop_on_signals
 from streamboost.runtime.task import Choice, stated_task
 from streamboost.runtime.transform import Transform, transformed
 from streamboost.sinks import Sink
-from streamboost.sinks.dead_letters import DeadLetterFile
 from streamboost.storage.files import lock
 
 log = logging.getLogger("streamboost")
@@ -51,6 +49,7 @@ class Run:
         self.schedule = Schedule(settings.checkpoint_seconds)
         self.aside = SetAside(settings.max_set_aside)
         self.started = time.monotonic()
+        self.new_records = 0
         self.ended = False
         self.unsaved = False
         self.resources = ExitStack()
@@ -60,7 +59,7 @@ class Run:
             if self.path:
                 resources.enter_context(lock(self.path))
             if self.path and self.path.exists():
-                self.model, self.state, self.saved_join = checkpoint.restore(self.path, self.settings, self.given)
+                self.model, self.state, self.saved_join = checkpoint.resume(self.path, self.settings, self.given)
                 self.schedule.note(self.started)
                 log.info("resuming %s, which has learned %s records", self.path, f"{self.model.engine.learned:,}")
             self.resources = resources.pop_all()
@@ -68,6 +67,10 @@ class Run:
 
     def __exit__(self, *_: object) -> None:
         self.resources.close()
+
+    @property
+    def options(self) -> Options:
+        return self.model.options if self.model else Options(**self.given)
 
     @property
     def position(self) -> Position:
@@ -93,19 +96,20 @@ class Run:
         `committed` hears of each position once it is safe. `watch` is called after each batch, even an empty one.
         An error leaves the last checkpoint as it was.
         """
-        if dead_letters is None and self.path:
-            dead_letters = DeadLetterFile(self.path.with_name(f"{self.path.name}.dead-letters.jsonl"))
+        self.source = source
+        dead_letters = dead_letters or dead_letter_file(None, self.path)
         self.predictions, self.aside.dead_letters, self.committed = predictions, dead_letters, committed
         sinks = {"predictions": predictions, "dead_letters": dead_letters}
         self.sinks = {name: sink for name, sink in sinks.items() if sink is not None}
-        self._name_fields(label_messages, label_time)
-        resumed = self.model is not None
+        joins, resumed = label_messages or label_time is not None, self.model is not None
+        self._refuse_conflicts(label_messages, label_time)
+        opening = self._name_fields(label_messages, label_time)
         with stop_on_signals(stop) as stop, ExitStack() as open_sinks:
-            batches = open_sinks.enter_context(closing(self._read(source, transform, watch, stop)))
-            batches = self._open(batches, label_messages)  # type: ignore[assignment]
-            if self.model is None:
+            reading = open_sinks.enter_context(closing(self._read(source, transform, watch, stop)))
+            batches = opening.read(reading, lambda: self.ended)
+            if opening.choice is None:
                 return self.summary()
-            self.labelling = self._choose_labelling(self.model, label_messages or label_time is not None)
+            self.labelling = self._start(opening.choice, joins)
             for name, sink in self.sinks.items():
                 sink.open(self.state.sinks.get(name, {}))
                 open_sinks.callback(sink.close)
@@ -134,36 +138,48 @@ class Run:
         self.state.sinks |= {name: place for name, sink in self.sinks.items() if (place := sink.flush())}
 
     def _save(self) -> None:
-        if self.path and self.model and self.labelling:
-            self.state.delay = self.labelling.delay
+        if self.path and self.model:
+            join = self.labelling.join.to_bytes() if isinstance(self.labelling, LateLabels) else self.saved_join
             checkpoint.keep_if_last_of_its_hour(self.path)
-            checkpoint.save(self.path, self.model, self.state, self.labelling.to_bytes() or self.saved_join)
+            save_model(self.model, self.path, self.state.to_extra(join))
 
-    def _name_fields(self, label_messages: bool, label_time: str | None) -> None:
-        settings = self.settings
+    def _refuse_conflicts(self, label_messages: bool, label_time: str | None) -> None:
+        settings, joins = self.settings, label_messages or label_time is not None
         if label_messages and settings.id is None:
             raise OptionError("name the field that matches labels to records with --id")
         if label_time is not None and settings.time is None:
             raise OptionError("--label-time needs --time, the field that says when each record came")
-        if (label_messages or label_time is not None) and settings.delay:
-            raise OptionError(
-                "--delay counts records, so it cannot be combined with labels that come at their own time"
-            )
-        if not label_messages and label_time is None and settings.default_label is not None:
+        if joins and settings.delay:
+            raise OptionError("--delay counts records, so it does not go with labels that come at their own time")
+        if not joins and settings.default_label is not None:
             raise OptionError("--default-label is for late labels, so it needs --label-time or --labels-topic")
+        if self.model and (delay := self.model.waiting.delay) not in (0, settings.delay):
+            raise OptionError(f"{self.path} has labels waiting under --delay {delay}; give the same to resume")
+        if settings.delay and self.saved_join and restore_join(self.saved_join).waiting:
+            raise OptionError(f"{self.path} has records waiting for late labels, so it cannot take --delay")
+
+    def _name_fields(self, label_messages: bool, label_time: str | None) -> Opening:
+        """Give fields their roles. The opening looks for those that the model has not met before."""
+        settings, state = self.settings, self.state
         named = {role: getattr(settings, role) for role in ("target", "weight", "id", "time")}
-        self.roles = Roles(named | {"label_time": label_time}, self.state.not_features)
-        self.copied = {
-            name: "id" if name == settings.id else "keep" for name in (settings.id, *(settings.keep or ())) if name
-        }
+        self.roles = Roles(named | {"label_time": label_time}, state.not_features)
+        self.copied = [name for name in (settings.id, *(settings.keep or ())) if name]
         refuse_clashes(self.copied)
-        self.state.target, self.state.not_features = settings.target, self.roles.not_features
+        come_later = ("target", "weight") if label_messages else ("label_time",)
+        required = {
+            role: name
+            for role, name in self.roles.named.items()
+            if role not in come_later and name not in state.not_features
+        }
+        state.target, state.not_features = settings.target, self.roles.not_features
         if settings.task:
-            self.state.evidence = None
+            state.evidence = None
+        choice = Choice(self.model.task) if self.model else stated_task(settings.task, self.options)
+        return Opening(settings, self.options, required, choice, settings.default_label)
 
     def _read(
         self, source: Source, transform: Transform | None, watch: Callable[["Run"], None] | None, stop: threading.Event
-    ) -> Iterator[Batch]:
+    ) -> Generator[Batch, None, None]:
         for batch in source.read(self.position):
             yield transformed(batch, transform)
             if watch:
@@ -172,41 +188,54 @@ class Run:
                 return
         self.ended = True
 
-    def _open(self, batches: Iterator[Batch], label_messages: bool) -> Iterator[Batch]:
-        """Make the model, if there is none yet, and check the names of fields that are new to it."""
-        options = self.model.options if self.model else Options(**self.given)
-        choice = Choice(self.model.task) if self.model else stated_task(self.settings.task, options)
-        come_later = ("target", "weight") if label_messages else ("label_time",)
-        required = {role: name for role, name in self.roles.named.items() if role not in come_later}
-        opening = Opening(self.settings, options, {} if self.has_run else required, choice, self.settings.default_label)
-        batches = opening.read(batches, lambda: self.ended)
-        if self.model is None and opening.choice and not (opening.missing and opening.fields):
-            self.model, self.state.evidence = Model(options, opening.choice.task), opening.choice.evidence
-        return batches
-
-    def _choose_labelling(self, model: Model, late: bool) -> CountDelay | LateLabels:
-        if self.state.delay not in (0, self.settings.delay):
-            raise OptionError(
-                f"{self.path} has labels waiting under --delay {self.state.delay}; give the same to resume"
-            )
-        if late:
-            return LateLabels(model, self.roles, self.settings, self.state.evidence, self.saved_join)
-        return CountDelay(model, self.roles, self.settings.delay, self.state.evidence)
+    def _start(self, choice: Choice, joins: bool) -> CountDelay | LateLabels:
+        if self.model is None:
+            self.model, self.state.evidence = Model(self.options, choice.task), choice.evidence
+        if joins:
+            return LateLabels(self.model, self.roles, self.settings, self.state.evidence, self.saved_join)
+        return CountDelay(self.model, self.roles, self.settings.delay, self.state.evidence)
 
     def _step(self, batch: Batch, labelling: CountDelay | LateLabels) -> None:
-        version = labelling.model.version
-        predictions, kept, bad_rows = labelling.learn(batch)
-        rejected = merge_rejected(batch, bad_rows)
-        self.aside.add(batch.size - len(bad_rows), rejected)
-        self.state.set_aside += len(rejected)
-        if self.predictions and (len(kept) or (rejected and not batch.carried)):
-            copied = {name: self.roles.field(batch, flag, name) for name, flag in self.copied.items()}
-            columns = output_rows(batch, copied, prediction_columns(predictions), kept)
-            self.predictions.write(columns | ({"model_version": [version] * len(kept)} if batch.carried else {}))
+        if batch.size or batch.rejected:
+            learned = labelling.model.engine.learned
+            outcome = labelling.learn(batch)
+            rejected = merge_rejected(batch, outcome.bad_rows)
+            self.aside.add(batch.size - len(outcome.bad_rows), rejected)
+            self.state.set_aside += len(rejected)
+            self.new_records += len(outcome.kept) + len(rejected)
+            if self.predictions and (len(outcome.kept) or not batch.carried):
+                copied = {name: self.roles.field(batch, "keep", name) for name in self.copied}
+                columns = output_rows(batch, copied, prediction_columns(outcome.predictions), outcome.kept)
+                if batch.carried:
+                    lineage = labelling.model.lineage
+                    columns["model_version"] = [f"{lineage}-{learned + each}" for each in outcome.learned.tolist()]
+                self.predictions.write(columns)
         position = self.position | batch.position
-        self.unsaved |= bool(batch.size or rejected) or position != self.position
+        self.unsaved |= bool(batch.size or batch.rejected) or position != self.position
         self.state.position = position
 
+    def counts(self) -> dict[str, Any]:
+        """Cheap enough to ask for after every batch. All but `new_records` and `seconds` span the model's life."""
+        model, state = self.model, self.state
+        counts: dict[str, Any] = dict.fromkeys(("records", "learned", "proposals", "accepted", "alarms", "trees"), 0)
+        counts |= {"new_records": self.new_records, "set_aside": state.set_aside, "delay": self.settings.delay}
+        if model:
+            records = model.encoder.records + state.set_aside + state.unsampled
+            counts |= {"records": records, "trees": model.engine.n_trees} | model.counts()
+        return (
+            counts | (self.labelling.counts() if self.labelling else {}) | {"seconds": time.monotonic() - self.started}
+        )
+
+    def figures(self) -> dict[str, Any]:
+        """The counts, the metrics of the last thousand labels, and when the checkpoint was last up to date."""
+        return self.counts() | {
+            "recent": self.model.metrics.recent() if self.model else {},
+            "saved_at": self.schedule.saved_at if self.path else None,
+            "share_done": getattr(self.source, "share_done", None),
+        }
+
     def summary(self) -> dict[str, Any]:
-        """Counts and metrics span the model's whole life. `new_records` and `seconds` are this run's."""
-        return {}
+        summary = self.counts() | {"interrupted": not self.ended}
+        if model := self.model:
+            summary |= {"task": model.task, "version": model.version, **model.summary(), "curve": model.metrics.curve()}
+        return summary

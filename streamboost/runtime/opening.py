@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -11,6 +11,7 @@ from streamboost.errors import OptionError
 from streamboost.options import Options
 from streamboost.runtime.aside import SetAside
 from streamboost.runtime.columns import Finder, no_such_field, to_list
+from streamboost.runtime.roles import has_header, warn_of_unseen
 from streamboost.runtime.settings import Reading
 from streamboost.runtime.task import Choice, ambiguous, guess_task, is_label
 
@@ -23,12 +24,16 @@ PATIENCE = 2.0  # seconds after which a slow stream is judged on fewer labels. `
 
 class Opening:
     def __init__(
-        self, settings: Reading, options: Options, required: dict[str, str], choice: Choice | None, hints: list[Any]
+        self,
+        settings: Reading,
+        options: Options,
+        required: dict[str, str],
+        choice: Choice | None,
+        default_label: Any = None,
     ) -> None:
-        """`required` maps options to the fields that they name. `hints` are labels that are known in advance."""
+        """`required` maps options to the fields that they name."""
         self.settings, self.options, self.missing, self.choice = settings, options, dict(required), choice
-        self.labels = list(hints)
-        self.hints = len(hints)
+        self.labels = [default_label] if is_label(default_label) else []
         self.finder = Finder()
         self.fields: dict[str, None] = {}
         self.aside = SetAside(settings.max_set_aside, quiet=True)
@@ -37,21 +42,23 @@ class Opening:
         self.first_seen: float | None = None
         self.has_complained = False
 
-    def read(self, batches: Iterator[Batch], ended: Any) -> Iterator[Batch]:
-        """Settle `choice`, and return all of `batches`. It stays None if they stop before a label comes."""
+    def read(self, batches: Iterator[Batch], ended: Callable[[], bool]) -> Iterator[Batch]:
+        """Settle `choice`, and return all of `batches`. If they are stopped before that, return none."""
+        if not self.missing and self.choice:
+            return batches
         for batch in batches:
-            if self.missing or self.choice is None:
-                self._look(batch)
-            else:
-                self.held.append(batch)
+            self._look(batch)
             if self._is_settled(batch):
                 break
         else:
             if not ended():
+                self.choice = None
                 return iter(())
             self.aside.end()
             if self.aside.records:
                 self._insist()
+        if self.fields:
+            warn_of_unseen(self.options, self.fields)
         held, self.held = self.held[::-1], []
         return chain((held.pop() for _ in range(len(held))), batches)
 
@@ -73,9 +80,8 @@ class Opening:
             del self.labels[LABELS_TO_GUESS:]
 
     def _is_settled(self, batch: Batch) -> bool:
-        has_header = any(not isinstance(column, list) for column in batch.columns.values())
         is_full = self.aside.records >= MOST_RECORDS or self.cells >= MOST_CELLS
-        if is_full or (has_header if self.missing else len(self.labels) == LABELS_TO_GUESS):
+        if is_full or (has_header(batch) if self.missing else len(self.labels) == LABELS_TO_GUESS):
             self._insist()
         elif self.first_seen is not None and time.monotonic() > self.first_seen + PATIENCE:
             if not self.missing:

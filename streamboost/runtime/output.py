@@ -30,7 +30,7 @@ def output_rows(
 ) -> dict[str, Column]:
     """`predicted` belongs to the batch's rows `kept`, and `copied` to all of its rows.
 
-    A record that was set aside gets a blank row, so that outputs line up with inputs, unless each row carries its source.
+    A record that was set aside gets a blank row, so that outputs line up with inputs, unless rows name their source.
     """
     copied = {name: [None] * batch.size if column is None else column for name, column in copied.items()}
     if batch.carried:

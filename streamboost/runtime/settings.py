@@ -16,6 +16,10 @@ def column(about: str) -> Any:
     return option(None, about, "a field name", lambda v: isinstance(v, str))
 
 
+def path(about: str) -> Any:
+    return option(None, about, "a path", lambda v: isinstance(v, str | os.PathLike))
+
+
 @dataclass(frozen=True)
 class Reading:
     """What the fields of a record mean. Every command that learns has these."""
@@ -38,9 +42,7 @@ class Reading:
 class Streaming(Reading):
     """When labels arrive, and where the run is kept. Replay and consume have these."""
 
-    model: Path | None = option(
-        None, "The checkpoint. If it exists, the run resumes.", "a path", lambda v: isinstance(v, str | os.PathLike)
-    )
+    model: Path | None = path("The checkpoint. If it exists, the run resumes.")
     checkpoint_seconds: float = number(30.0, "The longest time between checkpoints.", 0, DAY)
     keep: list[str] | None = names("Fields to copy beside each prediction.")
     delay: int = whole(0, "Learn each label only after this many more records.", 0)
@@ -52,14 +54,36 @@ class Streaming(Reading):
     max_waiting: int = whole(250_000, "The most records that wait for a label at once.", 1)
 
 
+@dataclass(frozen=True)
+class Replaying(Streaming):
+    predictions: Path | None = path("Write each record's prediction here: .csv, .tsv, .jsonl or .parquet.")
+    dead_letters: Path | None = path("Keep unusable records here. By default they go beside the model.")
+    label_time: str | None = column("The field that says when a record's label became known. It needs --time.")
+    rate: float | None = number(None, "Replay no more than this many records a second.", 0, 1e9)
+
+
+@dataclass(frozen=True)
+class Scanning(Reading):
+    model: Path | None = path("Save the model here.")
+    force: bool = choice(False, "Overwrite a model that is there already.", True, False)
+    dead_letters: Path | None = path("Keep unusable records here. By default they go beside the model.")
+
+
+def take_out(given: dict[str, Any], kind: type[Any]) -> Any:
+    """Remove from `given` the keyword arguments that belong to the dataclass `kind`, and make one."""
+    values = {each.name: given.pop(each.name, None) for each in fields(kind)}
+    return kind(**{name: value for name, value in values.items() if value is not None})
+
+
 def divide(given: dict[str, Any], kind: type[Any]) -> tuple[Any, dict[str, Any]]:
     """Keyword arguments as the run's settings, of type `kind`, and the learner's options that were given."""
-    ours, learners = ({each.name for each in fields(owner)} for owner in (kind, Options))
-    for name in given.keys() - ours - learners:
-        raise OptionError(f"there is no option {name!r}.{suggest(name, sorted(ours | learners))}")
-    options = {name: value for name, value in given.items() if name in learners and value is not None}
+    known = [each.name for owner in (kind, Options) for each in fields(owner)]
+    for name in given.keys() - known:
+        raise OptionError(f"there is no option {name!r}.{suggest(name, known)}")
+    options = {name: value for name, value in given.items() if value is not None}
+    settings = take_out(options, kind)
     Options(**options)
-    return kind(**{name: value for name, value in given.items() if name in ours and value is not None}), options
+    return settings, options
 
 
 def suggest(name: str, known: list[str]) -> str:

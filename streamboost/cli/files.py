@@ -1,0 +1,95 @@
+"""The commands that read files."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from streamboost.cli.frame import Json, command, split_names
+from streamboost.cli.progress import progress
+from streamboost.cli.results import show
+from streamboost.errors import OptionError
+from streamboost.options import Options
+from streamboost.runtime.settings import Replaying, Scanning
+from streamboost.sources.options import FileOptions
+
+INTERRUPTED = 130  # what a shell reports after Ctrl-C
+FileNames = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="FILE...", help="CSV, TSV, JSON Lines or Parquet files, folders or globs. - is standard input."
+    ),
+]
+
+
+@command()
+def demo(as_json: Json = False) -> None:
+    """Watch the learner on real data, and then see it recover from a change of concept."""
+    from streamboost.cli.demo import present
+
+    present(as_json)
+
+
+@command(Replaying, Options, FileOptions)
+def replay(files: FileNames, as_json: Json = False, **options: Any) -> None:
+    """Stream files through the learner: predict each record, then learn it."""
+    from streamboost.runtime.replay import replay
+
+    refuse_shared_output(options.get("predictions"), as_json)
+    with progress() as watch:
+        summary = replay(files, watch=watch, **options)
+    if str(options.get("predictions")) != "-":
+        show(summary, as_json)
+    if summary["interrupted"]:
+        sys.exit(INTERRUPTED)
+
+
+@command(Scanning, Options, FileOptions)
+def scan(
+    files: FileNames,
+    client: Annotated[
+        str | None, typer.Option("--scheduler", help="The address of a Dask scheduler, whose workers read the files.")
+    ] = None,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Train on files of any size and order, reading them once."""
+    if "model" not in options:
+        raise OptionError("say where to save the model with --model")
+    from streamboost.runtime.scan import run_scan
+
+    with progress() as watch:
+        summary = run_scan(files, client=client, watch=watch, **options).summary
+    show(summary, as_json)
+
+
+@command(FileOptions)
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A checkpoint or a frozen predictor.")],
+    files: FileNames,
+    output: Annotated[Path, typer.Option(help="A .csv, .tsv, .jsonl or .parquet file. - is standard output.")] = Path(
+        "-"
+    ),
+    keep: Annotated[
+        list[str] | None, typer.Option(help="Fields to copy beside each prediction.", callback=split_names)
+    ] = None,
+    dead_letters: Annotated[Path | None, typer.Option(help="Keep unusable records here.")] = None,
+    max_set_aside: Annotated[float, typer.Option(help="Stop when more than this share of records is unusable.")] = 0.5,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Score files with a saved model, which stays as it is."""
+    from streamboost.runtime.predict import predict
+
+    refuse_shared_output(output, as_json)
+    with progress(hidden=str(output) == "-" and sys.stdout.isatty()) as watch:
+        options |= {"keep": keep or (), "dead_letters": dead_letters, "max_set_aside": max_set_aside}
+        summary = predict(model, files, output=output, watch=watch, **options)
+    if str(output) != "-":
+        show(summary, as_json)
+
+
+def refuse_shared_output(predictions: Path | None, as_json: bool) -> None:
+    if as_json and str(predictions) == "-":
+        raise OptionError("--json needs standard output to itself, so name a file for the predictions")

@@ -1,0 +1,88 @@
+"""A command's result on standard output: one JSON object, or a few lines for people."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from streamboost.cli.terminal import printable
+
+BARS = "▁▂▃▄▅▆▇█"
+COUNTS = ("records", "learned", "set_aside")
+SECONDARY = ("log_loss", "roc_auc", "average_precision", "rmse", "mae")
+RIVALS = {
+    "{}_without_tracker": "without the fast tracker (nearer to a frozen model)",
+    "majority_{}": "always the majority class",
+    "mean_{}": "always the mean",
+    "last_label_{}": "repeating the last label",
+}
+NOTES = {
+    "waiting": "records still wait for a label",
+    "expired": "records waited for a label in vain",
+    "crowded_out": "records found no room to wait, and were not learned",
+    "repeated_records": "records repeated an id, and were not learned",
+    "repeated_labels": "labels came second or too late, and were dropped",
+    "unmatched_labels": "labels matched no record",
+    "fields_appeared": "fields appeared after the first record",
+    "fields_vanished": "fields vanished",
+    "fields_changed_type": "fields changed type",
+}
+
+
+def show(summary: dict[str, Any], as_json: bool) -> None:
+    print(json.dumps(summary, allow_nan=False) if as_json else "\n".join(map(printable, describe(summary))))
+
+
+def describe(summary: dict[str, Any]) -> Iterator[str]:
+    records, new, seconds = summary["records"], summary.get("new_records", summary["records"]), summary["seconds"]
+    counts = [f"{summary[key]:,} {key.replace('_', ' ')}" for key in COUNTS if key in summary]
+    pace = f"in {seconds:.1f} s ({amount(new / seconds)} a second)"
+    yield f"{', '.join(counts)}; {'' if new == records else f'{new:,} of them new, '}{pace}"
+    if summary.get("proposals"):
+        gate = f"{summary['accepted']:,} of {summary['proposals']:,} proposals accepted"
+        alarms = "" if "reserved" in summary else f"; drift alarms: {summary['alarms']:,}"
+        yield f"{summary['trees']:,} trees; {gate}{alarms}"
+    yield from (f"{summary[key]:,} {words}" for key, words in NOTES.items() if summary.get(key))
+    if (name := headline(summary)) and summary[name] is not None:
+        yield ""
+        yield f"{name}, {how_measured(summary)}"
+        rows = {"streamboost": name} | {words: key.format(name) for key, words in RIVALS.items()}
+        yield from (
+            f"  {metric(name, summary[key]):>10}  {words}"
+            for words, key in rows.items()
+            if summary.get(key) is not None
+        )
+        others = [
+            f"{key} {metric(key, summary[key])}" for key in SECONDARY if key != name and summary.get(key) is not None
+        ]
+        yield ", ".join(others)
+    if summary.get("interrupted"):
+        yield "Stopped before the end of the input."
+
+
+def how_measured(summary: dict[str, Any]) -> str:
+    if "reserved" in summary:
+        return f"on {summary['reserved']:,} reserved records that neither the trees nor the gate saw"
+    if summary["delay"] is None:
+        return "test-then-train, with labels joined as they arrived"
+    when = f"{summary['delay']:,} records late" if summary["delay"] else "known at once (delay 0)"
+    return f"test-then-train, with labels {when}"
+
+
+def headline(metrics: dict[str, Any]) -> str | None:
+    """The metric that the baselines have too."""
+    prefixes = ("majority_", "mean_")
+    return next((name for name in metrics if any(prefix + name in metrics for prefix in prefixes)), None)
+
+
+def metric(name: str, value: float) -> str:
+    return f"{value:.2%}" if name == "accuracy" else f"{value:.4g}"
+
+
+def amount(value: float) -> str:
+    return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
+
+
+def sparkline(series: Iterable[float]) -> str:
+    values = list(series)
+    low, high = min(values, default=0), max(values, default=0)
+    return "".join(BARS[round((value - low) / ((high - low) or 1) * (len(BARS) - 1))] for value in values)

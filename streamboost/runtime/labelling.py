@@ -1,0 +1,174 @@
+"""The two ways in which labels reach the model: a fixed number of records late, or joined to their records."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamboost.batch import Batch
+from streamboost.encoding.cells import Cells
+from streamboost.encoding.kinds import NUMBER
+from streamboost.encoding.labels import read_weights
+from streamboost.encoding.matrix import Encoded
+from streamboost.encoding.values import quoted, to_text
+from streamboost.engine import LEARN, PREDICT, RELEASE
+from streamboost.errors import OptionError
+from streamboost.model import Model
+from streamboost.predictions import Predictions
+from streamboost.runtime.columns import read_times, take, to_list
+from streamboost.runtime.join import Join
+from streamboost.runtime.roles import Roles
+from streamboost.runtime.settings import Streaming
+from streamboost.runtime.task import Evidence, check_guess
+
+
+class Outcome(NamedTuple):
+    predictions: Predictions
+    kept: np.ndarray  # the batch's rows that were predicted
+    bad_rows: list[tuple[int, str]]
+    learned: np.ndarray  # how many labels this call had learned before each prediction, if the batch carries its source
+
+
+def encode(model: Model, batch: Batch, roles: Roles, evidence: Evidence | None) -> Encoded:
+    """A batch whose records bring their own labels."""
+    labels, weights = roles.column(batch, "target"), roles.column(batch, "weight")
+    if weights is None and "weight" in roles.named:
+        weights = [None] * batch.size  # as bad as when other records of the batch have one
+    excluded = roles.excluded(batch, model.options.ignore)
+    encoded = model.encode(batch.columns, batch.size, labels, weights, lenient=True, exclude=excluded)
+    check_guess(evidence, encoded.new_labels)
+    return encoded
+
+
+class CountDelay:
+    def __init__(self, model: Model, roles: Roles, delay: int, evidence: Evidence | None) -> None:
+        self.model, self.roles, self.delay, self.evidence = model, roles, delay, evidence
+
+    def learn(self, batch: Batch) -> Outcome:
+        encoded, waiting = encode(self.model, batch, self.roles, self.evidence), self.model.waiting.labels
+        learned = np.empty(0, int)
+        if batch.carried:
+            # Once the queue is `delay` long, its label i is learned between predictions i and i + 1.
+            padding = np.full(min(self.delay - len(waiting), encoded.size) + 1, np.nan)
+            queue = np.concatenate([padding, waiting[: encoded.size], encoded.labels])
+            learned = np.cumsum(~np.isnan(queue[: encoded.size]))
+        return Outcome(self.model.predict_then_learn(encoded, self.delay), encoded.kept, encoded.rejected, learned)
+
+    def end(self) -> bool:
+        """The input has ended. Returns whether that changed anything."""
+        had_waiting = bool(self.model.waiting.delay)
+        self.model.flush()
+        return had_waiting
+
+    def counts(self) -> dict[str, Any]:
+        return {"delay": self.delay}
+
+
+class LateLabels:
+    def __init__(
+        self, model: Model, roles: Roles, settings: Streaming, evidence: Evidence | None, saved: bytes
+    ) -> None:
+        self.model, self.roles, self.evidence = model, roles, evidence
+        (default,), bad = self._admit([settings.default_label], 1)
+        if bad:
+            raise OptionError(f"--default-label cannot be used: {bad[0]}")
+        check_positives = settings.default_label is None and model.classes is not None
+        self.join = Join(settings.label_wait, settings.max_waiting, default, check_positives, saved)
+
+    def learn(self, batch: Batch) -> Outcome:
+        size, join = batch.size, self.join
+        is_label = np.zeros(size, bool) if batch.is_label is None else batch.is_label
+        labels, bad = self._admit(self.roles.column(batch, "target"), size)
+        weights = self._weights(batch, bad)
+        keys = self._keys(batch, bad)
+        times, dues = self._times(batch, is_label, bad)
+        for row in np.flatnonzero(is_label).tolist():
+            if labels[row] is None:
+                bad.setdefault(row, f"the label message has no label in {self.roles.named['target']!r} (--target)")
+        encoded, kept = self._encode_records(batch, np.flatnonzero(~is_label), bad)
+
+        record = 0
+        for row, is_message in enumerate(is_label.tolist()):
+            if row in bad:
+                continue
+            if (time := times[row]) == time:
+                join.advance(time)
+            if is_message:
+                join.label(keys[row], labels[row], weights[row])
+            else:
+                # A label whose time is missing never arrives.
+                join.record(record, keys[row], labels[row] if dues[row] == dues[row] else None, weights[row], dues[row])
+                record += 1
+        steps = self._take_steps()
+        actions = np.array([step[0] for step in steps], int)
+        learns = (actions == LEARN) | (actions == RELEASE)
+        learned = (np.cumsum(learns) - learns)[actions != RELEASE]
+        return Outcome(self.model.run(encoded, steps), kept, sorted(bad.items()), learned)
+
+    def end(self) -> bool:
+        self.join.end()
+        steps = self._take_steps()
+        self.model.run(self.model.encode({}, 0), steps)
+        self.join.refuse_only_positives()
+        return bool(steps)
+
+    def counts(self) -> dict[str, Any]:
+        state = self.join.state
+        return {"delay": None, "waiting": len(state.waiting)} | dataclasses.asdict(state.counts)
+
+    def _take_steps(self) -> list[Any]:
+        """A weight of zero means that there is nothing to learn."""
+        steps = self.join.take_steps()
+        return [
+            each if each.weight else (PREDICT, each.row, 0, None, 1.0)
+            for each in steps
+            if each.weight or each.action == LEARN
+        ]
+
+    def _admit(self, column: Any, size: int) -> tuple[list[Any], dict[int, str]]:
+        known = len(self.model.labels.seen)
+        labels, _, bad = self.model.admit_labels(column, None, size)
+        check_guess(self.evidence, self.model.labels.seen[known:])
+        return labels, bad
+
+    def _weights(self, batch: Batch, bad: dict[int, str]) -> list[float | None]:
+        """None where there is none: it may come with the record or with its label."""
+        if (column := self.roles.column(batch, "weight")) is None:
+            return [None] * batch.size
+        read_weights(column, None, batch.size, bad)
+        return [each if each == each else None for each in Cells(column).read(NUMBER).numbers.astype(float).tolist()]
+
+    def _keys(self, batch: Batch, bad: dict[int, str]) -> list[Any]:
+        """Ids as text, so that 7 matches "7". A file's rows need none, since each holds its own label."""
+        keys = [to_text(each) or None for each in to_list(self.roles.column(batch, "id"), batch.size)]
+        if batch.is_label is not None and None in keys:
+            for row in (row for row, key in enumerate(keys) if key is None):
+                bad.setdefault(row, f"the message has no id in {self.roles.named['id']!r} (--id)")
+        return keys
+
+    def _times(self, batch: Batch, is_label: np.ndarray, bad: dict[int, str]) -> tuple[list[Any], list[Any]]:
+        """When each row happened, and when the label in it falls due."""
+        if "time" not in self.roles.named:
+            return to_list(batch.times, batch.size), [None] * batch.size
+        times, dues = (read_times(self.roles.column(batch, role), batch.size) for role in ("time", "label_time"))
+        for row, is_message in enumerate(is_label.tolist()):
+            if is_message:
+                times[row] = np.nan  # its timestamp is on another clock than the records' own field
+            elif times[row] is None or times[row] != times[row] or dues[row] is None:
+                role = "label_time" if dues[row] is None else "time"
+                column = self.roles.column(batch, role)
+                value = None if column is None else to_list(column[row : row + 1], 1)[0]
+                reason = f"field {self.roles.named[role]!r} must be epoch time or an ISO date, not {quoted(value)}"
+                bad.setdefault(row, reason)
+        return times, dues if "label_time" in self.roles.named else [None] * batch.size
+
+    def _encode_records(self, batch: Batch, rows: np.ndarray, bad: dict[int, str]) -> tuple[Encoded, np.ndarray]:
+        """Nothing else in a label message is read. Rows that cannot be encoded join `bad`."""
+        excluded = self.roles.excluded(batch, self.model.options.ignore)
+        columns = {name: column for name, column in batch.columns.items() if name not in excluded}
+        if len(rows) < batch.size:
+            columns = {name: take(column, rows) for name, column in columns.items()}
+        unusable = {place: bad[row] for place, row in enumerate(rows.tolist()) if row in bad} if bad else {}
+        encoded = self.model.encode(columns, len(rows), lenient=True, exclude=excluded, unusable=unusable)
+        bad |= {int(rows[place]): reason for place, reason in encoded.rejected}
+        return encoded, rows[encoded.kept]

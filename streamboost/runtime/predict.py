@@ -1,0 +1,108 @@
+"""Scores files with a model that does not change."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, closing
+from typing import Any
+
+from streamboost.batch import Batch, Column
+from streamboost.checkpoint import restore
+from streamboost.errors import InputError, OptionError
+from streamboost.predictor import Predicting, Predictor
+from streamboost.runtime.aside import SetAside, dead_letter_file, merge_rejected
+from streamboost.runtime.files import Files, Paths
+from streamboost.runtime.output import output_rows, prediction_columns, refuse_clashes
+from streamboost.runtime.roles import Roles, has_header
+from streamboost.runtime.settings import take_out
+from streamboost.runtime.transform import Transform, transformed
+from streamboost.sinks import Sink, file_sink
+from streamboost.sources.options import FileOptions
+from streamboost.storage.files import PathLike, read
+from streamboost.storage.format import Contents
+
+
+def predict(
+    model: Any,
+    files: Paths,
+    *,
+    output: PathLike = "-",
+    keep: Sequence[str] = (),
+    transform: Transform | None = None,
+    dead_letters: PathLike | None = None,
+    max_set_aside: float = 0.5,
+    watch: Callable[["Scoring"], None] | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Write a row to `output` for each record of `files`, and return the counts.
+
+    `model` is an estimator, a frozen predictor, or the path of either. `options` say how to read the files.
+    """
+    file_options = take_out(options, FileOptions)
+    for name in options:
+        raise OptionError(f"predict has no option {name!r}")
+    keep = [keep] if isinstance(keep, str) else keep
+    refuse_clashes(keep)
+    is_path = isinstance(model, str | os.PathLike)
+    predicting = read(model, _open) if is_path else getattr(model, "model", model)
+    source = Files(files, file_options, [*keep, *(predicting.options.categorical or ())], remember=False)
+    source.protect_from(model=model if is_path else None, output=output, dead_letters=dead_letters)
+    aside = SetAside(max_set_aside, dead_letter_file(dead_letters))
+    scoring = Scoring(predicting, source, keep, aside)
+    with closing(source.read({})) as batches:
+        scoring.write((transformed(batch, transform) for batch in batches), file_sink(output), watch)
+    return aside.figures() | {"seconds": time.monotonic() - scoring.started}
+
+
+def _open(contents: Contents) -> Predicting:
+    """Unlike `streamboost.load`, this spares the time that importing River takes."""
+    return Predictor(contents) if contents.header.get("frozen") else restore(contents)[0]
+
+
+class Scoring:
+    def __init__(self, model: Predicting, source: Files, keep: Sequence[str], aside: SetAside) -> None:
+        self.model, self.source, self.keep, self.aside = model, source, keep, aside
+        self.roles = Roles({})
+        self.started = time.monotonic()
+
+    def write(self, batches: Iterable[Batch], sink: Sink, watch: Callable[["Scoring"], None] | None) -> None:
+        sinks: list[Any] = [sink, self.aside.dead_letters] if self.aside.dead_letters else [sink]
+        with ExitStack() as open_sinks:
+            is_first = True
+            for batch in batches:
+                if batch.size or batch.rejected:
+                    rows, rejected = self._score(batch, is_first)
+                    # Opened only now, so that a file that cannot be scored leaves an earlier output alone.
+                    for each in sinks if is_first else ():
+                        each.open({})
+                        open_sinks.callback(each.close)
+                    self.aside.add(batch.size + len(batch.rejected) - len(rejected), rejected)
+                    sink.write(rows)
+                    is_first = False
+                if watch:
+                    watch(self)
+            self.aside.end()
+
+    def _score(self, batch: Batch, is_first: bool) -> tuple[dict[str, Column], list[Any]]:
+        if batch.size and (is_first or has_header(batch)):
+            try:
+                self.model.encoder.require_fields(batch.columns)
+            except InputError as error:
+                raise InputError(f"{batch.origin(0).place}: {error}") from None
+        copied = {name: self.roles.field(batch, "keep", name) for name in self.keep}
+        predicted, kept, bad_rows = score_batch(self.model, batch)
+        return output_rows(batch, copied, predicted, kept), merge_rejected(batch, bad_rows)
+
+    def figures(self) -> dict[str, Any]:
+        return self.aside.figures() | {"seconds": time.monotonic() - self.started, "share_done": self.source.share_done}
+
+
+def score_batch(model: Predicting, batch: Batch) -> tuple[dict[str, Column], Any, list[tuple[int, str]]]:
+    """The prediction columns, the rows that they belong to, and the rows that cannot be read, with the reasons."""
+    known = model.encoder.schema.fields
+    roots = {name.partition(".")[0] for name in known}
+    # A field that the model never saw cannot change a prediction, so nothing in it may cost a record its own.
+    columns = {name: column for name, column in batch.columns.items() if name in known or name in roots}
+    with model.lock:
+        encoded = model.encoder.encode(columns, batch.size, {}, True, ())
+        return prediction_columns(model.predict(encoded)), encoded.kept, encoded.rejected

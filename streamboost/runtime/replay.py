@@ -1,0 +1,43 @@
+"""Streams files through the loop."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from streamboost.runtime.aside import dead_letter_file
+from streamboost.runtime.files import Files, Paths
+from streamboost.runtime.loop import Run
+from streamboost.runtime.settings import Replaying, divide, take_out
+from streamboost.runtime.transform import Transform
+from streamboost.sinks import file_sink
+from streamboost.sources.options import FileOptions
+
+
+def replay(
+    files: Paths,
+    *,
+    transform: Transform | None = None,
+    watch: Callable[[Run], None] | None = None,
+    stop: threading.Event | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Predict each record of `files` and then learn it. Returns the summary that `streamboost replay --json` prints.
+
+    `options` are the command's flags, such as `target`, `model`, `delay` and `seed`. `transform` takes a record as a
+    dict and returns the one to use. `watch` is called after each batch, and setting `stop` ends the run cleanly.
+    """
+    file_options = take_out(options, FileOptions)
+    settings, given = divide(options, Replaying)
+    with Run(settings, given) as run:
+        verbatim = [settings.id, *(settings.keep or ()), *(run.options.categorical or ()), *(run.options.ignore or ())]
+        source = Files(files, file_options, verbatim, remember=settings.model is not None, rate=settings.rate)
+        source.protect_from(model=settings.model, predictions=settings.predictions, dead_letters=settings.dead_letters)
+        return run.follow(
+            source,
+            predictions=settings.predictions and file_sink(settings.predictions),
+            dead_letters=dead_letter_file(settings.dead_letters),
+            transform=transform,
+            label_time=settings.label_time,
+            watch=watch,
+            stop=stop,
+        )

@@ -1,0 +1,149 @@
+"""One pass over files of any size and order, under the engine's scan policy."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from streamboost.batch import Batch
+from streamboost.checkpoint import save_model
+from streamboost.engine import Engine
+from streamboost.errors import InputError, OptionError
+from streamboost.model import Model
+from streamboost.options import Options
+from streamboost.runtime.aside import SetAside, dead_letter_file, merge_rejected
+from streamboost.runtime.checkpoint import RunState
+from streamboost.runtime.files import Files, Paths
+from streamboost.runtime.labelling import encode
+from streamboost.runtime.opening import Opening
+from streamboost.runtime.roles import Roles
+from streamboost.runtime.settings import Scanning, divide, take_out
+from streamboost.runtime.task import stated_task
+from streamboost.runtime.transform import Transform, transformed
+from streamboost.runtime.workers import PRIORITY, Sampler, Workers
+from streamboost.sources.options import FileOptions
+from streamboost.storage.files import lock
+
+log = logging.getLogger("streamboost")
+
+
+def scan(files: Paths, *, transform: Transform | None = None, client: Any = None, **options: Any) -> Any:
+    """Read `files` once and return an ordinary estimator, whose `scan_summary` has its error on reserved records.
+
+    `options` are the command's flags, such as `target`, `task` and `seed`. With `client`, a Dask client or a
+    scheduler's address, the workers read the files.
+    """
+    from streamboost.estimators import as_estimator
+
+    finished = run_scan(files, transform=transform, client=client, **options)
+    assert finished.model is not None
+    estimator = as_estimator(finished.model, finished.state.to_extra())
+    estimator.scan_summary = finished.summary
+    return estimator
+
+
+def run_scan(
+    files: Paths,
+    *,
+    transform: Transform | None = None,
+    client: Any = None,
+    watch: Callable[["Scan"], None] | None = None,
+    **options: Any,
+) -> "Scan":
+    file_options = take_out(options, FileOptions)
+    settings, given = divide(options, Scanning)
+    verbatim = [settings.id, *given.get("categorical", ()), *given.get("ignore", ())]
+    source = Files(files, file_options, verbatim, remember=False)
+    source.protect_from(model=settings.model, dead_letters=settings.dead_letters)
+    job = Scan(source, settings, Options(**given), watch or (lambda _: None))
+    with ExitStack() as stack:
+        if settings.model:
+            stack.enter_context(lock(settings.model))
+            if Path(settings.model).exists() and not settings.force:
+                raise OptionError(f"{settings.model} exists already; pass --force to overwrite it")
+        if dead_letters := job.aside.dead_letters:
+            dead_letters.open({})
+            stack.callback(dead_letters.close)
+        model = job.absorb(stack.enter_context(closing(job.read(transform, client))))
+        job.finish(model)
+        if settings.model:
+            save_model(model, settings.model, job.state.to_extra())
+    return job
+
+
+class Scan:
+    def __init__(self, files: Files, settings: Scanning, options: Options, watch: Callable[["Scan"], None]) -> None:
+        self.files, self.settings, self.options, self.watch = files, settings, options, watch
+        self.reader: Files | Workers = files
+        self.roles = Roles({role: getattr(settings, role) for role in ("target", "weight", "id")})
+        self.aside = SetAside(settings.max_set_aside, dead_letter_file(settings.dead_letters, settings.model))
+        self.state = RunState(settings.target, not_features=self.roles.not_features)
+        self.model: Model | None = None
+        self.trees = 0
+        self.summary: dict[str, Any] = {}
+        self.started = time.monotonic()
+
+    def read(self, transform: Transform | None, client: Any) -> Any:
+        if client is None:
+            return (transformed(batch, transform) for batch in self.files.read({}))
+        sampler = Sampler(
+            self.options.seed,
+            partial(sample_capacity, self.options),
+            transform,
+            [*self.roles.not_features, *self.files.source.verbatim],
+            self.settings.max_set_aside,
+        )
+        self.reader = Workers(client, self.files.source, sampler, self._threshold, self.aside)
+        return self.reader.batches()
+
+    def _threshold(self) -> float:
+        return self.model.engine.sample_threshold if self.model else 1.0
+
+    def absorb(self, batches: Iterator[Batch]) -> Model:
+        opening = Opening(self.settings, self.options, self.roles.named, stated_task(self.settings.task, self.options))
+        batches = opening.read(batches, ended=lambda: True)
+        if opening.choice is None:
+            raise InputError("the files hold no records")
+        self.model = model = Model(self.options, opening.choice.task)
+        self.state.evidence = opening.choice.evidence
+        for batch in batches:
+            bad_rows = []
+            if batch.size:
+                encoded = encode(model, batch, self.roles, self.state.evidence)
+                model.absorb(encoded, batch.carried[PRIORITY][encoded.kept] if batch.carried else None)
+                bad_rows = encoded.rejected
+            self.aside.add(batch.size - len(bad_rows), merge_rejected(batch, bad_rows))
+            self.watch(self)
+        self.aside.end()
+        if not model.engine.learned:
+            raise InputError(f"no record has a label in {self.settings.target!r}")
+        return model
+
+    def finish(self, model: Model) -> None:
+        def note(trees: int) -> None:
+            self.trees = trees
+            self.watch(self)
+
+        scores = model.finish_scan(note)
+        self.state.set_aside = self.aside.count
+        self.state.unsampled = self.aside.records - self.aside.count - model.encoder.records
+        counts = {"records": self.aside.records, "set_aside": self.aside.count, "trees": model.engine.n_trees}
+        self.summary = {"task": model.task} | counts | model.counts() | scores
+        self.summary |= {"seconds": time.monotonic() - self.started, "delay": 0}
+
+    def figures(self) -> dict[str, Any]:
+        return self.aside.figures() | {
+            "trees": self.trees,
+            "seconds": time.monotonic() - self.started,
+            "share_done": self.reader.share_done,
+        }
+
+
+def sample_capacity(options: Options, n_features: int) -> int:
+    """The most rows that a scan's sample can hold, whatever the task turns out to be."""
+    engine = Engine(Options(memory_mb=options.memory_mb, effort=options.effort), classify=False)
+    engine.add_columns([False] * n_features)
+    return engine.sample_capacity
