@@ -53,13 +53,14 @@ def snapshot(model: Model, extra: Extra | None = None) -> Contents:
             oldest_slot=waiting.oldest_slot,
             extra=extra.json,
         )
-        return Contents.of(
+        contents = Contents.of(
             header,
             engine=model.engine.to_arrays(),
-            metrics={name: array.copy() for name, array in model.metrics.to_arrays().items()},
+            metrics=model.metrics.to_arrays(),
             waiting={"labels": waiting.labels, "weights": waiting.weights},
             extra=extra.arrays,
         )
+        return contents._replace(arrays={name: array.copy() for name, array in contents.arrays.items()})
 
 
 def restore(contents: Contents, **option_changes: Any) -> tuple[Model, Extra]:

@@ -3,7 +3,6 @@
 # The public `signal` module wraps these two functions in enum look-ups, which cost more than learning a record.
 from _signal import SIGINT, getsignal, signal
 from collections.abc import Callable
-from threading import get_ident, main_thread
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -17,9 +16,12 @@ def _hold_back(_: int, frame: Any) -> None:
 def uninterrupted(change: Callable[..., Result], *arguments: Any) -> Result:
     """Call `change`, and only then act on a SIGINT that came meanwhile."""
     handler = getsignal(SIGINT)
-    if not callable(handler) or get_ident() != main_thread().ident:  # then it raises nothing here
+    try:
+        interruptible = callable(handler) and signal(SIGINT, _hold_back)
+    except ValueError:  # only the main thread gets signals
+        interruptible = False
+    if not interruptible:
         return change(*arguments)
-    signal(SIGINT, _hold_back)
     try:
         return change(*arguments)
     finally:

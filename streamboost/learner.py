@@ -1,6 +1,8 @@
 """Takes encoded rows through the engine, adding each column and class at exactly the record that first has it."""
 
 import hashlib
+import threading
+from array import array
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,11 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from streamboost.delay import make_steps
+from streamboost.encoding.changes import STRIDE
 from streamboost.encoding.encoder import Encoder
 from streamboost.encoding.labels import Labels
 from streamboost.encoding.matrix import SPAN_ROWS, Encoded
 from streamboost.encoding.survey import Change
 from streamboost.engine import LEARN, PREDICT, RELEASE, Engine
+from streamboost.interrupts import uninterrupted
 from streamboost.metrics import Metrics
 from streamboost.options import Options
 from streamboost.predictions import Predictions
@@ -38,15 +42,41 @@ class Learner(Predicting):
         self.encoder = Encoder(options)
         self.labels = Labels(options.max_classes)
         self.classes = self.labels.classes if classify else None
-        self.metrics = Metrics(classify)
+        self.lock = threading.RLock()
+        self._metrics = Metrics(classify)
+        self._unjudged = array("d")  # label, weight and scores of each record that was learned alone
         self.lineage = "new"
         self._row = self.engine.row.data
 
-    def _run(self, encoded: Encoded, steps: np.ndarray, judge: bool = True) -> Predictions:
-        parts = []
+    @property
+    def metrics(self) -> Metrics:
+        with self.lock:
+            if self._unjudged:
+                uninterrupted(self._judge_rows)
+            return self._metrics
+
+    def _learn_row(self, target: float, weight: float, new_names: list[tuple[int, str]]) -> None:
+        """Learn the record that has been written to the engine's row. It is judged later, with many others."""
+        encoder, engine = self.encoder, self.engine
+        if new_names or not encoder.records % STRIDE:
+            encoder.observe(engine.row[None], [(column, [text]) for column, text in new_names])
+        else:
+            encoder.records += 1
+        engine.learn_row(target, weight)
+        self._unjudged.fromlist([target, weight])
+        self._unjudged.frombytes(engine.row_scores.tobytes())
+
+    def _judge_rows(self) -> None:
+        rows, self._unjudged = np.array(self._unjudged).reshape(-1, 2 + 2 * self.engine.n_outputs), array("d")
+        tracked, steady = map(self.engine.loss.predictions, np.hsplit(rows[:, 2:], 2))
+        steps = make_steps(LEARN, rows[:, 0], rows[:, 1])
+        self._metrics.update(steps, tracked, steady, len(self.labels.classes), self.engine.learned)
+
+    def _run(self, encoded: Encoded, steps: np.ndarray) -> Predictions:
+        metrics, parts = self.metrics, []
         for stretch in self._stretches(encoded, steps):
             known, loss, scores = len(self.labels.classes), self.engine.loss, None
-            if judge and stretch.changes is not None and (stretch.steps["action"] == LEARN).any():
+            if stretch.changes is not None and (stretch.steps["action"] == LEARN).any():
                 # It is predicted before it changes the shape, as by `predict_one`.
                 scores = self.engine.run(stretch.X, _only_predicting(stretch.steps))
             if not len(coded := self._prepare(stretch)):
@@ -54,22 +84,21 @@ class Learner(Predicting):
             made = self.engine.run(stretch.X, coded)
             if scores is None:
                 loss, scores = self.engine.loss, made
-            if judge:
-                tracked = loss.predictions(scores.tracked)
-                self.metrics.update(coded, tracked, loss.predictions(scores.steady), known, self.engine.learned)
-                if (asked := coded["action"] != RELEASE).any():
-                    parts.append((tracked if asked.all() else tracked[asked], known))
+            tracked = loss.predictions(scores.tracked)
+            metrics.update(coded, tracked, loss.predictions(scores.steady), known, self.engine.learned)
+            if (asked := coded["action"] != RELEASE).any():
+                parts.append((tracked if asked.all() else tracked[asked], known))
         return Predictions.gather(parts, self.classes)
 
     def _absorb(self, encoded: Encoded, priorities: np.ndarray | None) -> None:
-        steps = make_steps(LEARN, encoded.labels, encoded.weights)[~np.isnan(encoded.labels)]
+        naive, steps = self.metrics.naive, make_steps(LEARN, encoded.labels, encoded.weights)[~np.isnan(encoded.labels)]
         for stretch in self._stretches(encoded, steps):
             if len(coded := self._prepare(stretch)):
                 rows, labels = coded["row"], coded["label"].copy()
                 X = stretch.X if len(rows) == len(stretch.X) else stretch.X[rows]
                 ranks = None if priorities is None else priorities[rows + stretch.first_row]
                 self.engine.absorb(X, labels, coded["weight"].copy(), ranks)
-                self.metrics.naive.learn(labels)
+                naive.learn(labels)
 
     def _stretches(self, encoded: Encoded, steps: np.ndarray) -> Iterator[Stretch]:
         if encoded.start != self.encoder.records:

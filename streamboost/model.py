@@ -6,7 +6,6 @@ threads holds `lock` from `encode` until that batch has been learned.
 
 import math
 import numbers
-import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +13,6 @@ import numpy as np
 
 from streamboost.batch import Column
 from streamboost.delay import Waiting, make_steps
-from streamboost.encoding.changes import STRIDE
 from streamboost.encoding.encoder import Table
 from streamboost.encoding.labels import Label, read_targets, read_weights, sorted_codes
 from streamboost.encoding.matrix import SPAN_ROWS, Encoded
@@ -36,7 +34,6 @@ class Model(Learner):
         if task not in ("classification", "regression"):
             raise OptionError(f"task must be 'classification' or 'regression', not {task!r}")
         super().__init__(options, task, engine)
-        self.lock = threading.RLock()
         self.waiting = Waiting()
 
     @property
@@ -139,10 +136,10 @@ class Model(Learner):
         self._run(self.encode({}, 0), self.waiting.flush())
 
     def learn(self, encoded: Encoded) -> None:
-        """Learn at once. No prediction is asked for, so `metrics` judges none."""
-        steps = make_steps(LEARN, encoded.labels, encoded.weights)[~np.isnan(encoded.labels)]
+        """Learn at once, and leave any labels that are waiting as they are."""
+        steps = Waiting().schedule(encoded.labels, encoded.weights)
         with self.lock:
-            uninterrupted(self._run, encoded, steps, False)
+            uninterrupted(self._run, encoded, steps)
 
     def run(self, encoded: Encoded, steps: Sequence[Step]) -> Predictions:
         """Take the engine's steps, with labels from `admit_labels`, on a batch that was encoded without labels.
@@ -193,8 +190,10 @@ class Model(Learner):
             return self._predict_unusual(record)
 
     def learn_one(self, record: Mapping[Any, Any], label: Any, weight: Any = 1.0) -> None:
+        """Whatever is unusual, and each record that starts a span, goes the way of a batch."""
+        new_names: list[tuple[int, str]] = []
         with self.lock:
-            encoder, new_names = self.encoder, []  # type: ignore[var-annotated]
+            encoder = self.encoder
             try:
                 if self.classes is None:
                     target = float(label) if isinstance(label, PLAIN) else math.nan
@@ -209,14 +208,6 @@ class Model(Learner):
                 uninterrupted(self._learn_row, float(target), float(weight), new_names)
             else:
                 self.learn(self.encode([record], 1, [label], [weight]))
-
-    def _learn_row(self, target: float, weight: float, new_names: list[tuple[int, str]]) -> None:
-        encoder = self.encoder
-        if new_names or not encoder.records % STRIDE:
-            encoder.observe(self.engine.row[None], [(column, [text]) for column, text in new_names])
-        else:
-            encoder.records += 1
-        self.engine.learn_row(target, weight)
 
     def frozen(self) -> Predictor:
         with self.lock:

@@ -91,7 +91,7 @@ class Encoded:
             )
 
     def matrix(self, start: int, stop: int) -> np.ndarray:
-        X = np.full((self.width, stop - start), np.nan).T  # each column is contiguous
+        X = np.full((self.width, stop - start), np.nan).T  # filled by column, and transposed once
         start, stop = start + self.offset, stop + self.offset
         for strip in self.strips:
             cells, (_, kind, column) = strip.between(start, stop), strip.part
@@ -99,7 +99,7 @@ class Encoded:
             X[rows, column] = strip.numbers[cells]
             if kind.per_second:
                 X[rows, column + 1 : column + kind.width] = calendar(X[rows, column] / kind.per_second)
-        return X
+        return np.ascontiguousarray(X)
 
     def categories(self, start: int, stop: int) -> Iterator[tuple[int, list[str]]]:
         """Each categorical column, and the names that these rows have in it."""
