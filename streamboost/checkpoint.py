@@ -1,5 +1,6 @@
 """A model's whole state as one file, with whatever its caller must keep in step with it."""
 
+import copyreg
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -85,7 +86,8 @@ def _restore_waiting(header: _Header, arrays: dict[str, np.ndarray], model: Mode
     if labels.ndim == 1 and labels.shape == weights.shape and labels.dtype == weights.dtype == float:
         given = labels[~np.isnan(labels)]
         usable = model.engine.loss.allows(given) if model.classes is None else np.isin(given, range(len(header.seen)))
-        fits = len(labels) <= header.delay and header.oldest_slot <= header.delay
+        is_filling = len(labels) < header.delay and not header.oldest_slot
+        fits = is_filling or header.oldest_slot <= header.delay == len(labels)
         if fits and usable.all() and ((weights > 0) & (weights < np.inf)).all():
             return Waiting(header.delay, header.oldest_slot, labels, weights)
     raise ModelFileError("its waiting labels are invalid")
@@ -97,3 +99,10 @@ def save_model(model: Model, path: files.PathLike, extra: Extra | None = None) -
 
 def load_model(path: files.PathLike, **option_changes: Any) -> tuple[Model, Extra]:
     return files.read(path, lambda contents: restore(contents, **option_changes))
+
+
+def _unpickle(contents: Contents, threads: int | None) -> Model:
+    return restore(contents, threads=threads)[0]
+
+
+copyreg.pickle(Model, lambda model: (_unpickle, (snapshot(model), model.options.threads)))

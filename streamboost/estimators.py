@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 from river import base
 
 from streamboost import frames
-from streamboost.checkpoint import Extra, restore, save_model, snapshot
+from streamboost.checkpoint import Extra, save_model
 from streamboost.encoding.labels import Label, sorted_codes
 from streamboost.encoding.matrix import SPAN_ROWS, Encoded
 from streamboost.model import Model
@@ -101,12 +101,6 @@ class StreamBoost(Parameters):
     def save(self, path: PathLike) -> None:
         """All state, in a file that only its owner can read."""
         save_model(self.model, path, self.extra)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"model": snapshot(self.model)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, model=restore(state["model"], threads=state["threads"])[0])
 
 
 class StreamBoostClassifier(StreamBoost, base.MiniBatchClassifier):

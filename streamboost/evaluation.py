@@ -6,7 +6,6 @@ from itertools import islice
 from typing import Any
 
 from streamboost.estimators import PIECE_ROWS, StreamBoost
-from streamboost.metrics import Metrics
 
 BATCH_RECORDS = 2048
 
@@ -22,7 +21,7 @@ def evaluate(model: StreamBoost, data: Any, delay: int = 0) -> dict[str, Any]:
     with learner.lock:
         learner.check_delay(delay, 0)
         learner.flush()
-        before, metrics = learner.counts(), Metrics(learner.classes is not None)
+        before, metrics = learner.counts(), learner.new_metrics()
         with learner.metrics.shared_with(metrics):
             for batch in _batches(data):
                 encoded = model.encode(*batch)

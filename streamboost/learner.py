@@ -43,10 +43,13 @@ class Learner(Predicting):
         self.labels = Labels(options.max_classes)
         self.classes = self.labels.classes if classify else None
         self.lock = threading.RLock()
-        self._metrics = Metrics(classify)
+        self._metrics = self.new_metrics()
         self._unjudged = array("d")  # label, weight and scores of each record that was learned alone
         self.lineage = "new"
         self._row = self.engine.row.data
+
+    def new_metrics(self) -> Metrics:
+        return Metrics(self.classes is not None)
 
     @property
     def metrics(self) -> Metrics:

@@ -165,7 +165,7 @@ class Model(Learner):
         with self.lock:
             reserved = uninterrupted(self.engine.finish_scan, progress)
             self._row = self.engine.row.data
-            metrics, predictions = Metrics(self.classes is not None), self.engine.loss.predictions(reserved.scores)
+            metrics, predictions = self.new_metrics(), self.engine.loss.predictions(reserved.scores)
             metrics.naive.latest[:], metrics.naive.tally = self.metrics.naive.latest, self.metrics.naive.tally.copy()
             steps = make_steps(LEARN, reserved.labels, reserved.weights)
             metrics.update(steps, predictions, predictions, len(self.labels.classes), len(steps))

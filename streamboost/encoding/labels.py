@@ -26,7 +26,7 @@ def class_key(label: Label) -> Label:
     number = to_number(text)
     if number is None or not math.isfinite(number) or CLOCK.fullmatch(text) or (text[0] == "0" and text[1:].isdigit()):
         return text
-    return int(text) if text.isdecimal() else class_key(number)
+    return int(text) if text.lstrip("+-").isdecimal() and len(text) < 100 else class_key(number)
 
 
 def sorted_codes(classes: list[Label]) -> list[int]:

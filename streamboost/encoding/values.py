@@ -93,6 +93,8 @@ def is_digits(value: Any) -> bool:
 
 def quoted(value: Any) -> str:
     """A value for a message: short, and with its control characters escaped."""
+    if isinstance(value, int) and value.bit_length() > 1024:  # Python refuses to print the longest
+        return f"a number of {value.bit_length()} bits"
     short = reprlib.Repr()
     short.maxstring = short.maxother = 80
     return short.repr(value.item() if isinstance(value, np.generic) else value)

@@ -1,0 +1,47 @@
+from datetime import UTC, date, datetime, timedelta, timezone
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from streamboost.encoding.dates import calendar, calendar_of_one, to_seconds
+
+MOMENT = datetime(2024, 3, 9, 17, 30, tzinfo=UTC)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        MOMENT,
+        MOMENT.replace(tzinfo=None),
+        MOMENT.astimezone(timezone(timedelta(hours=-5))),
+        pd.Timestamp(MOMENT),
+        np.datetime64("2024-03-09T17:30", "ns"),
+        "2024-03-09T17:30:00Z",
+        "2024-03-09 19:30+02:00",
+        "2024-03-09 17:30:00 UTC",
+        "2024/3/9 5:30 PM",
+    ],
+)
+def test_one_moment_in_many_forms(value):
+    assert to_seconds(value) == MOMENT.timestamp()
+
+
+def test_a_date_that_ends_with_its_year_needs_an_order():
+    assert to_seconds("09/03/2024") is None
+    assert to_seconds("09.03.2024", day_first=True) == to_seconds("3/9/24", False) == to_seconds(date(2024, 3, 9))
+    assert [to_seconds(text, True) for text in ("1.2.10", "31/02/2024", "2024-13-01")] == [None] * 3
+
+
+@given(st.datetimes(timezones=st.just(UTC)).map(lambda moment: moment.replace(microsecond=0)))
+def test_calendar_parts_agree_with_datetime(moment):
+    hour = (moment.hour * 3600 + moment.minute * 60 + moment.second) / 3600
+    expected, seconds = [hour, moment.weekday(), moment.day, moment.month], moment.timestamp()
+    assert list(calendar_of_one(seconds)) == calendar(np.array([seconds]))[0].tolist() == expected
+
+
+@pytest.mark.parametrize("seconds", [np.nan, np.inf, -1e300])
+def test_no_calendar_beyond_the_years(seconds):
+    assert np.isnan([calendar_of_one(seconds), calendar(np.array([seconds]))[0]]).all()

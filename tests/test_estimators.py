@@ -1,0 +1,180 @@
+import doctest
+import pickle
+import subprocess
+import sys
+from datetime import datetime, timedelta
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from river import checks, datasets, metrics, preprocessing
+from river.evaluate import progressive_val_score
+
+from streamboost import StreamBoostClassifier, StreamBoostRegressor, estimators, evaluate
+from streamboost.errors import InputError, OptionError
+from tests.support import by_column, changing_stream, saved_bytes
+
+RECORDS, CLASSES, AMOUNTS = changing_stream(300)
+for row, record in enumerate(RECORDS):
+    record["when"] = None if row == 5 else datetime(2024, 1, 1) + timedelta(hours=7 * row)
+    record["flag"] = None if row % 7 == 0 else row % 3 == 0
+    record["city"] = None if row == 9 else record["city"]
+COLUMNS = by_column(RECORDS)
+CONTAINERS = {
+    "records": RECORDS,
+    "columns": COLUMNS,
+    "pandas": pd.DataFrame(COLUMNS),
+    "pandas, reordered": pd.DataFrame(COLUMNS).iloc[:, ::-1],
+    "pandas, objects": pd.DataFrame(COLUMNS, dtype=object),
+    "pandas, nullable": pd.DataFrame(COLUMNS).convert_dtypes(),
+    "pandas, arrow": pd.DataFrame(COLUMNS).convert_dtypes(dtype_backend="pyarrow"),
+    "pandas, categories": pd.DataFrame(COLUMNS).astype({"city": "category", "b": "category", "late": "Sparse[float]"}),
+    "pandas, zoned": pd.DataFrame(COLUMNS).assign(
+        when=lambda f: f.when.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")
+    ),
+    "polars": pl.DataFrame(COLUMNS),
+    "polars, categories": pl.DataFrame(COLUMNS).cast({"city": pl.Categorical, "b": pl.Decimal(5, 1)}),
+    "arrow": pa.concat_tables([pa.table(COLUMNS)[:100], pa.table(COLUMNS)[100:]]),
+    "arrow batch": pa.record_batch(COLUMNS),
+    "text": pa.table({name: [None if v is None else str(v) for v in column] for name, column in COLUMNS.items()}),
+}
+
+
+@pytest.mark.parametrize(
+    "model",
+    [StreamBoostClassifier(), StreamBoostRegressor(), StreamBoostRegressor(block_size=2)],
+    ids=["c", "r", "tiny"],
+)
+def test_rivers_checks(model):
+    checks.check_estimator(model)
+
+
+def test_docstrings_run():
+    assert doctest.testmod(estimators) == (0, 6)
+
+
+@pytest.mark.parametrize("name", CONTAINERS)
+def test_every_container_gives_the_model_that_dicts_give(name):
+    one, many = StreamBoostClassifier(), StreamBoostClassifier()
+    for record, label in zip(RECORDS, CLASSES, strict=True):
+        one.learn_one(record, label)
+    many.learn_many(CONTAINERS[name], pd.Series(CLASSES, dtype="category"))
+    assert many.predict_proba_one(RECORDS[0]) == one.predict_proba_one(RECORDS[0])
+    assert name == "text" or saved_bytes(many) == saved_bytes(one)  # digit strings may yet be postcodes
+
+
+def test_an_array_equals_dicts_with_numbers_for_keys():
+    X = np.random.default_rng(0).normal(size=(200, 12)).astype(np.float32)
+    one, many = StreamBoostRegressor(), StreamBoostRegressor()
+    for row in X:
+        one.learn_one(dict(enumerate(row)), row[0])
+    many.learn_many(X, X[:, :1])
+    assert saved_bytes(many) == saved_bytes(one)
+
+
+@pytest.mark.parametrize(
+    ("name", "series", "frame"),
+    [("pandas", pd.Series, pd.DataFrame), ("polars", pl.Series, pl.DataFrame), ("arrow", pa.ChunkedArray, pa.Table)],
+)
+def test_results_come_back_in_the_same_kind_of_container(name, series, frame):
+    X, model = CONTAINERS[name], StreamBoostClassifier()
+    first = model.predict_then_learn(X, CLASSES)
+    assert pa.array(first).to_pylist() == StreamBoostClassifier().predict_then_learn(RECORDS, CLASSES)
+    assert (type(first), type(model.predict_many(X)), type(model.predict_proba_many(X))) == (series, series, frame)
+    assert pa.table(model.predict_proba_many(X)).column_names == model.classes == ["down", "top", "up"]
+    assert len(model.predict_many(X[:0])) == len(model.predict_then_learn(X[:0], [])) == 0
+
+
+def test_pandas_keeps_its_index_and_its_labels():
+    X, model = pd.DataFrame({"a": [1.0, 2.0, 3.0]}, index=["x", "y", "z"]), StreamBoostClassifier()
+    assert model.predict_then_learn(X, [True, True, False]).to_dict() == {"x": None, "y": True, "z": True}
+    assert model.predict_many(X).dtype == bool
+    assert model.predict_proba_many(X).columns.tolist() == [False, True]
+
+
+def test_a_frame_of_several_pieces_is_checked_whole_and_equals_other_batching():
+    X = np.random.default_rng(0).normal(size=(estimators.PIECE_ROWS + 500, 2))
+    y = np.where((np.arange(len(X)) > len(X) - 300) & (X[:, 1] > 0), -1, X[:, 0] > 0)
+    whole, halves = StreamBoostClassifier(), StreamBoostClassifier()
+    with pytest.raises(InputError, match=f"row {len(X) - 1}: a weight"):
+        whole.learn_many(X, y, np.append(np.ones(len(X) - 1), -1))
+    assert saved_bytes(whole) == saved_bytes(halves)
+    expected = [halves.predict_then_learn(X[part], y[part], delay=3) for part in (slice(9000), slice(9000, None))]
+    assert whole.predict_then_learn(X, y, delay=3).tolist() == np.concatenate(expected).tolist()
+
+
+def test_before_any_label_and_with_one_class():
+    model = StreamBoostClassifier()
+    assert (model.predict_one({"a": 1}), model.predict_proba_one({})) == (None, {})
+    assert model.predict_many(np.zeros((2, 1))).tolist() == [None, None]
+    model.learn_one({}, "only")
+    for each in (model, model.frozen()):
+        assert (each.predict_one({}), each.predict_proba_one({"a": 1})) == ("only", {"only": 1.0})
+        assert each.predict_proba_many(np.zeros((1, 1))).tolist() == [[1.0]]
+
+
+@pytest.mark.parametrize(
+    ("X", "y", "message"),
+    [
+        (np.zeros((3, 2)), [1, 2], "2 labels for 3 records"),
+        (np.zeros(3), [1, 2, 3], "X must be"),
+        (pd.DataFrame([[1, 2]], columns=["a", "a"]), [1], "two columns are called 'a'"),
+        ({"a": [1, 2], "b": [1]}, [1, 2], "'b' has 1 values for 2 records"),
+        (np.zeros((2, 2)), np.zeros((2, 2)), "one real value for each record"),
+    ],
+)
+def test_batches_of_the_wrong_shape(X, y, message):
+    with pytest.raises(InputError, match=message):
+        StreamBoostRegressor().learn_many(X, y)
+
+
+def test_a_bare_array_is_no_substitute_for_named_fields():
+    model = StreamBoostRegressor()
+    model.learn_many(RECORDS, AMOUNTS)
+    with pytest.raises(InputError, match="lacks 6 of the model's 6 fields"):
+        model.predict_many(np.zeros((2, 6)))
+
+
+def test_a_bad_option_is_refused_at_once():
+    with pytest.raises(OptionError, match="shrinkage"):
+        StreamBoostClassifier(shrinkage=2)
+
+
+def test_evaluate_agrees_with_rivers_evaluator():
+    accuracy = progressive_val_score(datasets.Phishing(), StreamBoostClassifier(), metrics.Accuracy())
+    summary = evaluate(StreamBoostClassifier(), datasets.Phishing())
+    assert summary["accuracy"] == pytest.approx(accuracy.get() * 1249 / 1250)  # River skips the first record
+    assert summary["accuracy"] > 0.85
+    assert summary["records"] == summary["learned"] == summary["curve"][-1]["learned"] == 1250
+
+
+def test_evaluate_covers_its_own_call_alone():
+    model = StreamBoostRegressor()
+    model.learn_many(RECORDS[:200], AMOUNTS[:200])
+    errors = pickle.loads(pickle.dumps(model)).predict_then_learn(RECORDS[200:], AMOUNTS[200:], 5) - np.array(
+        AMOUNTS[200:]
+    )
+    summary = evaluate(model, (RECORDS[200:], AMOUNTS[200:]), delay=5)
+    assert (summary["learned"], summary["mae"]) == (100, pytest.approx(np.abs(errors).mean()))
+    assert model.model.metrics.judged == 300
+
+
+def test_in_a_river_pipeline():
+    pipeline = preprocessing.StandardScaler() | StreamBoostClassifier()
+    assert progressive_val_score(datasets.Bananas().take(1500), pipeline, metrics.Accuracy()).get() > 0.8
+
+
+def test_no_frame_library_is_imported_unasked():
+    script = """
+import io, sys, streamboost
+assert "numpy" not in sys.modules
+import pyarrow.csv as csv
+model = streamboost.StreamBoostClassifier()
+model.learn_one({"a": 1.5}, "x")
+table = csv.read_csv(io.BytesIO(b"a,b,c,y\\n1,u,2024-01-01,x\\n,v,,z\\n"))
+model.learn_many(table.drop_columns("y"), table["y"])
+print(sorted({"pandas", "polars", "sklearn"} & set(sys.modules)))
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
