@@ -158,8 +158,11 @@ class Join:
             self.label(key, label, None)
 
     def _tick(self, time: float) -> None:
-        if self.state.clock is None or time > self.now:
-            self.state.clock = self.now = time
+        state = self.state
+        if state.clock is None:  # labels that came before any time was known start their wait now
+            state.early |= {key: (time, label, weight) for key, (_, label, weight) in state.early.items()}
+        if state.clock is None or time > self.now:
+            state.clock = self.now = time
             if time > self.next_expiry:
                 self._expire()
 

@@ -149,7 +149,7 @@ class LateLabels:
     def _times(self, batch: Batch, is_label: np.ndarray, bad: dict[int, str]) -> tuple[list[Any], list[Any]]:
         """When each row happened, and when the label in it falls due."""
         if "time" not in self.roles.named:
-            return to_list(batch.times, batch.size), [None] * batch.size
+            return read_times(None, batch.size) if batch.times is None else batch.times.tolist(), [None] * batch.size
         times, dues = (read_times(self.roles.column(batch, role), batch.size) for role in ("time", "label_time"))
         for row, is_message in enumerate(is_label.tolist()):
             if is_message:

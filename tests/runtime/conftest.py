@@ -1,0 +1,98 @@
+import csv
+import json
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from streamboost.batch import Batch, Origin
+from streamboost.runtime.loop import Run
+from streamboost.runtime.settings import Streaming, divide
+from streamboost.sources.json_records import to_columns
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def make_records():
+    def make(size, seed=0):
+        random = np.random.default_rng(seed)
+        a, b, shops = (
+            random.normal(size=size).round(3),
+            random.normal(size=size).round(3),
+            random.integers(4, size=size),
+        )
+        y = a + b * (shops == 1) + 0.3 * random.normal(size=size) > 0
+        return [{"a": a[i].item(), "b": b[i].item(), "shop": f"s{shops[i]}", "y": int(y[i])} for i in range(size)]
+
+    return make
+
+
+@pytest.fixture
+def write():
+    def write(name, records):
+        with open(name, "w", newline="") as file:  # noqa: PTH123
+            if name.endswith(".jsonl"):
+                file.writelines(json.dumps(record) + "\n" for record in records)
+            else:
+                writer = csv.DictWriter(file, list(to_columns(records)))
+                writer.writeheader()
+                writer.writerows(records)
+        return name
+
+    return write
+
+
+@pytest.fixture
+def read_csv(tmp_path):
+    return lambda name: list(csv.DictReader((tmp_path / name).read_text().splitlines()))
+
+
+@dataclass
+class Messages:
+    """Records as a topic would hand them on. "@" is a message's timestamp, and "label message" marks one."""
+
+    records: list
+    batch_rows: int
+    has_labels: bool
+
+    def read(self, position):
+        for start in range(position.get("next", 0), len(self.records), self.batch_rows):
+            records = [dict(each) for each in self.records[start : start + self.batch_rows]]
+            times = np.array([each.pop("@", 0) for each in records], float)
+            is_label = np.array([each.pop("label message", False) for each in records])
+            yield Batch(
+                to_columns(records),
+                len(records),
+                lambda row, start=start: Origin(f"offset {start + row}", b""),
+                {"next": start + len(records)},
+                times=times,
+                is_label=is_label if self.has_labels else None,
+                carried={"offset": list(range(start, start + len(records)))},
+            )
+
+
+@pytest.fixture
+def follow():
+    def follow(records, batch_rows=100, hooks=None, **options):
+        """The summary, and the model."""
+        has_labels = any("label message" in each for each in records)
+        with Run(*divide({"target": "y"} | options, Streaming)) as run:
+            source = Messages(records, batch_rows, has_labels)
+            return run.follow(source, label_messages=has_labels, **hooks or {}), run.model
+
+    return follow
+
+
+@pytest.fixture
+def learned_state():
+    """All that a model has learned, as something to compare."""
+
+    def state(model):
+        model = getattr(model, "model", model)
+        return {name: array.tobytes() for name, array in (model.engine.to_arrays() | model.metrics.to_arrays()).items()}
+
+    return state

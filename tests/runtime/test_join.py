@@ -1,0 +1,173 @@
+import json
+import random
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from streamboost import load, replay
+from streamboost.engine import HOLD, LEARN, RELEASE
+from streamboost.errors import InputError, OptionError
+from streamboost.runtime.join import Join
+from streamboost.sinks import file_sink
+
+START = 1_700_000_000
+
+
+def as_messages(records, delays):
+    """Record n comes at second n, and its label `delays[n]` seconds later, or never."""
+    events = [{"@": START + n, "id": n} | {k: v for k, v in each.items() if k != "y"} for n, each in enumerate(records)]
+    events += [
+        {"@": START + n + delay, "label message": True, "id": str(n), "y": each["y"], "leak": each["y"]}
+        for n, (each, delay) in enumerate(zip(records, delays, strict=True))
+        if delay is not None
+    ]
+    return sorted(events, key=lambda each: each["@"])
+
+
+def random_delays(size):
+    draw = random.Random(1)
+    return [draw.uniform(-5, 60) if draw.random() < 0.9 else None for _ in range(size)]
+
+
+def test_it_learns_what_a_search_through_all_events_finds():
+    draw, wait = random.Random(0), 40
+    arrivals = {str(n): float(n) for n in range(2000)}
+    labels = sorted((time + draw.uniform(-60, 60), key, draw.random()) for key, time in list(arrivals.items()) * 2)
+    join, held, learned = Join(wait, 10_000, None, False, b""), {}, {}
+    for time, key, label in sorted([*labels, *((time, key, None) for key, time in arrivals.items())]):
+        join.advance(time)
+        join.label(key, label, None) if label else join.record(int(key), key, None, None)
+        for action, row, slot, label, _ in join.take_steps():
+            if action == HOLD:
+                held[slot] = row
+            elif action in (LEARN, RELEASE):
+                assert learned.setdefault(row if action == LEARN else held.pop(slot), label) == label
+        if draw.random() < 0.01:
+            join = Join(wait, 10_000, None, False, join.to_bytes())
+
+    expected = {}
+    for key, arrival in arrivals.items():
+        (first_time, first), (second_time, second) = [(time, label) for time, each, label in labels if each == key]
+        if abs(first_time - arrival) <= wait:
+            expected[int(key)] = first
+        elif abs(second_time - arrival) <= wait < second_time - first_time:  # or it was dropped as a repeat
+            expected[int(key)] = second
+    assert learned == expected
+    assert max(held) <= wait + 1
+
+
+def test_batch_edges_and_resumes_change_nothing(make_records, follow, learned_state):
+    messages = as_messages(make_records(800), random_delays(800))
+    options = {"id": "id", "label_wait": 50, "default_label": "0"}
+    summary, whole = follow(messages, 5000, {"predictions": file_sink("whole.csv")}, **options)
+    for end in (400, 900, len(messages)):
+        resumed_summary, resumed = follow(
+            messages[:end], 7, {"predictions": file_sink("out.csv")}, model="m", **options
+        )
+    assert learned_state(resumed) == learned_state(whole)
+    assert Path("out.csv").read_text() == Path("whole.csv").read_text()
+    assert resumed_summary["expired"] == summary["expired"] > 50
+    assert summary["learned"] == summary["joined"] + summary["expired"] == 800 - summary["waiting"]
+    assert set(whole.encoder.schema.fields) == {"a", "b", "shop"}
+
+
+def test_metrics_score_the_predictions_that_were_made(make_records, follow):
+    records, delays = make_records(600), random_delays(600)
+    summary, _ = follow(as_messages(records, delays), hooks={"predictions": file_sink("out.jsonl")}, id="id")
+    made = [json.loads(line)["prediction"] for line in Path("out.jsonl").read_text().splitlines()]
+    right = [p == each["y"] for p, each, delay in zip(made, records, delays, strict=True) if delay is not None]
+    assert summary["accuracy"] == pytest.approx(sum(right) / len(right))
+
+
+def test_a_steady_delay_in_time_equals_that_delay_in_records(make_records, follow):
+    records = make_records(600)
+    by_time, _ = follow(as_messages(records, [20.5] * 600), id="id")
+    by_count, _ = follow(records, delay=20)
+    assert by_time["log_loss"] == by_count["log_loss"]
+
+
+@pytest.mark.parametrize(
+    "spell", [float, lambda t: round(t * 1000), lambda t: datetime.fromtimestamp(t, UTC).isoformat()]
+)
+def test_a_backtest_equals_the_live_join(make_records, write, follow, learned_state, spell):
+    records = make_records(500)
+    delays = [
+        None if delay is None else round(abs(delay)) + 0.25 + n / 1000 for n, delay in enumerate(random_delays(500))
+    ]
+    rows = [
+        each | {"at": spell(START + n), "known": "" if delay is None else spell(START + n + delay)}
+        for n, (each, delay) in enumerate(zip(records, delays, strict=True))
+    ]
+    summary = replay(write("a.csv", rows), target="y", time="at", label_time="known", model="m")
+    live_summary, live = follow(as_messages(records, delays), id="id")
+    assert learned_state(load("m")) == learned_state(live)
+    assert summary["waiting"] == live_summary["waiting"] == delays.count(None)
+
+
+@pytest.mark.parametrize("label_wait", [30, 86_400])
+def test_only_positives_stop_the_run_unless_there_is_a_default(make_records, follow, label_wait):
+    records = [each | {"y": int(each["a"] > 1)} for each in make_records(1500)]
+    messages = as_messages(records, [10.5 if each["y"] else None for each in records])
+    with pytest.raises(InputError, match=r"all \d\d labels so far are 1.*--default-label"):
+        follow(messages, id="id", label_wait=label_wait)
+    assert follow(messages, id="id", label_wait=30, default_label=0)[0]["roc_auc"] > 0.9
+    assert follow(messages, id="id", label_wait=30, default_label="")[0]["learned"] == sum(r["y"] for r in records)
+
+
+def test_rare_positives_among_slow_labels_do_not_stop_the_run(make_records, follow):
+    records, draw = [each | {"y": "fine"} for each in make_records(1000)], random.Random(0)
+    summary, _ = follow(as_messages(records, [draw.expovariate(1 / 300) for _ in records]), id="id")
+    assert summary["learned"] == 1000
+
+
+def test_a_full_table_still_lets_some_records_meet_their_labels(make_records, follow, caplog):
+    summary, _ = follow(as_messages(make_records(1000), [100.5] * 1000), id="id", max_waiting=20, default_label=0)
+    assert summary["learned"] == summary["joined"] == 200
+    assert summary["crowded_out"] == 800
+    assert caplog.text.count("--max-waiting") == 1
+
+
+def test_one_wild_timestamp_expires_nothing(make_records, follow):
+    messages = as_messages(make_records(200), [50.5] * 200)
+    messages[100]["@"] *= 1000
+    summary, _ = follow(messages, id="id", label_wait=100, default_label=0)
+    assert (summary["joined"], summary["expired"]) == (200, 0)
+
+
+def test_repeats_bad_messages_and_weights(follow):
+    label = {"label message": True}
+    messages = [
+        {"id": 1, "x": 1, "w": 2},
+        label | {"id": 1, "y": 1.0},
+        label | {"id": 1, "y": 100.0},
+        {"id": 1, "x": 1},
+        label | {"id": 2, "y": 4.0, "w": 6},
+        {"id": 2, "x": 2, "w": 1},
+        {"id": 3, "x": 3, "w": 0},
+        label | {"id": 3, "y": 100.0},
+        {"id": 4, "x": 4},
+        label | {"id": 4, "y": "oops"},
+        label | {"id": 4},
+        label | {"y": 100.0},
+        {"id": 5, "x": "oops"},
+    ]
+    summary, model = follow(messages, id="id", weight="w", task="regression")
+    counts = {"learned": 2, "repeated_labels": 1, "repeated_records": 1, "set_aside": 4, "waiting": 1}
+    assert {name: summary[name] for name in counts} == counts
+    # The first prediction is 0 and the second is the first label, so the errors are 1 and 3.
+    assert summary["mae"] == pytest.approx((2 * 1 + 6 * 3) / 8)
+    assert list(model.encoder.schema.fields) == ["x"]
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ({"label_time": "b"}, "needs --time"),
+        ({"label_time": "b", "time": "a", "delay": 3}, "--delay counts records"),
+        ({"default_label": "0"}, "for late labels"),
+    ],
+)
+def test_options_that_do_not_go_together(make_records, write, options, advice):
+    with pytest.raises(OptionError, match=advice):
+        replay(write("a.csv", make_records(5)), target="y", **options)
