@@ -1,10 +1,12 @@
 """A real Apache Kafka broker on loopback, fetched with Maven. The tests and the scenarios share it."""
 
 import hashlib
+import json
 import os
 import shutil
 import socket
 import subprocess
+import sys
 import time
 import uuid
 from pathlib import Path
@@ -67,7 +69,7 @@ def free_ports(count):
     return ports
 
 
-def wait_for(condition, seconds=180):
+def wait_for(condition, seconds=300):
     """Return the first true value of `condition()`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -75,6 +77,41 @@ def wait_for(condition, seconds=180):
             raise TimeoutError(f"still waiting after {seconds} s")
         time.sleep(0.03)
     return value
+
+
+class Command:
+    """A `streamboost` command in a process of its own, with its standard error in a file."""
+
+    def __init__(self, folder, *arguments, **popen):
+        self.log_path = Path(folder) / f"{uuid.uuid4().hex[:8]}.log"
+        command = [sys.executable, "-m", "streamboost", *map(str, arguments)]
+        with self.log_path.open("w") as log:
+            self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, **popen)
+
+    @property
+    def log(self):
+        return self.log_path.read_text()
+
+    def wait_for(self, condition):
+        """Wait while the command is alive."""
+        wait_for(lambda: self.process.poll() is not None or condition())
+        if not (value := condition()):
+            raise RuntimeError(f"the command ended early:\n{self.log}")
+        return value
+
+    def result(self, stop=False):
+        """What it prints with --json, once it has ended by itself or on SIGTERM."""
+        if stop:
+            self.process.terminate()
+        output, _ = self.process.communicate(timeout=600)
+        if self.process.returncode:
+            raise RuntimeError(f"the command failed with status {self.process.returncode}:\n{self.log}")
+        return json.loads(output)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+        self.process.stdout.close()
 
 
 class Broker:
@@ -141,6 +178,8 @@ class Broker:
         return name
 
     def send(self, topic, values, keys=None, times=None, partitions=None, **settings):
+        """Send bytes as they are, and dicts as JSON."""
+        values = [json.dumps(value).encode() if isinstance(value, dict) else value for value in values]
         with KafkaProducer(bootstrap_servers=self.address, linger_ms=20, **settings) as producer:
             sent = [
                 producer.send(

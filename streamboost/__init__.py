@@ -9,10 +9,13 @@ if TYPE_CHECKING:
     from streamboost.estimators import StreamBoostRegressor as StreamBoostRegressor
     from streamboost.evaluation import evaluate as evaluate
     from streamboost.loading import load as load
+    from streamboost.runtime.consume import consume as consume
     from streamboost.runtime.demo import demo as demo
     from streamboost.runtime.predict import predict as predict
+    from streamboost.runtime.produce import produce as produce
     from streamboost.runtime.replay import replay as replay
     from streamboost.runtime.scan import scan as scan
+    from streamboost.runtime.score import score as score
 
 # Each name's module is imported on first use, so that `streamboost --help` imports none.
 _HOMES = {
@@ -20,11 +23,14 @@ _HOMES = {
     "StreamBoostError": "errors",
     "StreamBoostRegressor": "estimators",
     "demo": "runtime.demo",
+    "consume": "runtime.consume",
     "evaluate": "evaluation",
     "load": "loading",
     "predict": "runtime.predict",
     "replay": "runtime.replay",
     "scan": "runtime.scan",
+    "produce": "runtime.produce",
+    "score": "runtime.score",
 }
 __all__ = list(_HOMES)
 

@@ -11,6 +11,8 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from streamboost.errors import BrokerError, OptionError
 from streamboost.kafka.settings import gather_settings
 
+log = logging.getLogger("streamboost")
+
 EARLIEST, LATEST = -2, -1  # the protocol's stand-ins for a timestamp
 # What a request raises while a broker is away.
 OUTAGE = (errors.RetriableError, errors.UnknownBrokerIdError)
@@ -47,7 +49,7 @@ class Cluster:
     """A context that closes the clients that it made, and turns their exceptions into `BrokerError`."""
 
     def __init__(self, servers: str, settings: Mapping[str, Any] | None = None) -> None:
-        self.servers = servers
+        self.servers, self.is_away = servers, False
         self._settings = TUNING | gather_settings(settings) | {"bootstrap_servers": servers.replace(" ", "").split(",")}
         self._clients = ExitStack()
         self._admin = self._clients.enter_context(self._connect(KafkaAdminClient))
@@ -59,6 +61,10 @@ class Cluster:
         self._clients.close()
         if isinstance(error, errors.KafkaError):
             raise BrokerError(f"Kafka at {self.servers} failed: {error}") from error
+
+    @property
+    def trouble(self) -> str | None:
+        return "Kafka is away" if self.is_away else None
 
     def consumer(self, group: str | None = None, reset: str = "none") -> KafkaConsumer:
         consumer = self._connect(KafkaConsumer, group_id=group, auto_offset_reset=reset)
@@ -80,6 +86,20 @@ class Cluster:
             except errors.KafkaError as error:
                 cause = explain([record.args[1] for record in failures] or [error])
                 raise BrokerError(f"cannot connect to Kafka at {self.servers}: {cause}") from None
+
+    @contextmanager
+    def riding_out_outage(self) -> Iterator[None]:
+        """Give up the block if the broker is away, and keep `is_away` true to it."""
+        was_away = self.is_away
+        try:
+            yield
+            self.is_away = False
+            if was_away:
+                log.info("Kafka at %s is back", self.servers)
+        except OUTAGE as error:
+            self.is_away = True
+            if not was_away:
+                log.warning("Kafka at %s is away (%s); waiting for it", self.servers, type(error).__name__)
 
     def find(self, names: Iterable[str]) -> dict[str, Topic]:
         """Describe those of the topics that exist."""
@@ -114,6 +134,10 @@ class Cluster:
         offsets = {partition: each.offset for partition, each in found.items()}
         too_old = [partition for partition, offset in offsets.items() if offset < 0]
         return offsets | (self.offsets(too_old, LATEST) if too_old and when >= 0 else {})
+
+    def committed(self, group: str) -> dict[TopicPartition, int]:
+        offsets = self._admin.list_group_offsets(group)[group]
+        return {partition: each.offset for partition, each in offsets.items() if each.offset >= 0}
 
 
 def abandon(producer: KafkaProducer) -> None:

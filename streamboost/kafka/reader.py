@@ -1,6 +1,5 @@
 """A learner's view of its topics: every partition, from offsets that it keeps itself, in timestamp order."""
 
-import logging
 import time
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -9,11 +8,9 @@ from kafka import TopicPartition, errors
 from kafka.consumer.fetcher import ConsumerRecord
 
 from streamboost.errors import BrokerError
-from streamboost.kafka.cluster import EARLIEST, LATEST, OUTAGE, Cluster
+from streamboost.kafka.cluster import EARLIEST, LATEST, Cluster
 from streamboost.kafka.merge import Lane, take_oldest
 from streamboost.kafka.offsets import resume_offsets
-
-log = logging.getLogger("streamboost")
 
 POLL_MS = 100
 POLL_MESSAGES = 4_000  # also how many may wait in a lane before its partition is paused
@@ -34,7 +31,6 @@ class Reader:
         until_end: bool = False,
     ) -> None:
         self.cluster, self.topics, self.accept_loss, self.until_end = cluster, topics, accept_loss, until_end
-        self.connected = True
         self._consumer = cluster.consumer()
         self._lanes: dict[TopicPartition, Lane] = {}
         self._surveyed = self._all_found = time.monotonic()
@@ -115,16 +111,10 @@ class Reader:
                 lane.fetched = self._consumer.position(partition, timeout_ms=0)
 
     def _survey(self, lost: bool = False) -> None:
-        try:
+        with self.cluster.riding_out_outage():
             self._follow_topics(lost)
-        except OUTAGE as error:
-            if self.connected:
-                log.warning("Kafka at %s is away (%s). Waiting for it.", self.cluster.servers, type(error).__name__)
-            self.connected, self._all_found = False, time.monotonic()
-        else:
-            if not self.connected:
-                log.info("Kafka at %s is back.", self.cluster.servers)
-            self.connected = True
+        if self.cluster.is_away:
+            self._all_found = time.monotonic()
         self._surveyed = time.monotonic()
 
     def _follow_topics(self, lost: bool) -> None:

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from scenarios.broker import Broker, missing_tools
+import streamboost
+from scenarios.broker import Broker, Command, missing_tools
 from streamboost.kafka.cluster import Cluster
 
 
@@ -27,3 +28,28 @@ def broker(tmp_path_factory):
 def cluster(broker):
     with Cluster(broker.address) as connected:
         yield connected
+
+
+@pytest.fixture
+def launch(broker, tmp_path):
+    """Start commands against the broker. None outlives its test."""
+    commands = []
+
+    def start(*arguments, servers=broker.address, **popen):
+        commands.append(Command(tmp_path, *arguments, "--bootstrap-servers", servers, "--json", **popen))
+        return commands[-1]
+
+    yield start
+    for command in commands:
+        command.kill()
+
+
+@pytest.fixture
+def learn(broker, tmp_path):
+    """Consume to the end in this process."""
+
+    def run(topics, **options):
+        defaults = {"target": "fraud", "id": "id", "model": tmp_path / "model", "until_end": True}
+        return streamboost.consume(topics, bootstrap_servers=broker.address, **defaults | options)
+
+    return run

@@ -2,23 +2,14 @@ import logging
 
 import pytest
 
-from scenarios.broker import PASSWORD, USER, free_ports
+from scenarios.broker import PASSWORD, free_ports
 from streamboost.errors import BrokerError
 from streamboost.kafka.cluster import Cluster
 from streamboost.kafka.reader import Reader
 from streamboost.kafka.writer import Writer
+from tests.kafka.helpers import sasl
 
 IMPATIENT = {"bootstrap_timeout_ms": 2500}
-
-
-def sasl(broker, mechanism="PLAIN", password=PASSWORD):
-    return {
-        "security_protocol": "SASL_SSL",
-        "ssl_cafile": str(broker.certificate),
-        "sasl_mechanism": mechanism,
-        "sasl_plain_username": USER,
-        "sasl_plain_password": password,
-    }
 
 
 @pytest.mark.parametrize("mechanism", [None, "PLAIN", "SCRAM-SHA-256"])

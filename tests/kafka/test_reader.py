@@ -6,8 +6,7 @@ from scenarios.broker import wait_for
 from streamboost.errors import BrokerError, OptionError
 from streamboost.kafka.offsets import parse_period, parse_start
 from streamboost.kafka.reader import Reader
-
-NOON = 1_700_049_600_000  # 2023-11-15T12:00Z
+from tests.kafka.helpers import NOON
 
 
 def numbered(*limits):

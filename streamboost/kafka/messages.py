@@ -1,0 +1,64 @@
+"""Kafka messages as a batch of records."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from kafka import TopicPartition
+from kafka.consumer.fetcher import ConsumerRecord
+
+from streamboost.batch import Batch, Origin, Rejected
+from streamboost.kafka.cluster import describe_place
+from streamboost.sources.json_records import Parsed, parse_messages, to_columns, too_sparse
+from streamboost.sources.options import too_long
+
+Deserializer = Callable[[bytes], dict[str, Any]]
+KEY = "source_key"
+
+
+class Decoder:
+    def __init__(self, deserializer: Deserializer | None, max_bytes: int, labels_topic: str | None = None) -> None:
+        self.deserializer, self.max_bytes, self.labels_topic = deserializer, max_bytes, labels_topic
+
+    def batches(self, messages: Sequence[ConsumerRecord]) -> list[tuple[Batch, int]]:
+        """Usually one batch, without a position, and how many messages it covers. Tombstones hold no record."""
+        present = [message for message in messages if message.value is not None]
+        records, kept, rejected = self._parse(present)
+        if too_sparse(records):
+            half = len(messages) // 2
+            return self.batches(messages[:half]) + self.batches(messages[half:])
+        rows = [present[index] for index in kept]
+        batch = Batch(to_columns(records), len(rows), lambda row: origin(rows[row]), {}, rejected)
+        batch.times = np.array([message.timestamp for message in rows], np.float64) / 1000
+        if self.labels_topic:
+            batch.is_label = np.array([message.topic == self.labels_topic for message in rows], np.bool_)
+        batch.carried = {
+            KEY: [message.key for message in rows],
+            "source_topic": [message.topic for message in rows],
+            "source_partition": [message.partition for message in rows],
+            "source_offset": [message.offset for message in rows],
+        }
+        return [(batch, len(messages))]
+
+    def _parse(self, messages: Sequence[ConsumerRecord]) -> Parsed:
+        if self.deserializer is None:
+            values = [message.value for message in messages]
+            return parse_messages(values, lambda index: origin(messages[index]).place, self.max_bytes)
+        parsed = Parsed([], [], [])
+        for index, message in enumerate(messages):
+            try:
+                if len(message.value) > self.max_bytes:
+                    raise ValueError(too_long(self.max_bytes))
+                record = dict(self.deserializer(message.value))
+            except OSError:  # a schema registry that is down says nothing against this message
+                raise
+            except Exception as error:
+                parsed.rejected.append(Rejected(origin(message), f"cannot deserialize: {error!r}", len(parsed.kept)))
+            else:
+                parsed.records.append(record)
+                parsed.kept.append(index)
+        return parsed
+
+
+def origin(message: ConsumerRecord) -> Origin:
+    return Origin(describe_place(TopicPartition(message.topic, message.partition), message.offset), message.value)

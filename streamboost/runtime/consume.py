@@ -1,0 +1,128 @@
+"""Streams Kafka topics through the loop."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from streamboost.errors import OptionError
+from streamboost.kafka.cluster import Cluster
+from streamboost.kafka.messages import Decoder, Deserializer
+from streamboost.kafka.models import ModelPublisher
+from streamboost.kafka.offsets import parse_period, parse_start
+from streamboost.kafka.sinks import DeadLetterTopic, PredictionTopic
+from streamboost.kafka.source import PLACES, TopicSource
+from streamboost.predictor import Predictor
+from streamboost.runtime.loop import Run
+from streamboost.runtime.monitoring import monitoring
+from streamboost.runtime.output import refuse_overwriting
+from streamboost.runtime.settings import divide
+from streamboost.runtime.topic_settings import Consuming, distinct_topics
+from streamboost.runtime.transform import Transform
+
+log = logging.getLogger("streamboost")
+
+
+def consume(
+    topics: str | list[str],
+    *,
+    bootstrap_servers: str,
+    kafka: Mapping[str, Any] | None = None,
+    deserializer: Deserializer | None = None,
+    transform: Transform | None = None,
+    watch: Callable[["Learner"], None] | None = None,
+    stop: threading.Event | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Predict each message of `topics` and learn its label. Returns the summary that `consume --json` prints.
+
+    `options` are the command's flags, and `kafka` holds settings of kafka-python. `deserializer` turns a message's
+    bytes into a dict, in place of JSON. `transform`, `watch` and `stop` are as in `replay`.
+    """
+    settings, given = divide(options, Consuming)
+    others = ("labels_topic", "predictions_topic", "dead_letter_topic", "model_topic")
+    topics = distinct_topics(topics, **{name: getattr(settings, name) for name in others})
+    refuse_overwriting((), model=settings.model, publish=settings.publish)
+    with (
+        monitoring(settings.metrics_address) as monitor,
+        Run(settings, given) as run,
+        Cluster(bootstrap_servers, kafka) as cluster,
+    ):
+        if run.model and run.model.engine.learned and PLACES not in run.position and settings.start is None:
+            raise OptionError(
+                f"{run.path} was not trained on a topic, so it may have learned these messages already. "
+                "Say where to begin with --start earliest, --start latest or --start TIME"
+            )
+        learner = Learner(run, topic_source(cluster, topics, settings, deserializer), settings)
+
+        def after_batch(_: Run) -> None:
+            learner.publish_if_due()
+            monitor.report(learner.figures, cluster.trouble)
+            if watch:
+                watch(learner)
+
+        summary = run.follow(
+            learner.source,
+            predictions=settings.predictions_topic and PredictionTopic(cluster, settings.predictions_topic),
+            dead_letters=settings.dead_letter_topic and DeadLetterTopic(cluster, settings.dead_letter_topic),
+            transform=transform,
+            label_messages=settings.labels_topic is not None,
+            watch=after_batch,
+            stop=stop,
+        )
+        learner.publish()
+        return summary | {"skipped": learner.source.skipped}
+
+
+def topic_source(
+    cluster: Cluster, topics: list[str], settings: Consuming, deserializer: Deserializer | None
+) -> TopicSource:
+    everything = [*topics, settings.labels_topic] if settings.labels_topic else topics
+    cluster.require(everything)  # before any output topic is made
+    return TopicSource(
+        cluster,
+        everything,
+        Decoder(deserializer, settings.max_record_bytes, settings.labels_topic),
+        start=parse_start(settings.start or "earliest"),
+        accept_loss=settings.accept_loss,
+        until_end=settings.until_end,
+        period_to_skip=parse_period(settings.skip) if settings.skip else range(0),
+        max_lag=settings.max_lag,
+        # A record whose label was skipped would get the default, which is the wrong one.
+        topics_to_sample=everything if settings.default_label in (None, "") else topics,
+    )
+
+
+class Learner:
+    """A run over topics: its figures, and the predictors that it publishes."""
+
+    def __init__(self, run: Run, source: TopicSource, settings: Consuming) -> None:
+        self.run, self.source, self.interval = run, source, settings.publish_seconds
+        self.outlets: list[Callable[[Predictor], None]] = []
+        if settings.model_topic:
+            self.outlets.append(ModelPublisher(source.cluster, settings.model_topic).publish)
+        if (path := settings.publish) is not None:
+            self.outlets.append(lambda predictor: predictor.save(Path(path)))
+        self.published = ""
+        self.due = 0.0
+
+    def figures(self) -> dict[str, Any]:
+        lag = self.source.reader.lag if self.source.reader else 0
+        return self.run.figures() | {"lag": lag, "skipped": self.source.skipped}
+
+    def publish_if_due(self) -> None:
+        if time.monotonic() >= self.due and self.run.labelling:
+            self.publish()
+
+    def publish(self) -> None:
+        model = self.run.model
+        if not self.outlets or model is None or not model.engine.learned or model.version == self.published:
+            return
+        self.run.commit()  # first, or after a crash one version could come to name two models
+        predictor = model.frozen()
+        for outlet in self.outlets:
+            outlet(predictor)
+        self.published, self.due = model.version, time.monotonic() + self.interval
+        log.info("published the model %s", model.version)

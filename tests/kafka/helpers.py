@@ -1,0 +1,58 @@
+import json
+import re
+from urllib.error import HTTPError
+from urllib.request import ProxyHandler, build_opener
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from scenarios.broker import PASSWORD, USER
+from streamboost.checkpoint import load_model
+
+NOON = 1_700_049_600_000  # 2023-11-15T12:00Z
+
+
+def sasl(broker, mechanism="PLAIN", password=PASSWORD):
+    return {
+        "security_protocol": "SASL_SSL",
+        "ssl_cafile": str(broker.certificate),
+        "sasl_mechanism": mechanism,
+        "sasl_plain_username": USER,
+        "sasl_plain_password": password,
+    }
+
+
+def essence(path):
+    """Every bit that a saved model has learned, and its metrics."""
+    model, _ = load_model(path)
+    arrays = model.engine.to_arrays() | {f"metrics {name}": each for name, each in model.metrics.to_arrays().items()}
+    return {name: hash(array.tobytes()) for name, array in arrays.items()} | {"fields": model.encoder.schema.to_json()}
+
+
+def learned(path):
+    return load_model(path)[0].engine.learned if path.exists() else 0
+
+
+def read_json(broker, topic):
+    return [json.loads(message.value) for message in broker.read(topic)]
+
+
+def write_lines(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+def fetch(url):
+    try:
+        with build_opener(ProxyHandler({})).open(url, timeout=60) as response:
+            return response.status, response.read().decode()
+    except HTTPError as error:
+        return error.code, error.read().decode()
+
+
+def monitor_url(command):
+    return "http://" + command.wait_for(lambda: re.search(r"/health at (\S+)", command.log))[1]
+
+
+def scrape(url):
+    samples = [each for family in text_string_to_metric_families(fetch(f"{url}/metrics")[1]) for each in family.samples]
+    return {each.labels.get("metric", each.name.removeprefix("streamboost_")): each.value for each in samples}
