@@ -30,6 +30,7 @@ def evaluate(model: StreamBoost, data: Any, delay: int = 0) -> dict[str, Any]:
                     learner.predict_then_learn(piece, delay)
                 records += encoded.size
             learner.flush()
+            learner.catch_up()
         counts = {name: count - before[name] for name, count in learner.counts().items()}
         run = {"set_aside": 0, "trees": model.n_trees, "seconds": time.perf_counter() - began, "delay": delay}
         return {"records": records} | counts | run | learner.summary(metrics) | {"curve": metrics.curve()}

@@ -2,12 +2,13 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from streamboost.batch import Column
-from streamboost.encoding.encoder import Table
+from streamboost.encoding.nesting import Table
 from streamboost.encoding.values import quoted
 from streamboost.errors import InputError
 from streamboost.predictions import Predictions
@@ -15,7 +16,12 @@ from streamboost.predictions import Predictions
 
 def _is(value: Any, library: str, *types: str) -> bool:
     """A library that the caller has not imported cannot have made the value, and is not imported here."""
-    return library in sys.modules and isinstance(value, tuple(getattr(sys.modules[library], name) for name in types))
+    return library in sys.modules and isinstance(value, _types(library, types))
+
+
+@cache
+def _types(library: str, names: tuple[str, ...]) -> tuple[type, ...]:
+    return tuple(getattr(sys.modules[library], name) for name in names)
 
 
 def is_frame(X: Any) -> bool:
@@ -53,6 +59,8 @@ def _unmasked(array: Any) -> Any:
 
 
 def to_column(values: Any) -> Column:
+    if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind != "c":
+        return values
     if _is(values, "pandas", "Series", "Index"):
         values = _from_pandas(values)
     elif _is(values, "polars", "Series"):

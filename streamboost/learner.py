@@ -1,8 +1,8 @@
 """Takes encoded rows through the engine, adding each column and class at exactly the record that first has it."""
 
 import hashlib
+import struct
 import threading
-from array import array
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -21,6 +21,9 @@ from streamboost.metrics import Metrics
 from streamboost.options import Options
 from streamboost.predictions import Predictions
 from streamboost.predictor import Predicting
+
+FEW_STEPS, MOST_UNJUDGED = 256, 2**15  # the latter in bytes
+pack_pair = struct.Struct("dd").pack
 
 
 class Stretch(NamedTuple):
@@ -44,7 +47,7 @@ class Learner(Predicting):
         self.classes = self.labels.classes if classify else None
         self.lock = threading.RLock()
         self._metrics = self.new_metrics()
-        self._unjudged = array("d")  # label, weight and scores of each record that was learned alone
+        self._unjudged = bytearray()  # label, weight and scores of each record that is yet to be judged
         self.lineage = "new"
         self._row = self.engine.row.data
 
@@ -53,10 +56,14 @@ class Learner(Predicting):
 
     @property
     def metrics(self) -> Metrics:
+        self.catch_up()
+        return self._metrics
+
+    def catch_up(self) -> None:
+        """Judge the records that were learned alone or in small batches."""
         with self.lock:
             if self._unjudged:
                 uninterrupted(self._judge_rows)
-            return self._metrics
 
     def _learn_row(self, target: float, weight: float, new_names: list[tuple[int, str]]) -> None:
         """Learn the record that has been written to the engine's row. It is judged later, with many others."""
@@ -66,32 +73,48 @@ class Learner(Predicting):
         else:
             encoder.records += 1
         engine.learn_row(target, weight)
-        self._unjudged.fromlist([target, weight])
-        self._unjudged.frombytes(engine.row_scores.tobytes())
+        self._unjudged += pack_pair(target, weight) + engine.row_scores.tobytes()
 
     def _judge_rows(self) -> None:
-        rows, self._unjudged = np.array(self._unjudged).reshape(-1, 2 + 2 * self.engine.n_outputs), array("d")
+        rows, self._unjudged = np.frombuffer(self._unjudged).reshape(-1, 2 + 2 * self.engine.n_outputs), bytearray()
         tracked, steady = map(self.engine.loss.predictions, np.hsplit(rows[:, 2:], 2))
         steps = make_steps(LEARN, rows[:, 0], rows[:, 1])
         self._metrics.update(steps, tracked, steady, len(self.labels.classes), self.engine.learned)
 
     def _run(self, encoded: Encoded, steps: np.ndarray) -> Predictions:
-        metrics, parts = self.metrics, []
+        parts = []
         for stretch in self._stretches(encoded, steps):
-            known, loss, scores = len(self.labels.classes), self.engine.loss, None
-            if stretch.changes is not None and (stretch.steps["action"] == LEARN).any():
-                # It is predicted before it changes the shape, as by `predict_one`.
-                scores = self.engine.run(stretch.X, _only_predicting(stretch.steps))
-            if not len(coded := self._prepare(stretch)):
-                continue
-            made = self.engine.run(stretch.X, coded)
-            if scores is None:
-                loss, scores = self.engine.loss, made
-            tracked = loss.predictions(scores.tracked)
-            metrics.update(coded, tracked, loss.predictions(scores.steady), known, self.engine.learned)
-            if (asked := coded["action"] != RELEASE).any():
-                parts.append((tracked if asked.all() else tracked[asked], known))
+            known = len(self.labels.classes)
+            if len(made := self._run_few(stretch) if self._can_wait(stretch) else self._run_and_judge(stretch)):
+                parts.append((made, known))
         return Predictions.gather(parts, self.classes)
+
+    def _can_wait(self, stretch: Stretch) -> bool:
+        """Whether a small batch can be judged later, like lone records. Judging has a high fixed cost."""
+        few = len(stretch.steps) <= FEW_STEPS and len(self._unjudged) < MOST_UNJUDGED
+        return few and stretch.changes is None and bool((stretch.steps["action"] == LEARN).all())
+
+    def _run_few(self, stretch: Stretch) -> np.ndarray:
+        if not len(steps := self._prepare(stretch)):
+            return steps
+        scores = self.engine.run(stretch.X, steps)
+        self._unjudged += np.column_stack([steps["label"], steps["weight"], *scores]).tobytes()
+        return self.engine.loss.predictions(scores.tracked)
+
+    def _run_and_judge(self, stretch: Stretch) -> np.ndarray:
+        metrics, known, loss, scores = self.metrics, len(self.labels.classes), self.engine.loss, None
+        if stretch.changes is not None and (stretch.steps["action"] == LEARN).any():
+            # A record is predicted before it changes the shape, as by `predict_one`.
+            scores = self.engine.run(stretch.X, _only_predicting(stretch.steps))
+        if not len(steps := self._prepare(stretch)):
+            return steps
+        made = self.engine.run(stretch.X, steps)
+        if scores is None:
+            loss, scores = self.engine.loss, made
+        tracked = loss.predictions(scores.tracked)
+        metrics.update(steps, tracked, loss.predictions(scores.steady), known, self.engine.learned)
+        asked = steps["action"] != RELEASE
+        return tracked if asked.all() else tracked[asked]
 
     def _absorb(self, encoded: Encoded, priorities: np.ndarray | None) -> None:
         naive, steps = self.metrics.naive, make_steps(LEARN, encoded.labels, encoded.weights)[~np.isnan(encoded.labels)]

@@ -13,9 +13,9 @@ import numpy as np
 
 from streamboost.batch import Column
 from streamboost.delay import Waiting, make_steps
-from streamboost.encoding.encoder import Table
 from streamboost.encoding.labels import Label, read_targets, read_weights, sorted_codes
 from streamboost.encoding.matrix import SPAN_ROWS, Encoded
+from streamboost.encoding.nesting import Table
 from streamboost.engine import LEARN, STEP, Engine
 from streamboost.errors import InputError, OptionError
 from streamboost.interrupts import uninterrupted

@@ -1,14 +1,14 @@
 """A model that no longer learns, and the ways to ask any model for predictions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
 from streamboost import frames
-from streamboost.encoding.encoder import Encoder, Table
+from streamboost.encoding.encoder import Encoder
 from streamboost.encoding.labels import Label, check_classes
 from streamboost.encoding.matrix import Encoded
 from streamboost.encoding.schema import Schema
@@ -36,7 +36,7 @@ class Predicting(ABC):
         """[value], or the probabilities by class code."""
 
     def _predict_unusual(self, record: Mapping[Any, Any]) -> list[float]:
-        X = self.encoder.encode([record], 1, {}, False, ()).matrix(0, 1)
+        X = self.encoder.encode_known([record], 1).matrix(0, 1)
         return self.engine.loss.predictions(self.engine.predict(X)).ravel().tolist()
 
     def predict(self, encoded: Encoded) -> Predictions:
@@ -70,7 +70,7 @@ class Predicting(ABC):
     def predict_frame(self, X: Any) -> Predictions:
         table, size = frames.to_table(X)
         with self.lock:
-            encoded = self.encoder.encode(table, size, {}, False, ())
+            encoded = self.encoder.encode_known(table, size)
             if isinstance(table, dict) and table and not table.keys() & self.encoder.schema.fields.keys():
                 self.encoder.require_fields(table)  # such as a bare array, for a model that knows its fields by name
             return self.predict(encoded)
@@ -83,6 +83,7 @@ class Predicting(ABC):
 
 class FrozenHeader(Header):
     parts: list[tuple[str, str]]
+    only_digits: list[str]
 
 
 class Predictor(Predicting):
@@ -97,12 +98,14 @@ class Predictor(Predicting):
         self.classes = header.classes if header.task == "classification" else None
         self.engine = FrozenEngine.from_arrays(self.options, self.classes is not None, contents.section("engine"))
         self.encoder = Encoder(self.options, Schema.from_json(header.parts, self.engine.n_columns))
+        self.encoder.only_digits = set(header.only_digits)
         check_classes(self.classes, self.engine.loss.predictions(self.engine.predict(self._blank_row())))
 
     @classmethod
     def of(cls, model: Predicting, version: str) -> "Predictor":
         options, parts = saved_options(model.options), model.encoder.schema.to_json()
-        header = FrozenHeader(True, model.task, options, version, list(model.classes or ()), parts)  # type: ignore[arg-type]
+        only_digits = sorted(model.encoder.only_digits)
+        header = FrozenHeader(True, model.task, options, version, list(model.classes or ()), parts, only_digits)  # type: ignore[arg-type]
         return cls(Contents.of(header, engine=model.engine.frozen().to_arrays()))
 
     def _blank_row(self) -> np.ndarray:
@@ -111,9 +114,6 @@ class Predictor(Predicting):
     @property
     def n_trees(self) -> int:
         return self.engine.n_trees
-
-    def encode(self, table: Table, size: int, *, lenient: bool = False, exclude: Collection[str] = ()) -> Encoded:
-        return self.encoder.encode(table, size, {}, lenient, exclude)
 
     def predict_record(self, record: Mapping[Any, Any]) -> list[float]:
         row = np.empty(self.encoder.schema.width)

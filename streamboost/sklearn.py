@@ -3,7 +3,7 @@
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.utils import Tags, assert_all_finite
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
@@ -22,13 +22,15 @@ class _Estimator(Parameters, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn afresh. The order of the rows does not matter."""
         learner = as_estimator(Model(options_of(self), self.task))
-        y = self._check_labels(y)
-        encoded = learner.encode(self._check_features(X, reset=True), y, _check_weights(sample_weight))
+        y, X = self._check_labels(y), _as_table(X)
+        # Checking records the features, so it is done on a clone, in case this fit fails.
+        encoded = learner.encode(clone(self)._check_features(X, reset=True), y, _check_weights(sample_weight))
         if np.isnan(encoded.labels).all():
             raise InputError("there is nothing to learn: there are no samples, or every weight is zero")
         for piece in encoded.pieces(PIECE_ROWS):
             learner.model.absorb(piece)
         learner.model.finish_scan()
+        validate_data(self, X, skip_check_array=True)
         self.learner_ = learner
         self._note_classes(y)
         return self
@@ -47,10 +49,7 @@ class _Estimator(Parameters, BaseEstimator):
 
     def _check_features(self, X: Any, reset: bool) -> Any:
         """A frame keeps its types. As scikit-learn matches columns by place, they go by the names that `fit` saw."""
-        if not frames.is_frame(X):
-            X = check_array(
-                np.array(X, object) if isinstance(X, list) else X, dtype=None, ensure_all_finite=False, estimator=self
-            )
+        X = _as_table(X)
         validate_data(self, X, reset=reset, skip_check_array=True)
         table: Any = frames.to_table(X)[0]
         return dict(zip(getattr(self, "feature_names_in_", range(len(table))), table.values(), strict=True))
@@ -72,6 +71,12 @@ class _Estimator(Parameters, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
+
+
+def _as_table(X: Any) -> Any:
+    if frames.is_frame(X):
+        return X
+    return check_array(np.array(X, object) if isinstance(X, list) else X, dtype=None, ensure_all_finite=False)
 
 
 def _check_weights(weights: Any) -> np.ndarray | None:

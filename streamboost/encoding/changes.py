@@ -41,8 +41,9 @@ class SchemaChanges:
         stop = start + len(X)
         for window in range(start - start % WINDOW, stop, WINDOW):
             first = max(window, start + -start % STRIDE)
-            if len(looked_at := X[first - start : window + WINDOW - start : STRIDE, : schema.width]):
-                self.present += (looked_at == looked_at).sum(axis=0)
+            looked_at = X[first - start : window + WINDOW - start : STRIDE, : schema.width]
+            present = looked_at == looked_at
+            self.present += present[0] if len(present) == 1 else present.sum(axis=0)
             if first <= window + WINDOW - STRIDE < stop:
                 self._close_window(window, schema)
 

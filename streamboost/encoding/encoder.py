@@ -1,25 +1,24 @@
 """What is known of the fields, and the two ways from records to the matrix."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from streamboost.batch import Column
+from streamboost.encoding.cells import Cells
 from streamboost.encoding.changes import SchemaChanges
 from streamboost.encoding.kinds import CATEGORY
 from streamboost.encoding.matrix import Encoded, Strip
-from streamboost.encoding.nesting import flatten_columns, flatten_records
+from streamboost.encoding.nesting import Table, flatten
 from streamboost.encoding.record import Names, RecordWriter
 from streamboost.encoding.schema import Schema
-from streamboost.encoding.survey import Change, Strikes, Survey
+from streamboost.encoding.survey import Change, Strikes, Survey, misfit
 from streamboost.encoding.values import category_hash, quoted
 from streamboost.errors import InputError, ModelFileError
 from streamboost.options import Options
 
-Table: TypeAlias = Mapping[Any, Column] | list[Mapping[Any, Any]]  # by column, or by record
 MOST_NAMES, LONGEST_NAME = 1024, 100  # of the categories of one field
 
 
@@ -50,13 +49,33 @@ class Encoder:
 
     def encode(self, table: Table, size: int, bad: dict[int, str], lenient: bool, exclude: Collection[str]) -> Encoded:
         """Check a batch, and change nothing. `bad` holds the rows that are known to be unusable."""
-        ignored = {*map(str, self.options.ignore or ()), *exclude}
-        if isinstance(table, list):
-            fields = flatten_records(map(_items, table), ignored, self.options, bad)
-        else:
-            fields = flatten_columns(table, size, ignored, self.options, bad)
+        fields = flatten(table, size, {*map(str, self.options.ignore or ()), *exclude}, self.options, bad)
         survey = Survey(self.schema, self.options, fields, lenient)
         survey.run(bad, self.records, self.only_digits, self.strikes)
+        return self._assemble(fields, size, bad, lenient, survey.changes, survey.strikes)
+
+    def encode_known(self, table: Table, size: int, lenient: bool = False) -> Encoded:
+        """For predicting alone. Other fields than the schema's are passed over, and text never comes to persist."""
+        known, bad = self.schema.fields, dict[int, str]()
+        if not isinstance(table, list):
+            roots = {name.partition(".")[0] for name in known}
+            table = {key: column for key, column in table.items() if str(key).partition(".")[0] in roots}
+        fields = flatten(table, size, set(map(str, self.options.ignore or ())), self.options, bad)
+        for name in sorted(fields.keys() & known.keys() - self.only_digits):
+            cells, kind = fields[name], known[name][0].kind
+            for cell in () if self.schema.takes_text(name) else cells.read(kind).misfits[: None if lenient else 1]:
+                bad.setdefault(cells.row(cell), misfit(name, kind, cells.value(cell)))
+        return self._assemble(fields, size, bad, lenient, {}, self.strikes)
+
+    def _assemble(
+        self,
+        fields: dict[str, Cells],
+        size: int,
+        bad: dict[int, str],
+        lenient: bool,
+        changes: dict[int, list[Change]],
+        strikes: dict[str, Strikes],
+    ) -> Encoded:
         if bad and not lenient:
             row = min(bad)
             raise InputError(bad[row] if size == 1 else f"row {row}: {bad[row]}")
@@ -64,15 +83,13 @@ class Encoder:
         if bad:
             kept, new_rows = np.delete(kept, list(bad)), np.full(size, -1)
             new_rows[kept] = np.arange(len(kept))
-        known = self.schema.fields
+        known, width = self.schema.fields, self.schema.width
         strips = [Strip.read(part, cells, new_rows) for name, cells in fields.items() for part in known.get(name, ())]
-        width = self.schema.width
-        for row, changes in survey.changes.items():
-            for part in (part for change in changes for part in change.parts):
+        for row, made in changes.items():
+            for part in (part for change in made for part in change.parts):
                 strips.append(Strip.read(part, fields[part.name], new_rows).since(row))
                 width += part.kind.width
-        rejected = sorted(bad.items())
-        return Encoded(len(kept), width, strips, kept, rejected, self.records, survey.changes, survey.strikes)
+        return Encoded(len(kept), width, strips, kept, sorted(bad.items()), self.records, changes, strikes)
 
     def require_fields(self, names: Iterable[Any]) -> None:
         """Refuse a table that lacks most of the fields, since its predictions would only be the prior."""
@@ -98,7 +115,7 @@ class Encoder:
                 if part.kind is CATEGORY:
                     self.names[part.column] = {}
         self.changes.widen(self.schema.width)
-        vars(self).pop("writer", None)
+        self.writer.refresh(change.name for change in changes)
         return new_columns
 
     def observe(self, X: np.ndarray, categories: Iterable[tuple[int, list[str]]]) -> None:
@@ -155,9 +172,3 @@ class Encoder:
         encoder.changes.present = np.array(saved.present, np.int64)
         encoder.changes.standing = np.array(saved.standing, np.int64)
         return encoder
-
-
-def _items(record: Mapping[Any, Any]) -> Iterable[tuple[Any, Any]]:
-    if not isinstance(record, Mapping):
-        raise TypeError(f"a record must be a dict, not {quoted(record)}")
-    return record.items()

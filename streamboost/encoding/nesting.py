@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from contextlib import suppress
+from operator import itemgetter
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from streamboost.encoding.values import is_absent, quoted
 from streamboost.errors import InputError
 from streamboost.options import Options
 
+Table: TypeAlias = Mapping[Any, Column] | list[Mapping[Any, Any]]  # by column, or by record
 NESTED = (Mapping, list, tuple, np.ndarray)
 SCALARS = {float, int, str, bool, type(None)}
 
@@ -51,10 +54,28 @@ def _children(value: Any) -> Iterable[tuple[Any, Any]]:
     return enumerate(np.atleast_1d(value) if isinstance(value, np.ndarray) else value)
 
 
-def flatten_records(
+def flatten(
+    table: Table, size: int, ignored: Collection[str], options: Options, bad: dict[int, str]
+) -> dict[str, Cells]:
+    """Each field's cells. A record that is over a limit goes to `bad`."""
+    if not isinstance(table, list):
+        return _flatten_columns(table, size, ignored, options, bad)
+    if size > 1 and set(map(type, table)) == {dict} and len(set(map(len, table))) == 1:
+        with suppress(KeyError):  # records that all have the same keys go faster by column
+            columns = {key: list(map(itemgetter(key), table)) for key in table[0]}
+            return _flatten_columns(columns, size, ignored, options, bad)
+    return _flatten_records(map(_items, table), ignored, options, bad)
+
+
+def _items(record: Mapping[Any, Any]) -> Iterable[tuple[Any, Any]]:
+    if not isinstance(record, Mapping):
+        raise TypeError(f"a record must be a dict, not {quoted(record)}")
+    return record.items()
+
+
+def _flatten_records(
     records: Iterable[Iterable[tuple[Any, Any]]], ignored: Collection[str], options: Options, bad: dict[int, str]
 ) -> dict[str, Cells]:
-    """Records, each given as its items, by field. A record over a limit goes to `bad`."""
     fields: defaultdict[str, dict[int, Any]] = defaultdict(dict)
     for row, items in enumerate(records):
         try:
@@ -65,7 +86,7 @@ def flatten_records(
     return {name: Cells(list(cells.values()), np.array(list(cells))) for name, cells in fields.items()}
 
 
-def flatten_columns(
+def _flatten_columns(
     columns: Mapping[Any, Column], size: int, ignored: Collection[str], options: Options, bad: dict[int, str]
 ) -> dict[str, Cells]:
     fields = {str(key): Cells(column) for key, column in columns.items() if str(key) not in ignored}
@@ -79,7 +100,7 @@ def flatten_columns(
     names = [name for name in fields if name in roots or name.partition(".")[0] in roots]
     nested = [fields.pop(name) for name in names]
     rows = zip(*([each.value(row) for row in range(size)] for each in nested), strict=True)
-    return fields | flatten_records((zip(names, row, strict=True) for row in rows), ignored, options, bad)
+    return fields | _flatten_records((zip(names, row, strict=True) for row in rows), ignored, options, bad)
 
 
 def pick(columns: Mapping[str, Column], name: str) -> Column | None:

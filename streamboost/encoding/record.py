@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -30,16 +30,23 @@ class Layout(NamedTuple):
 
 
 class RecordWriter:
-    """It is made anew when the schema changes. Threads may share one."""
+    """Threads may share one while the schema stays as it is."""
 
     def __init__(self, schema: Schema, options: Options, names: Names, only_digits: Collection[str] = ()) -> None:
         self.schema, self.options, self.names, self.only_digits = schema, options, names, only_digits
         self.ignored = set(map(str, options.ignore or ()))
-        self.blank = np.full(schema.width, np.nan).data
+        self.numeric: dict[str, int] = {}  # the fields that have one column and need no watching
+        self.categorical: dict[str, int] = {}
+        self.refresh(schema.fields)
+
+    def refresh(self, changed_fields: Iterable[str]) -> None:
+        self.blank = np.full(self.schema.width, np.nan).data
         self.layout: Layout | None = None
-        single = [parts[0] for name, parts in schema.fields.items() if len(parts) == 1 and name not in only_digits]
-        self.numeric = {name: column for name, kind, column in single if kind is NUMBER}
-        self.categorical = {name: column for name, kind, column in single if kind is CATEGORY}
+        for name in changed_fields:
+            (_, kind, column), *more = self.schema.fields[name]
+            self.numeric.pop(name, None)
+            if kind in (NUMBER, CATEGORY) and not more and name not in self.only_digits:
+                (self.numeric if kind is NUMBER else self.categorical)[name] = column
 
     def write(self, record: Mapping[Any, Any], row: Any, new_names: list[tuple[int, str]] | None = None) -> bool:
         """Fill `row`, a memoryview. Pass `new_names` to learn: then a record that changes the schema is declined."""
@@ -50,6 +57,8 @@ class RecordWriter:
         try:
             try:
                 pack(row, 0, *get_numbers(record))
+                if not (categories or others):
+                    return True
             except struct.error:
                 pack(row, 0, *[math.nan if value is None else value for value in get_numbers(record)])
             for key, column, names in categories:
@@ -105,7 +114,9 @@ class RecordWriter:
         if not keys.keys() >= self.schema.fields.keys() or len(keys) != len(record):
             return None
         numbers = {
-            column: keys.pop(name) for name, column in self.numeric.items() if type(record[keys[name]]) in PLAIN_NUMBERS
+            column: keys.pop(name)
+            for name, column in sorted(self.numeric.items(), key=itemgetter(1))
+            if type(record[keys[name]]) in PLAIN_NUMBERS
         }
         if len(numbers) < 2:  # itemgetter would not give a tuple
             keys |= {f"{key}": key for key in numbers.values()}

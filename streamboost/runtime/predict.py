@@ -99,10 +99,6 @@ class Scoring:
 
 def score_batch(model: Predicting, batch: Batch) -> tuple[dict[str, Column], Any, list[tuple[int, str]]]:
     """The prediction columns, the rows that they belong to, and the rows that cannot be read, with the reasons."""
-    known = model.encoder.schema.fields
-    roots = {name.partition(".")[0] for name in known}
-    # A field that the model never saw cannot change a prediction, so nothing in it may cost a record its own.
-    columns = {name: column for name, column in batch.columns.items() if name in known or name in roots}
     with model.lock:
-        encoded = model.encoder.encode(columns, batch.size, {}, True, ())
+        encoded = model.encoder.encode_known(batch.columns, batch.size, lenient=True)
         return prediction_columns(model.predict(encoded)), encoded.kept, encoded.rejected

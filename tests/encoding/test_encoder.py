@@ -181,3 +181,10 @@ def test_a_dotted_name_picks_from_nested_objects():
     columns = {"label": [{"is": {"fraud": True}}, None, {"is": 3}]}
     assert pick(columns, "label.is.fraud") == [True, None, None]
     assert pick(columns, "label.was") is None
+
+
+def test_text_never_persists_while_only_predicting():
+    encoder, _ = encode([{"a": 1, "code": "10115"}], max_fields=2)
+    encoded = encoder.encode_known({"a": ["oops"] * 20 + [2], "code": ["SW1A"] * 21, "new": [1] * 21}, 21, lenient=True)
+    assert len(encoded.rejected) == 20
+    np.testing.assert_array_equal(encoded.matrix(0, 1), [[2, np.nan]])
