@@ -9,7 +9,7 @@ import numpy as np
 
 from streamboost.delay import Waiting
 from streamboost.encoding.encoder import Encoder, SavedEncoder
-from streamboost.encoding.labels import check_classes
+from streamboost.encoding.labels import MOST_WEIGHT, check_classes
 from streamboost.engine import Engine
 from streamboost.errors import ModelFileError
 from streamboost.model import Model
@@ -88,7 +88,7 @@ def _restore_waiting(header: _Header, arrays: dict[str, np.ndarray], model: Mode
         usable = model.engine.loss.allows(given) if model.classes is None else np.isin(given, range(len(header.seen)))
         is_filling = len(labels) < header.delay and not header.oldest_slot
         fits = is_filling or header.oldest_slot <= header.delay == len(labels)
-        if fits and usable.all() and ((weights > 0) & (weights < np.inf)).all():
+        if fits and usable.all() and ((weights > 0) & (weights <= MOST_WEIGHT)).all():
             return Waiting(header.delay, header.oldest_slot, labels, weights)
     raise ModelFileError("its waiting labels are invalid")
 

@@ -13,6 +13,8 @@ from streamboost.encoding.values import quoted
 from streamboost.errors import InputError
 from streamboost.predictions import Predictions
 
+NOT_IN_ARROW = ("Object", "Int128", "UInt128")  # of the types of polars
+
 
 def _is(value: Any, library: str, *types: str) -> bool:
     """A library that the caller has not imported cannot have made the value, and is not imported here."""
@@ -64,7 +66,7 @@ def to_column(values: Any) -> Column:
     if _is(values, "pandas", "Series", "Index"):
         values = _from_pandas(values)
     elif _is(values, "polars", "Series"):
-        return values.to_list() if values.dtype.is_object() else values.to_arrow()
+        return values.to_list() if str(values.dtype) in NOT_IN_ARROW else values.to_arrow()
     if _is(values, "pyarrow", "Array", "ChunkedArray"):
         return values
     if isinstance(values, list | tuple | range):

@@ -13,7 +13,7 @@ import numpy as np
 
 from streamboost.batch import Column
 from streamboost.delay import Waiting, make_steps
-from streamboost.encoding.labels import Label, read_targets, read_weights, sorted_codes
+from streamboost.encoding.labels import MOST_WEIGHT, Label, read_targets, read_weights, sorted_codes
 from streamboost.encoding.matrix import SPAN_ROWS, Encoded
 from streamboost.encoding.nesting import Table
 from streamboost.engine import LEARN, STEP, Engine
@@ -163,7 +163,7 @@ class Model(Learner):
     def finish_scan(self, progress: Callable[[int], None] | None = None) -> dict[str, Any]:
         """Returns the metrics on the rows that neither trees nor gate saw, and how many were `reserved`."""
         with self.lock:
-            reserved = uninterrupted(self.engine.finish_scan, progress)
+            reserved = self.engine.finish_scan(progress)  # long, and an interrupted scan is thrown away
             self._row = self.engine.row.data
             metrics, predictions = self.new_metrics(), self.engine.loss.predictions(reserved.scores)
             metrics.naive.latest[:], metrics.naive.tally = self.metrics.naive.latest, self.metrics.naive.tally.copy()
@@ -201,7 +201,7 @@ class Model(Learner):
                 else:
                     target = self.labels.code_of(label)
                     usual = target >= 0
-                usual = usual and isinstance(weight, PLAIN) and 0 < float(weight) < math.inf
+                usual = usual and isinstance(weight, PLAIN) and 0 < float(weight) <= MOST_WEIGHT
             except (TypeError, OverflowError):
                 usual = False
             if usual and encoder.records % SPAN_ROWS and encoder.writer.write(record, self._row, new_names):

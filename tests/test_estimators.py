@@ -37,6 +37,7 @@ CONTAINERS = {
     "polars": pl.DataFrame(COLUMNS),
     "polars, categories": pl.DataFrame(COLUMNS).cast({"city": pl.Categorical, "b": pl.Decimal(5, 1)}),
     "arrow": pa.concat_tables([pa.table(COLUMNS)[:100], pa.table(COLUMNS)[100:]]),
+    "polars, long integers": pl.DataFrame(COLUMNS).cast({"b": pl.Int128}),
     "arrow batch": pa.record_batch(COLUMNS),
     "text": pa.table({name: [None if v is None else str(v) for v in column] for name, column in COLUMNS.items()}),
 }

@@ -116,7 +116,7 @@ def test_predicting_changes_nothing():
         (RECORDS[0], 10**400, 1, "label must be"),
         (RECORDS[0], 1.0, -2, "weight must be .* not -2"),
         (RECORDS[0], 1.0, float("nan"), "weight must be .* not nan"),
-        (RECORDS[0], 1.0, float("inf"), "weight must be .* not inf"),
+        (RECORDS[0], 1.0, 1e308, r"weight must be .* not 1e\+308"),
         (RECORDS[0], 1.0, "heavy", "weight must be .* not 'heavy'"),
     ],
 )

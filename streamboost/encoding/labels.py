@@ -14,6 +14,7 @@ from streamboost.encoding.values import BOOLEANS, CLOCK, MARKERS, is_absent, quo
 from streamboost.errors import InputError, ModelFileError
 
 Label: TypeAlias = bool | int | float | str
+MOST_WEIGHT = 1e30  # so that no sum of them overflows
 
 
 def class_key(label: Label) -> Label:
@@ -55,8 +56,8 @@ def read_weights(column: Column | None, labels: Column | None, size: int, bad: d
     if (missing := np.isnan(weights)).any():  # a record that waits for its label may wait for its weight too
         missing[misfits] = False
         weights[missing & (labels is None or _cells(labels, size, "labels").where(_is_blank))] = 1
-    wrong = np.flatnonzero(~((weights >= 0) & (weights < np.inf)))
-    _refuse(cells, wrong, bad, "a weight must be a finite number of at least 0")
+    wrong = np.flatnonzero(~((weights >= 0) & (weights <= MOST_WEIGHT)))
+    _refuse(cells, wrong, bad, f"a weight must be a number from 0 to {MOST_WEIGHT}")
     return weights
 
 

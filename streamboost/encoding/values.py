@@ -5,6 +5,7 @@ import numbers
 import re
 import reprlib
 import zlib
+from collections.abc import Sized
 from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -24,7 +25,7 @@ def is_absent(value: Any) -> bool:
     """Whether a value is missing in a field of any kind."""
     if isinstance(value, str):
         return not value.strip()
-    if isinstance(value, np.ndarray):
+    if isinstance(value, Sized):  # an array would compare item by item
         return False
     # pandas' NA is known by its name, so that pandas need not be imported.
     return value is None or type(value).__name__ == "NAType" or bool(value != value)
