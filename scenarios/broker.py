@@ -113,6 +113,12 @@ class Command:
         self.process.wait()
         self.process.stdout.close()
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.kill()
+
 
 class Broker:
     """One node in KRaft mode. `address` is plaintext, `tls_address` is TLS and `sasl_address` is SASL over TLS."""
