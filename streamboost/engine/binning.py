@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from streamboost.engine.arrays import Arrays, length_of, require, resized, restore
-from streamboost.engine.ensemble import Ensemble, add_scores
+from streamboost.engine.ensemble import Ensemble, sum_trees
 from streamboost.engine.history import History
-from streamboost.kernels.bins import describe, rebin, refine
-from streamboost.kernels.layout import CHUNK, MAX_BINS, Array, Grid, Outputs
+from streamboost.kernels.bins import BIN_SPREAD, describe, rebin, refine
+from streamboost.kernels.layout import CHUNK, MAX_BINS, Array, Columns, Grid, Outputs
 from streamboost.kernels.route import move_splits
 
 CELLS = 2**17  # values handled at once, so that scratch stays small on wide data
@@ -29,20 +29,26 @@ class Binning:
     def __init__(self, clock: Any) -> None:
         self.clock = clock
         self.grid = Grid(np.zeros((0, MAX_BINS)), np.zeros(0, bool))
-        self.occupied = np.zeros((0, MAX_BINS), bool)
-        self.moments = np.zeros((0, 3))  # the centre and spread of the values, and the spread of the bins
-        self.importance = np.zeros(0)  # recent gain
+        self.columns = Columns(np.zeros((0, MAX_BINS), bool), np.zeros((0, 3)), np.zeros(0))
+        self.n_usable = 0
+
+    @property
+    def moments(self) -> Array:
+        return self.columns.moments
+
+    @property
+    def importance(self) -> Array:
+        return self.columns.importance
 
     def add_columns(self, first: int, categorical: list[bool], capacity: int) -> None:
         if capacity > len(self.importance):
             self.grid = Grid(resized(self.grid.edges, capacity, fill=np.inf), resized(self.grid.categorical, capacity))
-            self.occupied, self.moments = resized(self.occupied, capacity), resized(self.moments, capacity)
-            self.importance = resized(self.importance, capacity)
+            self.columns = Columns._make(resized(array, capacity) for array in self.columns)
         self.grid.categorical[first : first + len(categorical)] = categorical
 
-    def usable(self) -> Array:
-        """Which columns varied in the last sample."""
-        return self.moments[: self.clock["n_columns"], 2] > 0
+    def count_usable(self) -> None:
+        """Only the columns that varied in the last sample are searched."""
+        self.n_usable = int(np.count_nonzero(self.moments[:, BIN_SPREAD] > 0))
 
     def redraw(self, outputs: Outputs, history: History, ensemble: Ensemble, picks: Array) -> None:
         """Adapt the bins to the picked rows, and carry the trees and the history over to them.
@@ -59,9 +65,10 @@ class Binning:
             samples.sort()
             heirs = np.zeros((len(samples), MAX_BINS), np.uint8)
             describe(first, samples, self.moments)
-            refine(self.grid, first, samples, work, heirs, self.occupied, changed, self.moments)
+            refine(self.grid, first, samples, work, heirs, self.columns.occupied, changed, self.moments)
             rebin(self.grid, first, changed, rows, kept.start, heirs, moved)
             move_splits(ensemble.forest, ensemble.n_trees, first, heirs, changed)
+        self.count_usable()
         if moved.any():
             self.rescore(outputs, history, ensemble, kept.start + np.flatnonzero(moved))
 
@@ -69,18 +76,11 @@ class Binning:
         rows, step = history.rows, max(8 * CELLS // max(len(history.rows.bins), ensemble.n_outputs), CHUNK)
         for first in range(0, len(which), step):
             some = which[first : first + step]
-            sums = np.zeros((len(some), ensemble.n_outputs), np.float32)
             bins = rows.bins.take(resized(some, len(some) + CHUNK), axis=1)
-            add_scores(outputs, ensemble.forest, np.arange(ensemble.n_trees), bins, 0, sums)
-            rows.sums[some] = sums
+            rows.sums[some] = sum_trees(outputs, ensemble.forest, ensemble.n_trees, bins, len(some))
 
     def to_arrays(self) -> Arrays:
-        named = {
-            **self.grid._asdict(),
-            "occupied": self.occupied,
-            "moments": self.moments,
-            "importance": self.importance,
-        }
+        named = self.grid._asdict() | self.columns._asdict()
         return {f"grid.{name}": array[: self.clock["n_columns"]] for name, array in named.items()}
 
     def restore(self, saved: Mapping[str, Array]) -> None:
@@ -89,3 +89,4 @@ class Binning:
         self.add_columns(0, grid.categorical.tolist(), len(grid.categorical))
         restore(self.to_arrays(), saved, unbounded=("grid.edges",))
         require(self.importance >= 0, "an importance is negative")
+        self.count_usable()

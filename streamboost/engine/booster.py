@@ -1,75 +1,108 @@
 """Ridgeway's six steps."""
 
-from typing import Any
+import functools
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from streamboost.engine.ahead import Job
 from streamboost.engine.binning import Binning
-from streamboost.engine.ensemble import FIRST_TREE, Ensemble, add_scores
+from streamboost.engine.ensemble import FIRST_TREE, Ensemble
 from streamboost.engine.history import History
-from streamboost.engine.proposal import Plan, Proposer, shrink
+from streamboost.engine.proposal import Plan, Workbench
 from streamboost.engine.timeline import Proposal, Timeline
 from streamboost.kernels.gate import estimate_delta_j
-from streamboost.kernels.layout import CHUNK, Array, Forest
-from streamboost.kernels.shrink import add_gains
+from streamboost.kernels.layout import CHUNK, Array
+from streamboost.kernels.route import Change, apply_change
 from streamboost.losses import Loss
-from streamboost.tune import T
+
+MANY_ROWS = 200_000  # enough to be worth sharing between two threads
+
+
+class Round(NamedTuple):
+    plan: Plan
+    validation: slice  # the held-out rows among these are the validation buffer
+    decay: float
+    evicted: Array
+
+
+class Policy(Protocol):
+    def start(self) -> None:
+        """Set the best constant, if it is not set yet."""
+
+    def route(self) -> Round:
+        """Say which rows are now the fit buffer and which the validation buffer."""
 
 
 class Booster:
-    """The trees and the rows that they learn from. A policy says when to boost, and with what plan."""
+    """The trees and the rows that they learn from. A policy says when to boost."""
 
-    def __init__(self, clock: Any, loss: Loss) -> None:
-        self.clock, self.loss = clock, loss
+    def __init__(self, clock: Any, loss: Loss, threaded: bool) -> None:
+        self.clock, self.loss, self.threaded = clock, loss, threaded
         self.history, self.binning, self.ensemble = History(clock), Binning(clock), Ensemble(clock)
-        self.timeline, self.proposer = Timeline(), Proposer()
-        self.start = np.zeros(0)
+        self.timeline = Timeline()
+        self.ahead: tuple[Plan, Job[Workbench | None]] | None = None
+        self.clear_scratch()
 
-    def boost(self, plan: Plan, validation: slice) -> Proposal | None:
-        """One round. Steps 1 and 2 have been taken as the records arrived: start from a constant, and route."""
-        fitted = self.proposer.fit(self.loss, self.binning, self.history.rows, self.ensemble.forest.intercept, plan)
+    def boost(self, policy: Policy) -> Proposal | None:
+        policy.start()  # 1. Start from the best constant.
+        turn = policy.route()  # 2. Route the rows to the fit and validation buffers.
+        fitted = self.propose(turn.plan)  # 3. Propose a tree, fitted on a sample of the fit buffer.
         if fitted is None:
             return None
-        tree = shrink(self.loss, fitted, plan)
-        delta_j, standard_error = self.estimate(tree, plan, validation)
-        proposal = Proposal(int(self.clock["learned"]), delta_j, standard_error, delta_j > T["gate_z"] * standard_error)
-        if proposal.accepted:
-            self.accept(tree, plan)
-        self.timeline.add_proposal(proposal)
-        return proposal
+        tree = fitted.shrink(self.loss, turn.plan)  # 4. Shrink it.
+        change = Change(self.ensemble.forest, turn.evicted, 1 - turn.decay, tree, FIRST_TREE)
+        delta_j, standard_error = self.estimate(change, turn.validation)  # 5. Estimate ΔJ on the validation buffer.
+        if delta_j > 0:  # 6. Accept it only if it helps.
+            self.accept(change)
+        return self.timeline.add_proposal(Proposal(int(self.clock["learned"]), delta_j, standard_error, delta_j > 0))
 
-    def refit_intercept(self, fit: slice) -> None:
-        """Step 1, for a scan: the best constant, which moves with every block of a sorted file."""
-        rows, intercept = self.history.rows, self.ensemble.forest.intercept
-        labels, weights = rows.labels[fit], rows.weights[fit] / rows.weights[fit].mean()
-        if len(intercept) > 1:
-            totals = np.bincount(labels.astype(np.intp), weights, len(intercept))
-        else:
-            totals = np.array([(labels * weights).sum()])
-        start = np.array([self.loss.start(total, len(labels)) for total in totals])
-        intercept += start - (self.start if self.ensemble.n_trees and len(self.start) == len(start) else intercept)
-        self.start = start
+    def propose(self, plan: Plan) -> Workbench | None:
+        if self.ahead and self.ahead[0] == plan:
+            job, self.ahead = self.ahead[1], None
+            return job.result()
+        return self.fit(self.benches[0], plan)
 
-    def change(self, tree: Forest, plan: Plan, begin: int, sums: Array) -> None:
-        """Make the whole change to some rows' sums: evict the oldest tree, decay the rest, and add the new one."""
-        outputs, bins = self.loss.traits.outputs, self.history.rows.bins
-        if len(plan.evicted):
-            add_scores(outputs, self.ensemble.forest, plan.evicted, bins, begin, sums, -1.0)
-        if plan.decay:
-            sums *= 1 - plan.decay
-        add_scores(outputs, tree, FIRST_TREE, bins, begin, sums)
+    def fit(self, bench: Workbench, plan: Plan) -> Workbench | None:
+        return (
+            bench
+            if bench.fit(self.loss, self.binning, self.history.rows, self.ensemble.forest.intercept, plan)
+            else None
+        )
 
-    def estimate(self, tree: Forest, plan: Plan, validation: slice) -> tuple[float, float]:
-        rows, intercept = self.history.rows, self.ensemble.forest.intercept
+    def fit_ahead(self, plan: Plan) -> None:
+        """Start on a plan that a later round will ask for, from the model as it is now."""
+        self.ahead = plan, Job(functools.partial(self.fit, self.benches[1], plan), self.threaded)
+
+    def drop_ahead(self) -> None:
+        """Must come before any change to the rows, the bins or the loss."""
+        if self.ahead:
+            job, self.ahead = self.ahead[1], None
+            job.result()
+
+    def clear_scratch(self) -> None:
+        self.drop_ahead()
+        self.benches, self.found = (Workbench(), Workbench()), (np.empty(CHUNK, np.uint8), np.empty(CHUNK, np.uint8))
+
+    def estimate(self, change: Change, validation: slice) -> tuple[float, float]:
+        rows, outputs = self.history.rows, self.loss.traits.outputs
         trial = rows.sums[validation].copy()
-        self.change(tree, plan, validation.start, trial)
-        intercepts, means = np.array([intercept, intercept + tree.intercept]), np.empty((2, CHUNK * len(intercept)))
-        return estimate_delta_j(self.loss, self.loss.traits.outputs, rows, validation.start, intercepts, trial, means)[
-            :2
-        ]
+        apply_change(outputs, change, rows.bins, validation.start, trial, self.found[0])
+        intercept, means = change.old.intercept, np.empty((2, CHUNK * trial.shape[1]))
+        return estimate_delta_j(
+            self.loss, outputs, rows, validation.start, intercept, intercept + change.new.intercept, trial, means
+        )
 
-    def accept(self, tree: Forest, plan: Plan) -> None:
-        kept = self.history.kept
-        self.change(tree, plan, kept.start, self.history.rows.sums[kept])
-        self.ensemble.accept(tree, plan.decay, plan.evicted)
-        add_gains(tree, T["imp_keep"], self.binning.importance)
+    def accept(self, change: Change) -> None:
+        if self.ahead:
+            self.ahead[1].result()  # it reads what is about to change
+        rows, kept, outputs = self.history.rows, self.history.kept, self.loss.traits.outputs
+        middle, other_half = kept.start, None
+        if self.threaded and kept.stop - kept.start > MANY_ROWS:
+            middle = (kept.start + kept.stop) // 2
+            arguments = outputs, change, rows.bins, kept.start, rows.sums[kept.start : middle], self.found[1]
+            other_half = Job(functools.partial(apply_change, *arguments), True)
+        apply_change(outputs, change, rows.bins, middle, rows.sums[middle : kept.stop], self.found[0])
+        if other_half:
+            other_half.result()
+        self.ensemble.accept(change, self.binning.importance)

@@ -7,9 +7,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from streamboost.engine.ahead import has_second_thread
 from streamboost.engine.arrays import Arrays, padded_outputs, plain, require, restore
 from streamboost.engine.booster import Booster
 from streamboost.engine.frozen import FrozenEngine, as_list, as_matrix
+from streamboost.engine.proposal import aligned_empty
 from streamboost.engine.scan import Reserved, Scan
 from streamboost.engine.stream import Stream
 from streamboost.engine.timeline import Timeline
@@ -19,8 +21,8 @@ from streamboost.kernels.layout import (
     CHUNK,
     CLOCK,
     HOLD,
+    INPUTS,
     LEARN,
-    MAX_FOCUS,
     MAX_WINDOW,
     RECEIPT,
     RELEASE,
@@ -51,9 +53,9 @@ class Engine:
         self.options, self.classify = options, classify
         self.clocks = np.zeros(1, CLOCK)
         self.clock = self.clocks[0]
-        self.booster = Booster(self.clock, choose_loss(options, classify))
+        self.booster = Booster(self.clock, choose_loss(options, classify), has_second_thread(options))
         self.tracking, self.slots = Tracking(self.clock), Slots()
-        self.stream = Stream(options, self.booster, self.tracking)
+        self.stream = Stream(options, self.clocks, self.booster, self.tracking)
         self.scan: Scan | None = None
         self.clock["fast_scale"] = self.clock["faster_scale"] = 1.0
         self.apply_options()
@@ -66,7 +68,8 @@ class Engine:
         clock["tracking"] = options.tracker and options.recipe != "paper"
         clock["alarming"] = options.recipe != "paper"
         clock["translates"], clock["classifies"] = self.loss.traits.translates, self.classify
-        clock["k"] = [T[f"k{i}"] for i in range(24)]
+        clock["k"] = [T[f"k{i}"] for i in range(32)]
+        clock["window"] = min(int(T["window"] * options.effort), MAX_WINDOW)
 
     @property
     def loss(self) -> Loss:
@@ -94,12 +97,12 @@ class Engine:
 
     def add_columns(self, categorical: Sequence[bool]) -> None:
         booster, n_columns = self.booster, self.n_columns + len(categorical)
+        booster.drop_ahead()
         capacity = len(booster.binning.importance)
         if n_columns > capacity:
             capacity = max(n_columns, capacity + capacity // 4)
         booster.history.add_columns(n_columns, capacity, (self.scan or self.stream).trim(n_columns, self.n_outputs))
         booster.binning.add_columns(self.n_columns, list(categorical), capacity)
-        self.tracking.add_columns(capacity)
         self.slots.add_columns(capacity)
         self.clock["n_columns"] = n_columns
         self.clock["until_redraw"] = min(self.clock["until_redraw"], 256)
@@ -107,6 +110,7 @@ class Engine:
 
     def add_class(self) -> None:
         booster, n_outputs = self.booster, max(self.n_outputs + 1, 3)
+        booster.drop_ahead()
         (self.scan or self.stream).trim(self.n_columns, n_outputs)
         intercept = booster.ensemble.forest.intercept
         top = abs(intercept[0]) / 2 if self.n_outputs == 1 else intercept.max()
@@ -132,7 +136,8 @@ class Engine:
             found=np.zeros((n_slots, CHUNK), np.uint8),
             reached=np.zeros((2, n_slots), np.uint32),
             terms=np.zeros((2, padded_outputs(self.n_outputs), TERMS), np.float32),
-            inputs=np.zeros(MAX_FOCUS, np.float32),
+            inputs=np.zeros(INPUTS, np.float32),
+            distances=aligned_empty((MAX_WINDOW,)),
             rates=np.zeros(n_slots, np.float32),
             means=np.zeros(4 * self.n_outputs),
             receipt=np.zeros((self.n_outputs, RECEIPT)),
@@ -256,6 +261,10 @@ class Engine:
         require(
             0 < clock["block_left"] <= clock["block_size"] <= 2 * engine.stream.max_rows(0, 1), "the block is empty"
         )
+        require(
+            not clock["lagging"] or clock["block_size"] - clock["block_left"] < clock["horizon"],
+            "the block does not fit",
+        )
         booster.binning.restore(saved)
         booster.ensemble.restore(saved)
         n_columns, n_outputs = int(clock["n_columns"]), booster.ensemble.n_outputs
@@ -265,7 +274,7 @@ class Engine:
         booster.history.make_room(int(clock["block_left"]), 0)
         booster.timeline.restore(saved)
         engine.slots.restore(saved, n_columns, n_outputs)
-        engine.tracking.tracker = Tracking(clock, n_columns, n_outputs).tracker
+        engine.tracking.tracker = Tracking(clock, n_outputs).tracker
         engine.tracking.restore(saved)
         engine.reshape()
         return engine

@@ -7,8 +7,7 @@ import numpy as np
 
 from streamboost.engine.arrays import Arrays, length_of, padded_outputs, require, resized, restore, with_new_class
 from streamboost.kernels.layout import CATEGORY_SET, CHUNK, MAX_LEAVES, SPLIT, TERMS, Array, Forest, Outputs
-from streamboost.kernels.route import SET_BYTES, add_trees
-from streamboost.kernels.shrink import decay_values
+from streamboost.kernels.route import SET_BYTES, Change, apply_change, install
 
 NO_TREES = np.zeros(0, np.int64)
 FIRST_TREE = np.zeros(1, np.int64)
@@ -50,10 +49,13 @@ def restore_forest(saved: Mapping[str, Array], n_columns: int, terms: int) -> Fo
     return forest
 
 
-def add_scores(
-    outputs: Outputs, forest: Forest, trees: Array, bins: Array, begin: int, sums: Array, factor: float = 1.0
-) -> None:
-    add_trees(outputs, forest, trees, factor, bins, begin, sums, np.empty(CHUNK, np.uint8))
+def sum_trees(outputs: Outputs, forest: Forest, n_trees: int, bins: Array, n_rows: int) -> Array:
+    """The total of each row's leaves. `bins` has a chunk to spare after its rows."""
+    sums = np.zeros((n_rows, len(forest.intercept)), np.float32)
+    apply_change(
+        outputs, Change(forest, NO_TREES, 1.0, forest, np.arange(n_trees)), bins, 0, sums, np.empty(CHUNK, np.uint8)
+    )
+    return sums
 
 
 class Ensemble:
@@ -66,7 +68,7 @@ class Ensemble:
 
     @property
     def n_trees(self) -> int:
-        return int(self.clock["n_trees"])
+        return len(self.ranks)
 
     @property
     def n_outputs(self) -> int:
@@ -76,23 +78,22 @@ class Ensemble:
         """The trees that the next one would leave `max_trees` places behind."""
         if len(self.ranks) < max_trees:
             return NO_TREES
-        return np.flatnonzero(self.ranks <= self.ranks.max() + 1 - max_trees)
+        return (self.ranks <= self.clock["rank"] - max_trees).nonzero()[0]
 
-    def accept(self, tree: Forest, decay: float, evicted: Array) -> None:
-        rank = self.ranks.max() + 1 if len(self.ranks) else 0
+    def accept(self, change: Change, importance: Array) -> None:
+        evicted, n_trees = change.evicted, len(self.ranks)
+        slot = int(evicted[0]) if len(evicted) else n_trees
         if len(evicted) > 1:
-            self.select(np.delete(np.arange(self.n_trees), evicted[1:]), self.n_trees - len(evicted) + 1)
-        slot = int(evicted[0]) if len(evicted) else self.n_trees
+            self.select(np.delete(np.arange(n_trees), evicted[1:]), n_trees - len(evicted) + 1)
         if slot == len(self.forest.n_leaves):
-            self.select(np.arange(slot), slot + min(max(slot, 8), 128))
-        if slot == self.n_trees:
-            self.ranks, self.clock["n_trees"] = np.append(self.ranks, rank), slot + 1
-        if decay:
-            decay_values(self.forest, self.n_trees, 1 - decay)
-        for mine, new in zip(self.forest[:-1], tree[:-1], strict=True):
-            mine[slot] = new[0]
-        self.ranks[slot] = rank
-        self.forest.intercept[:] += tree.intercept
+            self.select(np.arange(slot), slot + min(max(slot, 16), 128))
+        if slot == n_trees:
+            self.ranks, self.clock["n_trees"] = np.concatenate([self.ranks, FIRST_TREE]), slot + 1
+        install(
+            change if change.old is self.forest else change._replace(old=self.forest), len(self.ranks), slot, importance
+        )
+        self.ranks[slot] = rank = self.clock["rank"]
+        self.clock["rank"] = rank + 1
 
     def select(self, trees: Array, n_slots: int) -> None:
         self.forest = Forest._make(
@@ -114,4 +115,4 @@ class Ensemble:
         self.forest = restore_forest(saved, int(self.clock["n_columns"]), TERMS)
         self.ranks = np.zeros(len(self.forest.n_leaves), np.int64)
         restore({"forest.ranks": self.ranks}, saved)
-        require(len(self.ranks) == self.n_trees, "the trees are miscounted")
+        require(len(self.ranks) == self.clock["n_trees"], "the trees are miscounted")

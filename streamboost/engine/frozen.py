@@ -7,7 +7,7 @@ import numpy as np
 
 from streamboost.engine.arrays import Arrays, plain, require
 from streamboost.engine.binning import CELLS, restore_grid
-from streamboost.engine.ensemble import add_scores, forest_views, restore_forest
+from streamboost.engine.ensemble import forest_views, restore_forest, sum_trees
 from streamboost.kernels.layout import CHUNK, Array, Forest, Grid
 from streamboost.kernels.route import bin_rows, score_record
 from streamboost.losses import Loss, choose_loss
@@ -35,13 +35,15 @@ class FrozenEngine:
         )
 
     def predict(self, values: Array) -> Array:
-        sums, trees = np.zeros((len(values), self.n_outputs), np.float32), np.arange(self.n_trees)
+        scores = np.empty((len(values), self.n_outputs))
         step = max(CELLS // max(self.n_columns, 1) // CHUNK, 1) * CHUNK
         bins = np.zeros((self.n_columns, min(step, len(values)) + CHUNK + 64), np.uint8)
         for first in range(0, len(values), step):
-            bin_rows(self.grid, as_matrix(values[first : first + step], self.n_columns), bins)
-            add_scores(self.loss.traits.outputs, self.forest, trees, bins, 0, sums[first : first + step])
-        return self.forest.intercept + sums
+            some = as_matrix(values[first : first + step], self.n_columns)
+            bin_rows(self.grid, some, bins)
+            sums = sum_trees(self.loss.traits.outputs, self.forest, self.n_trees, bins, len(some))
+            np.add(self.forest.intercept, sums, out=scores[first : first + step])
+        return scores
 
     def predict_row(self, row: Array) -> list[float]:
         bins, reached = np.empty((self.n_columns, 1), np.uint8), np.empty((2, self.n_trees + 1), np.uint32)

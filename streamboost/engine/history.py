@@ -48,6 +48,13 @@ class History:
     def capacity(self) -> int:
         return len(self.rows.labels) - CHUNK
 
+    def label_sums(self, which: slice) -> Array:
+        """The weighted sum of the rows' labels, or of each class's rows where there are many outputs."""
+        labels, weights, n_outputs = self.rows.labels[which], self.rows.weights[which], self.rows.sums.shape[1]
+        if n_outputs > 1:
+            return np.bincount(labels.astype(np.intp), weights, n_outputs)
+        return np.array([(labels * weights).sum()])
+
     def make_room(self, extra: int, limit: int) -> None:
         """Make sure that `extra` more rows fit. The arrays stay within `limit` rows if they can."""
         if self.end + extra > self.capacity:

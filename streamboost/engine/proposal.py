@@ -1,7 +1,7 @@
 """Steps 3 and 4: fitting a tree on a sample of the fit buffer, and shrinking it."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,10 +22,9 @@ from streamboost.kernels.layout import (
     Search,
 )
 from streamboost.kernels.sample import Draw, draw_sample
-from streamboost.kernels.search import Growth, choose_columns, prepare_search
+from streamboost.kernels.search import Growth, prepare_search
 from streamboost.kernels.shrink import shrink_values
 from streamboost.losses import Loss
-from streamboost.tune import T
 
 
 class Plan(NamedTuple):
@@ -33,79 +32,84 @@ class Plan(NamedTuple):
 
     draw: Draw  # where the fit buffer is, and how it is sampled
     growth: Growth
-    column_share: float
-    max_columns: int
-    decay: float
-    evicted: Array
+    n_columns: int  # how many are searched
 
 
-class Fitted(NamedTuple):
-    tree: Forest
-    noise: float
-    sample: Sample
-    grower: Grower
+def round_up(size: int) -> int:
+    """To one of a few sizes in each doubling, so that scratch is seldom made again."""
+    step = 1 << max(size.bit_length() - 2, 4)
+    return -(-size // step) * step
 
 
-class Proposer:
-    """Holds the scratch that proposals reuse."""
+def columns_to_search(n_usable: int, share: float, most: int) -> int:
+    """Past `most`, the number grows slowly. Columns that have gained of late are likelier, so wide data stays cheap."""
+    return min(max(round(share * n_usable), min(n_usable, 2)), most + GROUP * int(math.sqrt(n_usable) / 6))
+
+
+class Workbench:
+    """Where one tree is made. Its scratch is reused for as long as its shape serves."""
 
     def __init__(self) -> None:
-        self.buffers: dict[str, Array] = {}
+        self.sample_shape: tuple[int, ...] = ()
+        self.search_shape: tuple[int, ...] = ()
+        self.noise = 0.0
 
-    def scratch(self, name: str, dtype: Any, *shape: int) -> Array:
-        size, buffer = math.prod(shape), self.buffers.get(name)
-        if buffer is None or len(buffer) < size:
-            buffer = self.buffers[name] = np.zeros(size + size // 4, dtype)
-        return buffer[:size].reshape(shape)
-
-    def fit(self, loss: Loss, binning: Binning, rows: Rows, intercept: Array, plan: Plan) -> Fitted | None:
-        """Grow a tree's splits. There is none if the sample is empty or already fitted perfectly."""
-        outputs, n_outputs, n = loss.traits.outputs, len(intercept), plan.draw.end - plan.draw.begin
-        sample = Sample(
-            rows=self.scratch("rows", np.uint32, n + 1),
-            weights=self.scratch("weights", np.float32, n),
-            gradients=self.scratch("gradients", np.float32, n * n_outputs),
-            hessians=self.scratch("hessians", np.float32, n * n_outputs),
-            magnitudes=self.scratch("magnitudes", np.float32, n),
-            means=self.scratch("means", np.float64, CHUNK * n_outputs),
+    def fit(self, loss: Loss, binning: Binning, rows: Rows, intercept: Array, plan: Plan) -> bool:
+        """Grow a tree's splits. There is no tree if the sample is empty or already fitted perfectly."""
+        outputs, growth, n_outputs = loss.traits.outputs, plan.growth, len(intercept)
+        self.lay_sample(round_up(plan.draw.end - plan.draw.begin + 1), n_outputs)
+        size = draw_sample(loss, outputs, intercept, rows, plan.draw, self.sample)
+        shape = plan.n_columns, len(binning.importance), growth.n_bins, round_up(growth.max_leaves), n_outputs
+        if shape != self.search_shape or size >= len(self.search.binned):
+            self.lay_search(round_up(size + size // 8 + 1), *shape)
+            self.search_shape = shape
+        self.noise = prepare_search(
+            outputs, binning.grid, binning.columns, rows.bins, growth, size, self.sample, self.search
         )
-        size = draw_sample(loss, outputs, intercept, rows, plan.draw, sample)
-        growth = plan.growth._replace(size=size)
-        search = self.search_space(binning, plan, size, 2 if n_outputs == 1 else 8)
-        noise = prepare_search(outputs, binning.grid, binning.occupied, rows.bins, growth, sample, search)
-        if not 0 < noise < math.inf:
-            return None
-        shape = growth.max_leaves, search.binned.shape[1] // GROUP, growth.n_bins, GROUP, search.channels.shape[1]
-        grower = Grower(
-            leaves=self.scratch("leaves", GROWING, MAX_LEAVES),
-            order=self.scratch("order", np.uint32, 2, size + 1),
-            histograms=self.scratch("histograms", np.float32, *shape),
-            totals=self.scratch("totals", np.float64, 2 * MAX_LEAVES, 3, n_outputs),
-        )
-        tree = empty_forest(1, n_outputs)
-        grow_splits(outputs, binning.grid.categorical, growth, search, grower, tree)
-        return Fitted(tree, noise, sample, grower)
+        if not 0 < self.noise < math.inf:
+            return False
+        grow_splits(outputs, binning.grid.categorical, growth, size, self.search, self.grower, self.tree)
+        return True
 
-    def search_space(self, binning: Binning, plan: Plan, size: int, n_channels: int) -> Search:
-        """Choose the columns to search. Those that have gained of late are likelier, so wide data stays cheap."""
-        usable = binning.usable()
-        n_usable = np.count_nonzero(usable)
-        chosen = min(max(round(plan.column_share * n_usable), min(n_usable, T["min_cols"])), plan.max_columns)
-        padded = max(-(-chosen // GROUP), 1) * GROUP
-        search = Search(
+    def shrink(self, loss: Loss, plan: Plan) -> Forest:
+        shrink_values(loss.traits.outputs, plan.growth, self.noise, self.sample, self.grower, self.tree)
+        return self.tree
+
+    def lay_sample(self, n_rows: int, n_outputs: int) -> None:
+        if (n_rows, n_outputs) != self.sample_shape:
+            self.sample_shape = n_rows, n_outputs
+            self.sample = Sample(
+                rows=np.empty(n_rows, np.uint32),
+                weights=np.empty(n_rows, np.float32),
+                gradients=np.empty(n_rows * n_outputs, np.float32),
+                hessians=np.empty(n_rows * n_outputs, np.float32),
+                magnitudes=np.empty(n_rows, np.float32),
+                means=np.empty(CHUNK * n_outputs),
+            )
+
+    def lay_search(self, size: int, chosen: int, n_columns: int, n_bins: int, n_leaves: int, n_outputs: int) -> None:
+        groups, n_channels = max(-(-chosen // GROUP), 1), 2 if n_outputs == 1 else 8
+        self.search = Search(
             columns=np.empty(chosen, np.int64),
-            coarse=self.scratch("coarse", np.uint8, padded, MAX_BINS),
-            handicaps=np.zeros(padded, np.float32),
-            has_missing=np.zeros(padded, bool),
-            binned=self.scratch("binned", np.uint8, size, padded),
-            channels=self.scratch("channels", np.float32, size, n_channels),
-            tallies=self.scratch("tallies", np.float32, 3, MAX_BINS),
+            keys=np.empty(n_columns),
+            coarse=np.empty((chosen, MAX_BINS), np.uint8),
+            handicaps=np.zeros(groups * GROUP, np.float32),
+            has_missing=np.zeros(groups * GROUP, bool),
+            binned=np.empty((size, groups * GROUP), np.uint8),
+            channels=np.empty((size, n_channels), np.float32),
+            tallies=np.empty((3, MAX_BINS), np.float32),
         )
-        keys = self.scratch("keys", np.float64, len(usable))
-        choose_columns(plan.growth.seed, usable, binning.importance, T["explore"], keys, search.columns)
-        return search
+        self.grower = Grower(
+            leaves=np.zeros(MAX_LEAVES, GROWING),
+            order=np.empty((2, size), np.uint32),
+            histograms=aligned_empty((n_leaves, groups, n_bins, GROUP, n_channels)),
+            totals=np.empty((2 * MAX_LEAVES, 3, n_outputs)),
+        )
+        self.tree = empty_forest(1, n_outputs, terms=1)
 
 
-def shrink(loss: Loss, fitted: Fitted, plan: Plan) -> Forest:
-    shrink_values(loss.traits.outputs, plan.growth, fitted.noise, fitted.sample, fitted.grower, fitted.tree)
-    return fitted.tree
+def aligned_empty(shape: tuple[int, ...]) -> Array:
+    """Float32 that starts on a cache line, so that no vector straddles two."""
+    size = math.prod(shape)
+    buffer = np.empty(size + 16, np.float32)
+    return buffer[-buffer.ctypes.data % 64 // 4 :][:size].reshape(shape)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streamboost.engine import budget
-from streamboost.engine.booster import Booster
+from streamboost.engine.booster import Booster, Round
 from streamboost.engine.ensemble import NO_TREES
-from streamboost.engine.proposal import Plan
+from streamboost.engine.proposal import Plan, columns_to_search
 from streamboost.engine.reservoir import Reservoir
 from streamboost.kernels.layout import MAX_LEAVES, Array
 from streamboost.kernels.numerics import fill_uniform
@@ -20,6 +20,7 @@ from streamboost.options import Options
 from streamboost.tune import T
 
 HISTORY_SHARE = 0.75
+PAIRED = 50_000  # from so many rows on, two trees at a time are fitted to the same model, so two threads can share them
 SETTLED_SHARE = 0.8  # the rest of the rows are newcomers, and make a block
 
 
@@ -37,7 +38,7 @@ class Scan:
         self.reservoir = Reservoir(booster)
         self.limit = self.max_rows(int(self.clock["n_columns"]), booster.ensemble.n_outputs)
         self.paper = options.recipe == "paper"
-        self.rounds = 0
+        self.rounds, self.started, self.constant = 0, False, np.zeros(0)
 
     def max_rows(self, n_columns: int, n_outputs: int) -> int:
         return budget.max_rows(self.options, n_columns + 1, n_outputs, HISTORY_SHARE)
@@ -96,7 +97,7 @@ class Scan:
             reservoir.shuffle(size, min(size // 20, 20_000) * (size >= 200), n_validation * (not self.paper))
         picks = np.arange(reservoir.fit.start, min(reservoir.fit.stop, reservoir.fit.start + 32_768))
         booster.binning.redraw(booster.loss.traits.outputs, booster.history, booster.ensemble, picks)
-        booster.refit_intercept(reservoir.fit)
+        self.started = False
 
     def max_trees(self) -> int:
         most = 5000 if self.paper or self.options.shrinkage else int(T["s_trees"] * self.options.effort)
@@ -106,16 +107,35 @@ class Scan:
         """Boost until there are enough trees, or until ΔJ has been consistently negative."""
         booster, recent = self.booster, deque[float](maxlen=patience)
         while booster.ensemble.n_trees < min(wanted, most) and (len(recent) < patience or sum(recent) > 0):
-            plan = self.plan()
-            proposal = booster.boost(plan, self.reservoir.fit if self.paper else self.reservoir.validation)
+            if self.reservoir.settled >= PAIRED and not self.paper and not booster.ahead:
+                self.start()
+                booster.fit_ahead(self.plan(self.rounds + 2))
+            proposal = booster.boost(self)
             recent.append(proposal.delta_j if proposal else 0.0)
             if progress:
                 progress(booster.ensemble.n_trees)
+        booster.drop_ahead()
 
-    def plan(self) -> Plan:
-        options, traits, fit = self.options, self.booster.loss.traits, self.reservoir.fit
+    def start(self) -> None:
+        """The best constant moves with every block of a sorted file, and the intercept moves with it."""
+        if self.started:
+            return
+        booster, fit = self.booster, self.reservoir.fit
+        intercept, size = booster.ensemble.forest.intercept, fit.stop - fit.start
+        sums = booster.history.label_sums(fit) / booster.history.rows.weights[fit].mean()
+        constant = np.array([booster.loss.start(total, size) for total in sums])
+        intercept += constant - (self.constant if len(self.constant) == len(constant) else intercept)
+        self.constant, self.started = constant, True
+
+    def route(self) -> Round:
         self.rounds += 1
-        seed, n = (options.seed * 1_000_003 + 8 * self.rounds) % 2**62, fit.stop - fit.start
+        return Round(
+            self.plan(self.rounds), self.reservoir.fit if self.paper else self.reservoir.validation, 0.0, NO_TREES
+        )
+
+    def plan(self, number: int) -> Plan:
+        options, traits, fit = self.options, self.booster.loss.traits, self.reservoir.fit
+        seed, n = (options.seed * 1_000_003 + 8 * number) % 2**62, fit.stop - fit.start
         size = min(T["s_share"] * n, T["s_base"] + T["s_slope"] * n, T["s_max"])
         if self.paper:
             halves = np.empty(n)
@@ -125,11 +145,10 @@ class Scan:
         else:
             # The rows are in random order, so each stretch of them is a uniform sample.
             stretches = max(int(n / (T["s_stretch"] * size)), 1)
-            begin, end = (fit.start + n * (self.rounds % stretches + side) // stretches for side in (0, 1))
+            begin, end = (fit.start + n * (number % stretches + side) // stretches for side in (0, 1))
             draw = Draw(seed + 7, begin, end, end, size / (end - begin), T["s_focus"])
         growth = Growth(
             seed=seed,
-            size=0,
             n_bins=T["s_bins_small"] if n < 20_000 else T["s_bins"],
             max_leaves=8 if self.paper else min(max(int(T["s_leaves"] * math.sqrt(n)), 8), MAX_LEAVES),
             max_depth=T["s_depth"],
@@ -140,12 +159,8 @@ class Scan:
             max_step=traits.max_step,
             category_smoothing=T["s_cat_smooth"] * traits.l2,
             category_handicap=T["s_cat_handicap"],
+            explore=T["s_explore"],
         )
         return Plan(
-            draw,
-            growth,
-            1.0 if self.paper else T["s_cols"],
-            32 + 8 * int(math.sqrt(self.clock["n_columns"]) / 6),
-            0.0,
-            NO_TREES,
+            draw, growth, columns_to_search(self.booster.binning.n_usable, 1.0 if self.paper else T["s_cols"], 32)
         )

@@ -5,10 +5,13 @@ import math
 import numpy as np
 
 from streamboost.engine import budget
-from streamboost.engine.booster import Booster
-from streamboost.engine.proposal import Plan
+from streamboost.engine.booster import Booster, Round
+from streamboost.engine.proposal import Plan, columns_to_search
 from streamboost.engine.tracker import Tracking
-from streamboost.kernels.layout import LABEL_SUM, MAX_LEAVES, MAX_WINDOW
+from streamboost.engine.trend import follow_trend
+from streamboost.kernels.focus import refocus
+from streamboost.kernels.layout import LABEL_SUM, Array
+from streamboost.kernels.numerics import fill_uniform
 from streamboost.kernels.sample import Draw
 from streamboost.kernels.search import Growth
 from streamboost.options import Options
@@ -17,11 +20,24 @@ from streamboost.tune import T
 MAX_HISTORY = 262_144
 # The arrays have a quarter to spare in each direction, and exist twice for a moment when they grow.
 HISTORY_SHARE = 0.3
+# From this horizon on, a tree is fitted on the rows before its block, so that it can grow while the block arrives.
+LONG_HORIZON = 24_576
 
 
 class Stream:
-    def __init__(self, options: Options, booster: Booster, tracking: Tracking) -> None:
-        self.options, self.booster, self.tracking, self.clock = options, booster, tracking, booster.clock
+    def __init__(self, options: Options, clocks: Array, booster: Booster, tracking: Tracking) -> None:
+        self.options, self.booster, self.tracking = options, booster, tracking
+        self.clocks, self.clock = clocks, booster.clock
+        self.paper, self.pastes_blocks = options.recipe == "paper", options.pasting == "block"
+
+    def start(self) -> None:
+        """The per-record loop has done this, as each label arrived."""
+
+    def route(self) -> Round:
+        clock, ensemble, end = self.clock, self.booster.ensemble, self.booster.history.end
+        evicted = ensemble.due_for_eviction(budget.max_trees(self.options, ensemble.n_outputs, T["trees"]))
+        plan = self.plan(int(clock["block_size"]) if clock["lagging"] else 0)
+        return Round(plan, slice(end - int(clock["fresh"]), end), 0.0 if self.paper else T["decay"], evicted)
 
     def max_rows(self, n_columns: int, n_outputs: int) -> int:
         return min(budget.max_rows(self.options, n_columns, n_outputs, HISTORY_SHARE), MAX_HISTORY)
@@ -31,105 +47,115 @@ class Stream:
         clock, limit = self.clock, self.max_rows(n_columns, n_outputs)
         clock["horizon"] = horizon = min(int(clock["horizon"]), limit)
         clock["kept"] = min(int(clock["kept"]), max(horizon, int(clock["window"])), limit)
-        clock["fresh"] = min(int(clock["fresh"]), horizon)
+        clock["fresh"], clock["lagging"] = min(int(clock["fresh"]), horizon), False
         return limit + limit // 4
+
+    def open_block(self) -> None:
+        clock, options, booster = self.clock, self.options, self.booster
+        limit = self.trim(int(clock["n_columns"]), booster.ensemble.n_outputs)
+        n = int(min(clock["learned"], 4096) * 8 if self.pastes_blocks else clock["horizon"])
+        size = options.block_size or max(int((n / T["bdiv"] + T["bsqrt"] * math.sqrt(n)) / options.effort), T["bmin"])
+        clock["block_size"] = clock["block_left"] = min(size, limit // 5)
+        booster.history.make_room(min(size, limit // 5), limit)
+        if n >= LONG_HORIZON and not self.pastes_blocks and not options.block_size:
+            clock["lagging"], clock["fresh"] = True, min(int(clock["fresh"]), int(T["fresh"] * n))
+            if booster.threaded:
+                booster.fit_ahead(self.plan(0))
+
+    def close_block(self) -> None:
+        clock, booster = self.clock, self.booster
+        arrived = int(clock["block_size"] - clock["block_left"])
+        clock["until_redraw"] -= arrived
+        if clock["alarm"]:
+            booster.drop_ahead()
+            booster.timeline.add_alarm(int(clock["learned"]))
+            clock["horizon"] = min(clock["alarm"], clock["horizon"])
+            clock["alarm"] = clock["until_redraw"] = clock["lagging"] = 0
+        if clock["lagging"]:
+            booster.boost(self)
+            self.redraw()
+        else:
+            n = int(clock["horizon"])
+            fresh = (
+                arrived
+                if self.pastes_blocks
+                else max(T["fresh_min"], int(T["fresh"] * n), self.options.block_size or 0)
+            )
+            clock["fresh"] = min(int(clock["fresh"]), fresh, n)
+            self.redraw()
+            extra = (
+                0
+                if self.paper or self.pastes_blocks or self.options.block_size
+                else max(T["early"] // int(clock["learned"]), T["early_h"] // n)
+            )
+            for _ in range(1 + min(extra, T["early_max"])):
+                booster.boost(self)
+        self.refocus()
+        self.open_block()
+
+    def redraw(self) -> None:
+        """Adapt the bins and the trend, if that is due."""
+        clock, booster = self.clock, self.booster
+        if clock["until_redraw"] > 0:
+            return
+        n = min(max(int(clock["horizon"]), T["redraw_min"]), int(clock["kept"]))
+        # Each pick is at a random place in its stretch, so that a periodic column cannot hide.
+        places = np.empty(min(n, T["picks"]))
+        fill_uniform(self.options.seed, int(clock["learned"]), places)
+        places = (np.arange(len(places)) + places) * (n / len(places))
+        picks = booster.history.end - n + np.minimum(places.astype(np.int64), n - 1)
+        booster.binning.redraw(booster.loss.traits.outputs, booster.history, booster.ensemble, picks)
+        clock["until_redraw"] = min(n // 2, max(n // 8, 4096))
+        if clock["translates"] and clock["tracking"] and T["trend"]:
+            follow_trend(booster, n)
+
+    def refocus(self) -> None:
+        binning = self.booster.binning
+        refocus(self.clocks, binning.grid.categorical, binning.moments, binning.importance, self.tracking.tracker)
+
+    def plan(self, lag: int) -> Plan:
+        """A plan for the rows as they were `lag` records ago."""
+        options, booster, traits = self.options, self.booster, self.booster.loss.traits
+        end, fresh = booster.history.end, int(self.clock["fresh"])
+        n = max((fresh if self.pastes_blocks else int(self.clock["horizon"])) - lag, 1)
+        seed = (options.seed * 1_000_003 + 8 * booster.timeline.n_proposals + 1) % 2**62
+        share = 4.0 if self.pastes_blocks else min(T["sbase"] / n + T["sshare"], T["smax"] / n)
+        draw = Draw(seed + 7, end - lag - n, end - fresh, end - lag, share, 0.0 if self.paper else T["focus_g"])
+        growth = Growth(
+            seed,
+            T["bins_small"] if n < T["bins_n"] else T["bins_big"],
+            min(max(int(T["leaves"] * math.sqrt(n)), T["leaves_min"]), T["leaves_max"]),
+            T["depth"],
+            traits.l2 * T["l2"],
+            T["least_gain"],
+            0.0 if self.paper else T["sig"],
+            float(options.shrinkage or T["lam"] * (1 + T["lam_early"] / (n + 200))),
+            traits.max_step,
+            T["cat_smooth"] * traits.l2,
+            T["cat_handicap"],
+            T["explore"],
+        )
+        return Plan(
+            draw,
+            growth,
+            columns_to_search(booster.binning.n_usable, 1.0 if self.paper else T["col_share"], T["max_cols"]),
+        )
 
     def take_over(self) -> None:
         """Go on from a scan. Its sample becomes the history, and its trees all count as the newest."""
         clock, booster = self.clock, self.booster
-        labels = booster.history.rows.labels[booster.history.kept]
-        weights = booster.history.rows.weights[booster.history.kept]
+        labels, weights = (
+            array[booster.history.kept] for array in (booster.history.rows.labels, booster.history.rows.weights)
+        )
         if len(labels):
-            clock["weight_sum"] = weights.mean() * clock["learned"]
-            clock["spread"], clock["peak"] = np.mean(labels**2), np.abs(labels).max()
-            n_outputs, scale = booster.ensemble.n_outputs, clock["learned"] / len(labels)
-            sums = (
-                np.bincount(labels.astype(np.intp), weights, n_outputs) if n_outputs > 1 else (labels * weights).sum()
-            )
-            self.tracking.tracker.memories[:, LABEL_SUM] = scale * sums
-        clock["horizon"], clock["fresh"], booster.ensemble.ranks[:] = clock["kept"], 0, 0
-        clock["until_redraw"] = clock["kept"] // 8
-        booster.proposer.buffers.clear()
+            clock["weight_sum"], clock["centre"] = weights.mean() * clock["learned"], labels.mean()
+            clock["spread"], clock["peak"] = labels.var(), np.abs(labels - clock["centre"]).max()
+            sums = booster.history.label_sums(booster.history.kept)
+            self.tracking.tracker.memories[:, LABEL_SUM] = sums * clock["learned"] / len(labels)
+        clock["horizon"], clock["fresh"], clock["until_redraw"] = clock["kept"], 0, clock["kept"] // 8
+        booster.ensemble.ranks[:], clock["rank"] = 0, 1
+        booster.clear_scratch()
         limit = self.trim(int(clock["n_columns"]), booster.ensemble.n_outputs)
         booster.history.move(len(booster.history.rows.values), min(2 * int(clock["kept"]), limit))
-        self.tracking.refocus(booster.binning)
+        self.refocus()
         self.open_block()
-
-    def open_block(self) -> None:
-        clock, options = self.clock, self.options
-        limit = self.trim(int(clock["n_columns"]), self.booster.ensemble.n_outputs)
-        n = int(clock["horizon"] if options.pasting == "history" else min(clock["learned"], 4096) * 8)
-        size = options.block_size or max(int((n / T["bdiv"] + T["bsqrt"] * math.sqrt(n)) / options.effort), T["bmin"])
-        clock["block_size"] = clock["block_left"] = size = min(size, limit)
-        clock["window"] = min(int(T["window"] * options.effort), MAX_WINDOW)
-        self.booster.history.make_room(size, limit)
-
-    def close_block(self) -> None:
-        clock, booster = self.clock, self.booster
-        arrived, alarm = int(clock["block_size"] - clock["block_left"]), int(clock["alarm"])
-        if alarm:
-            booster.timeline.add_alarm(int(clock["learned"]))
-            clock["horizon"], clock["alarm"], clock["until_redraw"] = min(alarm, clock["horizon"]), 0, 0
-        n = int(clock["horizon"])
-        if self.options.pasting == "block":
-            n = clock["fresh"] = min(arrived, n)
-        clock["fresh"] = (
-            min(
-                clock["fresh"],
-                max(8, int(T["fresh"] * n), int(arrived * T["fresh_block"]), self.options.block_size or 0),
-                n,
-            )
-            if self.options.pasting == "history"
-            else n
-        )
-        clock["until_redraw"] -= arrived
-        if clock["until_redraw"] <= 0:
-            self.redraw(int(clock["horizon"]))
-        for _ in range(1 + min(T["early"] // int(clock["learned"]), T["early_max"])):
-            end = booster.history.end
-            booster.boost(self.plan(n), slice(end - int(clock["fresh"]), end))
-        if booster.timeline.n_proposals % 4 == 0 and clock["tracking"]:
-            self.tracking.refocus(booster.binning)
-        self.open_block()
-
-    def redraw(self, n: int) -> None:
-        booster = self.booster
-        n = min(max(n, T["redraw_min"]), int(self.clock["kept"]))
-        size = min(n, 4096)
-        # Each pick is at a random place in its stretch, so that a periodic column cannot hide.
-        places = (np.arange(size) + np.random.default_rng(int(self.clock["learned"])).random(size)) * (n / size)
-        picks = booster.history.end - n + np.minimum(places.astype(np.int64), n - 1)
-        booster.binning.redraw(booster.loss.traits.outputs, booster.history, booster.ensemble, picks)
-        self.clock["until_redraw"] = min(n // 2, max(n // 8, 4096))
-        if self.clock["tracking"]:
-            self.tracking.refocus(booster.binning)
-
-    def plan(self, n: int) -> Plan:
-        options, booster, traits = self.options, self.booster, self.booster.loss.traits
-        end, paper = booster.history.end, options.recipe == "paper"
-        seed = (options.seed * 1_000_003 + 8 * booster.timeline.n_proposals + 1) % 2**62
-        share = (T["sbase"] + T["sshare"] * n) / n if options.pasting == "history" else 4.0
-        fresh = end - int(self.clock["fresh"])
-        return Plan(
-            draw=Draw(seed + 7, end - n, fresh, end, share, 0.0 if paper else T["focus_g"]),
-            growth=Growth(
-                seed=seed,
-                size=0,
-                n_bins=T["bins_small"] if n < T["bins_n"] else T["bins_big"],
-                max_leaves=min(max(int(T["leaves"] * math.sqrt(n)), 4), MAX_LEAVES),
-                max_depth=T["depth"],
-                l2=traits.l2 * T["l2"],
-                least_gain=T["least_gain"],
-                significance=0.0 if paper else T["sig"],
-                shrinkage=float(options.shrinkage or T["lam"]),
-                max_step=traits.max_step,
-                category_smoothing=T["cat_smooth"] * traits.l2,
-                category_handicap=T["cat_handicap"],
-            ),
-            column_share=1.0 if paper else T["col_share"],
-            max_columns=T["max_cols"] + 8 * int(math.sqrt(self.clock["n_columns"]) / 6),
-            decay=0.0 if paper else T["decay"],
-            evicted=booster.ensemble.due_for_eviction(
-                budget.max_trees(options, booster.ensemble.n_outputs, T["trees"])
-            ),
-        )

@@ -25,10 +25,11 @@ class Timeline:
         self.alarms: deque[int] = deque(maxlen=RECENT)
         self.n_proposals = self.n_accepted = self.n_alarms = 0
 
-    def add_proposal(self, proposal: Proposal) -> None:
+    def add_proposal(self, proposal: Proposal) -> Proposal:
         self.proposals.append(proposal)
         self.n_proposals += 1
         self.n_accepted += proposal.accepted
+        return proposal
 
     def add_alarm(self, position: int) -> None:
         self.alarms.append(position)

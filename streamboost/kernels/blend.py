@@ -1,53 +1,71 @@
-"""Learning how much of each of the tracker's signals to add, by an online Newton method."""
+"""The tracker's two linear models: one on the record's values, and the blend of all the signals."""
 
 from typing import Any
 
 from streamboost.kernels.jit import helper
-from streamboost.kernels.lanes import full, group_sums, lane, load, store
-from streamboost.kernels.layout import COEFFICIENTS, RECEIPT, SIGNALS, SLOPES, STEADY_SCORE, Array, Outputs
-from streamboost.kernels.loss import pick, target, to_means
+from streamboost.kernels.lanes import load
+from streamboost.kernels.layout import INPUTS, RECEIPT, SIGNALS, STEADY_SCORE, Array, Desk, Outputs, Tracker
+from streamboost.kernels.loss import count_outputs, pick, target, to_means
+from streamboost.kernels.newton import descend, evaluate, observe
 from streamboost.kernels.numerics import clip, u
+
+CONSTANT, TREES_INPUT, FIRST_COLUMN = 0, 1, 2
 
 
 @helper
 def blended(blend: Array, receipt: Array, output: int) -> float:
-    products = load(blend, COEFFICIENTS * SIGNALS, SIGNALS) * load(receipt, u(output) * u(RECEIPT), SIGNALS)
-    return receipt[output, STEADY_SCORE] + lane(group_sums(products, 1), 0)
+    return receipt[output, STEADY_SCORE] + evaluate(blend, load(receipt, u(output) * u(RECEIPT), SIGNALS))
+
+
+@helper
+def linear_inputs(clock: Any, desk: Desk, output: int) -> Any:
+    """The standardised values are on the desk already. This adds the trees' total, so that it can be scaled."""
+    unit = clock.spread**0.5 if clock.translates else clock.k[20]
+    total = desk.terms[0, output, 0] + desk.terms[0, output, 1]
+    desk.inputs[TREES_INPUT] = clip(total / unit, 8.0) if unit > 0 else 0.0
+    return load(desk.inputs, 0, INPUTS)
+
+
+@helper
+def bounded_derivatives(loss: Any, clock: Any, wanted: float, mean: float) -> tuple[float, float]:
+    """The gradient and Hessian, such that one surprise cannot cause a huge Newton step."""
+    gradient, hessian = loss.gradient(wanted, mean), loss.hessian(wanted, mean)
+    if clock.translates:
+        return clip(gradient, clock.k[4] * clock.squares**0.5), hessian
+    return gradient, max(hessian, clock.k[5] * abs(gradient))
+
+
+@helper
+def update_linear(
+    loss: Any, outputs: Outputs, clock: Any, tracker: Tracker, desk: Desk, label: float, weight: float
+) -> None:
+    width, means, size = count_outputs(outputs, tracker.memories), desk.means, FIRST_COLUMN + clock.n_focus
+    for k in range(width):
+        means[k] = desk.receipt[k, STEADY_SCORE] + evaluate(tracker.linear[k], linear_inputs(clock, desk, k))
+    to_means(loss, outputs, means, 1, width)
+    ridge = clock.k[22] * (clock.curvature if clock.translates else clock.k[23])
+    for k in range(width):
+        gradient, hessian = bounded_derivatives(loss, clock, target(outputs, label, k), means[k])
+        if not pick(outputs, 0, 1) or abs(gradient) > 0.01:
+            model, inputs = tracker.linear[k], linear_inputs(clock, desk, k)
+            observe(model, inputs, desk.inputs[:size], weight * gradient, weight * hessian, 1 - clock.k[21])
+            descend(model, inputs, size, clock.learned, ridge)
 
 
 @helper
 def update_blend(
     loss: Any, outputs: Outputs, clock: Any, blend: Array, receipt: Array, means: Array, label: float, weight: float
 ) -> None:
-    """Add one record to a quadratic model of the blend's recent loss, then take one sweep towards its minimum.
-
-    What the sweep leaves undone stays in the slopes, so later sweeps finish it.
-    """
-    width, memory = u(len(receipt)) if pick(outputs, 0, 1) else u(1), 1 - clock.k[3]
+    width, keep = count_outputs(outputs, receipt), 1 - clock.k[3]
     for k in range(width):
         means[k] = blended(blend, receipt, k)
     to_means(loss, outputs, means, 1, width)
-    slopes, keep = load(blend, SLOPES * SIGNALS, SIGNALS) * memory, memory
-    limit = clock.k[4] * clock.squares**0.5 if clock.translates else 1e300
     for k in range(width):
         wanted = target(outputs, label, k)
-        gradient, hessian = loss.gradient(wanted, means[k]), loss.hessian(wanted, means[k])
-        if pick(outputs, 0, 1) and abs(gradient) < 0.002 and not wanted:
-            continue
-        signals = load(receipt, k * u(RECEIPT), SIGNALS)
-        slopes = slopes + signals * (weight * clip(gradient, limit))
-        if not clock.translates:
-            hessian = max(hessian, clock.k[5] * abs(gradient))
-        scaled = signals * (weight * hessian)
-        for row in range(SIGNALS):
-            store(blend, row * SIGNALS, load(blend, row * SIGNALS, SIGNALS) * keep + scaled * receipt[k, row])
-        keep = 1.0
+        gradient, hessian = bounded_derivatives(loss, clock, wanted, means[k])
+        if not pick(outputs, 0, 1) or wanted or gradient > 0.005:
+            signals = load(receipt, k * u(RECEIPT), SIGNALS)
+            observe(blend, signals, receipt[k, :SIGNALS], weight * gradient, weight * hessian, keep)
+            keep = 1.0
     ridge = clock.k[6] * (clock.squares / clock.curvature if clock.translates else 1.0)
-    store(blend, SLOPES * SIGNALS, slopes)
-    for row in range(clock.learned % 2, SIGNALS, 2):
-        stiffness = blend[row, row] * (1 + 1e-6) + ridge
-        if stiffness > 0:
-            move = -(lane(slopes, row) + ridge * blend[COEFFICIENTS, row]) * (1 / stiffness)
-            blend[COEFFICIENTS, row] += move
-            slopes = slopes + load(blend, row * SIGNALS, SIGNALS) * move
-    store(blend, SLOPES * SIGNALS, slopes + full(0.0, SIGNALS))
+    descend(blend, load(receipt, 0, SIGNALS), SIGNALS, clock.learned, ridge)

@@ -138,14 +138,14 @@ def link_split(tree: Forest, parent: int, leaf: int, number: int) -> None:
 
 @kernel
 def grow_splits(
-    outputs: Outputs, categorical: Array, growth: Growth, search: Search, grower: Grower, tree: Forest
+    outputs: Outputs, categorical: Array, growth: Growth, n_rows: int, search: Search, grower: Grower, tree: Forest
 ) -> None:
     blank, leaves, histograms = blank_channels(outputs), grower.leaves, grower.histograms
     for channel in range(count(blank)):
         search.tallies[0, channel] = channel + u(1) < count(blank)
-    for row in range(growth.size):
+    for row in range(n_rows):
         grower.order[0, row] = row
-    leaves[0].begin, leaves[0].end, leaves[0].depth, leaves[0].parent = 0, growth.size, 0, -1
+    leaves[0].begin, leaves[0].end, leaves[0].depth, leaves[0].parent = 0, n_rows, 0, -1
     n_leaves, leaf, root_mass = 1, 0, 0.0
     while True:
         # Of the newest two leaves, count the smaller's rows, and subtract them from the parent's for the larger.

@@ -55,6 +55,14 @@ class Grid(NamedTuple):
     categorical: Array  # (columns,) bool
 
 
+class Columns(NamedTuple):
+    """What the latest sample and trees have shown about each column."""
+
+    occupied: Array  # (columns, MAX_BINS) bool: the bins in use
+    moments: Array  # (columns, 3) float64: the centre and spread of the values, and the spread of the bins
+    importance: Array  # (columns,) float64: recent gain
+
+
 class Forest(NamedTuple):
     splits: Array  # (trees, MAX_LEAVES) SPLIT
     sets: Array  # (trees, MAX_LEAVES, 32) uint8: for a CATEGORY_SET, a bit for each bin that goes right
@@ -92,6 +100,7 @@ class Search(NamedTuple):
     """The sample as the split search sees it: a few columns, in a few coarse bins."""
 
     columns: Array  # (chosen,) int64
+    keys: Array  # (all columns,) float64: scratch
     coarse: Array  # (chosen, MAX_BINS) uint8: each bin's coarse bin
     handicaps: Array  # (chosen, padded to GROUP) float32: gain that a column shows at the root by chance
     has_missing: Array  # (chosen, padded to GROUP) bool
@@ -114,7 +123,8 @@ class Grower(NamedTuple):
 
 BUCKET, N_BUCKETS = 32, 8192  # the alarm keeps its losses by the bucket
 MAX_WINDOW = 2048  # records searched for neighbours
-MAX_FOCUS = 24  # columns that the tracker reads
+INPUTS = 32  # of the tracker's linear model: a constant, the trees, and the columns in focus
+MAX_FOCUS = INPUTS - 2
 
 # The engine's scalars, as one record.
 CLOCK = np.dtype(
@@ -125,7 +135,8 @@ CLOCK = np.dtype(
             "learned",
             "n_columns",
             "n_trees",
-            "end",  # rows in use; the next three count back from it
+            "rank",  # of the next tree
+            "end",  # rows in use; the next three count back from the centre
             "kept",  # rows whose bins and sums are up to date
             "horizon",  # rows since the last alarm
             "fresh",  # rows that may be in the validation buffer
@@ -141,7 +152,7 @@ CLOCK = np.dtype(
             "classifies",
             "window",
             "n_focus",
-            "n_near",
+            "lagging",  # this block's tree is fitted on the rows before the block
         )
     ]
     + [
@@ -153,26 +164,27 @@ CLOCK = np.dtype(
             "earlier_label",
             "level",
             "slope",
-            "spread",  # the labels' variance about the level
-            "peak",  # their largest recent distance from it
+            "centre",  # the labels' running mean above the level, and their variance
+            "spread",
+            "peak",  # their largest recent distance from the centre
             "squares",  # running means of the steady score's squared gradient and Hessian
             "curvature",
             "fast_scale",  # the fast terms are stored divided by these, so that forgetting costs nothing
             "faster_scale",
         )
     ]
-    + [("k", "f8", 24)]
+    + [("k", "f8", 32)]
 )
 
 FOCUS = np.dtype([("column", "i8"), ("centre", "f8"), ("scale", "f8"), ("closeness", "f8")])
-COEFFICIENTS, SLOPES = SIGNALS, SIGNALS + 1
 LABEL_SUM, LAST, BEFORE_LAST, RECENT, RECENTER, MEMORIES = 0, 1, 2, 3, 4, 5
 
 
 class Tracker(NamedTuple):
-    focus: Array  # (MAX_FOCUS,) FOCUS: the most useful columns, best first
-    linear: Array  # (1 + columns, outputs as in the leaves, TERMS) float32: terms for a constant and each column
-    blend: Array  # (SIGNALS + 2, SIGNALS) float64: the blend's Hessian, COEFFICIENTS and SLOPES
+    focus: Array  # (MAX_FOCUS,) FOCUS: the most useful columns
+    input_terms: Array  # (INPUTS, outputs as in the leaves, TERMS) float32
+    linear: Array  # (outputs, 2 + INPUTS, INPUTS) float32: see `newton`
+    blend: Array  # (2 + SIGNALS, SIGNALS) float64: see `newton`
     residuals: Array  # (MAX_WINDOW, outputs) float32: a ring of the steady score's pulls
     memories: Array  # (outputs, MEMORIES) float64
     losses: Array  # (N_BUCKETS, 2) float64: a ring of the sums of the trees' loss and its square
@@ -192,8 +204,9 @@ class Desk(NamedTuple):
     found: Array  # (trees, CHUNK) uint8: the chunk's leaves
     reached: Array  # (2, trees) uint32: the record's leaves
     terms: Array  # (2, outputs as in the leaves, TERMS) float32: the record's totals, and its steps
-    inputs: Array  # (MAX_FOCUS,) float32: its standardised values
+    inputs: Array  # (INPUTS,) float32
     rates: Array  # (trees,) float32: the slow rate of each of its leaves
+    distances: Array  # (MAX_WINDOW,) float32
     means: Array  # (4 * outputs,) float64
     receipt: Array  # (outputs, RECEIPT) float64
     previous: Array  # (1 + columns,) float64: 1 if all this still describes a record, then that record

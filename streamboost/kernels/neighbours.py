@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from streamboost.kernels.jit import helper
-from streamboost.kernels.lanes import floats, full, group_sums, lane, load, where
+from streamboost.kernels.lanes import floats, full, group_sums, lane, load, store, where
 from streamboost.kernels.layout import Array, Grid, Rows
 from streamboost.kernels.numerics import f32, u
 
@@ -13,30 +13,33 @@ NEAREST = 16
 
 
 @helper
-def find_neighbours(clock: Any, grid: Grid, focus: Array, rows: Rows, bins: Array, at: int) -> tuple[Any, Any]:
+def find_neighbours(
+    clock: Any, grid: Grid, focus: Array, rows: Rows, bins: Array, distances: Array, at: int
+) -> tuple[Any, Any]:
     """Deal the window's rows into NEAREST hands, and take the nearest of each, which needs no sorting.
 
     Distances are between bins, so scales and outliers do not matter. Returns them, and how far back each hand's last
     card must be counted from the end.
     """
-    nearest, backs = full(f32(np.inf), NEAREST), full(f32(0), NEAREST)
-    stride, size = u(rows.bins.shape[1]), min(clock.window, clock.kept)
-    for back in range(2 * NEAREST, size + 1, 2 * NEAREST):
-        older = newer = full(f32(0), NEAREST)
-        for place in range(u(clock.n_near)):
-            column, closeness = u(focus[place].column), focus[place].closeness
-            first, own = column * stride + u(clock.end - back), f32(bins[column, u(at)])
-            old_gap = floats(load(rows.bins, first, NEAREST)) - own
-            new_gap = floats(load(rows.bins, first + u(NEAREST), NEAREST)) - own
-            if grid.categorical[column]:
-                older, newer = (
-                    where(old_gap == 0, older, older + closeness),
-                    where(new_gap == 0, newer, newer + closeness),
-                )
-            else:
-                older, newer = older + old_gap * old_gap * closeness, newer + new_gap * new_gap * closeness
-        backs, nearest = where(newer < nearest, back - NEAREST, backs), where(newer < nearest, newer, nearest)
-        backs, nearest = where(older < nearest, back, backs), where(older < nearest, older, nearest)
+    stride, size = u(rows.bins.shape[1]), min(clock.window, clock.kept) // NEAREST * NEAREST
+    first, blank = u(clock.end - size), full(f32(0), NEAREST)
+    for place in range(u(0), u(size), u(NEAREST)):
+        store(distances, place, blank)
+    for entry in focus[: clock.n_focus]:
+        column, closeness = u(entry.column), entry.closeness
+        own, start = f32(bins[column, u(at)]), column * stride + first
+        if closeness > 0 and grid.categorical[column]:
+            for place in range(u(0), u(size), u(NEAREST)):
+                same, so_far = floats(load(rows.bins, start + place, NEAREST)) == own, load(distances, place, NEAREST)
+                store(distances, place, where(same, so_far, so_far + closeness))
+        elif closeness > 0:
+            for place in range(u(0), u(size), u(NEAREST)):
+                gap = floats(load(rows.bins, start + place, NEAREST)) - own
+                store(distances, place, load(distances, place, NEAREST) + gap * gap * closeness)
+    nearest, backs = blank + np.inf, blank + NEAREST
+    for back in range(NEAREST, size + 1, NEAREST):
+        aged = (load(distances, size - back, NEAREST) + clock.k[17]) * (1 + clock.k[18] * back / 1024)
+        backs, nearest = where(aged < nearest, back, backs), where(aged < nearest, aged, nearest)
     return nearest, backs
 
 

@@ -1,16 +1,28 @@
 """Sending rows down trees."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamboost.kernels.bins import bin_of
 from streamboost.kernels.jit import helper, kernel
 from streamboost.kernels.lanes import full, load, lookup, store, where
-from streamboost.kernels.layout import CATEGORY_SET, CHUNK, MAX_BINS, MAX_LEAVES, VALUE, Array, Forest, Grid, Outputs
+from streamboost.kernels.layout import (
+    CATEGORY_SET,
+    CHUNK,
+    MAX_BINS,
+    MAX_LEAVES,
+    TERMS,
+    VALUE,
+    Array,
+    Forest,
+    Grid,
+    Outputs,
+)
 from streamboost.kernels.loss import count_outputs, pick, to_means
 from streamboost.kernels.numerics import f32, u
 
+IMPORTANCE_MEMORY = 0.97
 SET_BYTES = MAX_BINS // 8
 BITS = np.tile(1 << np.arange(8), SET_BYTES // 8).astype(np.uint8)
 
@@ -75,15 +87,60 @@ def add_leaves(outputs: Outputs, forest: Forest, tree: int, found: Array, factor
                 store(sums, row, load(sums, row, 1) + load(leaves, leaf * u(leaves.shape[2]), 1) * factor)
 
 
+class Change(NamedTuple):
+    """The whole of a proposal: evict some old trees, keep a share of the rest, and add some new ones."""
+
+    old: Forest
+    evicted: Array
+    keep: float
+    new: Forest
+    added: Array
+
+
 @kernel
-def add_trees(
-    outputs: Outputs, forest: Forest, trees: Array, factor: float, bins: Array, begin: int, sums: Array, found: Array
-) -> None:
-    """Add `factor` times the trees' values to `sums`, whose first row is row `begin` of `bins`."""
+def apply_change(outputs: Outputs, change: Change, bins: Array, begin: int, sums: Array, found: Array) -> None:
+    """Change `sums`, whose first row is row `begin` of `bins`."""
+    width = count_outputs(outputs, change.old.intercept)
     for first in range(0, len(sums), CHUNK):
-        for tree in trees:
+        some = sums[first : first + CHUNK]
+        for turn in range(len(change.evicted) + len(change.added)):
+            later = turn - len(change.evicted)
+            if later == 0 and change.keep != 1:
+                for at in range(u(len(some)) * width):
+                    store(some, at, load(some, at, 1) * change.keep)
+            forest, tree = (change.old, change.evicted[turn]) if later < 0 else (change.new, change.added[later])
             sweep(forest, tree, bins, begin + first, found, 0)
-            add_leaves(outputs, forest, tree, found, f32(factor), sums[first : first + CHUNK])
+            add_leaves(outputs, forest, tree, found, f32(-1 if later < 0 else 1), some)
+
+
+@kernel
+def install(change: Change, n_trees: int, slot: int, importance: Array) -> None:
+    """Decay the old forest, and copy the one new tree to a slot of it, with nothing left of what was there."""
+    old, new, size = change.old, change.new, change.new.n_leaves[0]
+    for tree in range(u(n_trees * (change.keep != 1))):
+        for leaf in range(u(old.n_leaves[tree])):
+            old.gains[tree, leaf] *= f32(change.keep)
+        for at in range(u(old.n_leaves[tree] * old.leaves.shape[2])):
+            place = (tree * u(MAX_LEAVES * old.leaves.shape[2]) + at) * u(TERMS)
+            store(old.leaves, place, load(old.leaves, place, 1) * change.keep)
+    for column in range(len(importance)):
+        importance[column] *= IMPORTANCE_MEMORY
+    for at in range(max(size, old.n_leaves[slot])):
+        is_split, members = at < size - 1, full(np.uint8(0), SET_BYTES)
+        old.splits[slot, at] = new.splits[0, at if is_split else MAX_LEAVES - 1]  # the last is never used
+        if is_split and new.splits[0, at].kind == CATEGORY_SET:
+            members = load(new.sets, at * SET_BYTES, SET_BYTES)
+        store(old.sets, (slot * MAX_LEAVES + at) * SET_BYTES, members)
+        old.gains[slot, at] = new.gains[0, at] if is_split else 0
+        if is_split:
+            importance[new.splits[0, at].column] += new.gains[0, at]
+        old.visits[slot, at], old.cover[slot, at] = 0, new.cover[0, at] if at < size else 0
+        for k in range(old.leaves.shape[2]):
+            for term in range(TERMS):
+                old.leaves[slot, at, k, term] = new.leaves[0, at, k, VALUE] if at < size and term == VALUE else 0
+    old.n_leaves[slot] = size
+    for k in range(len(old.intercept)):
+        old.intercept[k] += new.intercept[k]
 
 
 @kernel

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamboost.kernels.bins import count_edges
+from streamboost.kernels.bins import BIN_SPREAD, count_edges
 from streamboost.kernels.jit import helper, kernel
 from streamboost.kernels.lanes import count
-from streamboost.kernels.layout import MAX_BINS, MISSING_BIN, Array, Grid, Outputs, Sample, Search
+from streamboost.kernels.layout import CHUNK, MAX_BINS, MISSING_BIN, Array, Columns, Grid, Outputs, Sample, Search
 from streamboost.kernels.loss import blank_channels, count_outputs, pick
 from streamboost.kernels.numerics import f32, u, uniform
 
@@ -16,7 +16,6 @@ class Growth(NamedTuple):
     """The settings of one proposal."""
 
     seed: int
-    size: int
     n_bins: int
     max_leaves: int
     max_depth: int
@@ -27,31 +26,35 @@ class Growth(NamedTuple):
     max_step: float
     category_smoothing: float
     category_handicap: float
+    explore: float
 
 
-@kernel
-def choose_columns(seed: int, usable: Array, importance: Array, explore: float, keys: Array, columns: Array) -> None:
+@helper
+def choose_columns(growth: Growth, known: Columns, keys: Array, columns: Array) -> None:
     """Draw columns without replacement, by taking those with the least exponential keys."""
     total = n_usable = 1e-9
-    for column in range(len(usable)):
-        total, n_usable = total + usable[column] * importance[column], n_usable + usable[column]
-    for column in range(len(usable)):
-        chance = importance[column] / total + explore / n_usable
-        keys[column] = -np.log(1 - uniform(seed, column)) / chance if usable[column] else np.inf
+    for column in range(len(keys)):
+        if known.moments[column, BIN_SPREAD] > 0:
+            total, n_usable = total + known.importance[column], n_usable + 1
+    for column in range(len(keys)):
+        keys[column] = np.inf
+        if known.moments[column, BIN_SPREAD] > 0:
+            chance = known.importance[column] / total + growth.explore / n_usable
+            keys[column] = -np.log(1 - uniform(growth.seed, column)) / chance
     for place in range(len(columns)):
         least = 0
-        for column in range(len(usable)):
+        for column in range(len(keys)):
             least = column if keys[column] < keys[least] else least
         columns[place], keys[least] = least, np.inf
 
 
 @helper
-def fill_channels(outputs: Outputs, width: int, growth: Growth, sample: Sample, channels: Array) -> float:
+def fill_channels(outputs: Outputs, width: int, growth: Growth, size: int, sample: Sample, channels: Array) -> float:
     """Put the gradients in the channels, scaled so that a useless split gains about 1. Returns the noise φ.
 
     More outputs than channels are added together with random signs, which keeps each split's gain on average.
     """
-    last, size = count(blank_channels(outputs)) - u(1), u(growth.size)
+    last = count(blank_channels(outputs)) - u(1)
     squares = curvature = 0.0
     for at in range(size * width):
         squares += float(sample.gradients[at]) ** 2
@@ -92,7 +95,9 @@ def coarsen_numbers(occupied: Array, n_bins: int, jitter: float, coarse: Array) 
 
 
 @helper
-def coarsen_categories(n_fine: int, bins: Array, growth: Growth, sample: Sample, search: Search, at: int) -> None:
+def coarsen_categories(
+    n_fine: int, bins: Array, growth: Growth, size: int, sample: Sample, search: Search, at: int
+) -> None:
     """Rank the categories by their smoothed step, so that every cut of the ranks is a set of categories."""
     sums, curvatures, steps = search.tallies[0], search.tallies[1], search.tallies[2]
     last, channel = search.channels.shape[1] - 1, 0
@@ -102,7 +107,7 @@ def coarsen_categories(n_fine: int, bins: Array, growth: Growth, sample: Sample,
             break
     for fine in range(MAX_BINS):
         sums[fine] = curvatures[fine] = 0
-    for row in range(u(growth.size)):
+    for row in range(u(size)):
         fine = bins[sample.rows[row]]
         sums[fine] += search.channels[row, u(channel)]
         curvatures[fine] += search.channels[row, u(last)]
@@ -122,20 +127,21 @@ def coarsen_categories(n_fine: int, bins: Array, growth: Growth, sample: Sample,
 
 @kernel
 def prepare_search(
-    outputs: Outputs, grid: Grid, occupied: Array, bins: Array, growth: Growth, sample: Sample, search: Search
+    outputs: Outputs, grid: Grid, known: Columns, bins: Array, growth: Growth, size: int, sample: Sample, search: Search
 ) -> float:
     """Returns the noise φ, which is 0 if there is nothing to fit."""
-    width = count_outputs(outputs, sample.means[: len(sample.means) // 128])
-    noise = fill_channels(outputs, width, growth, sample, search.channels)
+    width = count_outputs(outputs, sample.means[: len(sample.means) // CHUNK])
+    noise = fill_channels(outputs, width, growth, u(size), sample, search.channels)
+    choose_columns(growth, known, search.keys, search.columns)
     for at in range(len(search.columns) if noise > 0 else 0):
         column = search.columns[at]
         source, coarse, least = bins[column], search.coarse[at], np.uint8(1)
         search.handicaps[at] = 0
         if grid.categorical[column]:
-            coarsen_categories(count_edges(grid.edges, column) + 2, source, growth, sample, search, at)
+            coarsen_categories(count_edges(grid.edges, column) + 2, source, growth, size, sample, search, at)
         else:
-            coarsen_numbers(occupied[column], growth.n_bins, uniform(growth.seed + 4, at), coarse)
-        for row in range(u(growth.size)):
+            coarsen_numbers(known.occupied[column], growth.n_bins, uniform(growth.seed + 4, at), coarse)
+        for row in range(u(size)):
             found = coarse[source[sample.rows[row]]]
             search.binned[row, u(at)], least = found, min(least, found)
         search.has_missing[at] = least == MISSING_BIN

@@ -65,20 +65,3 @@ def shrink_values(outputs: Outputs, growth: Growth, noise: float, sample: Sample
             tree.leaves[0, leaf, k, VALUE] = growth.shrinkage * (
                 totals[u(MAX_LEAVES) + leaf, V, k] - totals[root, V, k]
             )
-
-
-@kernel
-def decay_values(forest: Forest, n_trees: int, keep: float) -> None:
-    for tree in range(u(n_trees)):
-        for leaf in range(u(forest.n_leaves[tree])):
-            forest.gains[tree, leaf] *= keep
-            for k in range(u(len(forest.intercept))):
-                forest.leaves[tree, leaf, k, VALUE] *= keep
-
-
-@kernel
-def add_gains(tree: Forest, keep: float, importance: Array) -> None:
-    for column in range(len(importance)):
-        importance[column] *= keep
-    for number in range(tree.n_leaves[0] - 1):
-        importance[tree.splits[0, number].column] += tree.gains[0, number]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from streamboost.kernels.blend import linear_inputs
 from streamboost.kernels.jit import helper
 from streamboost.kernels.lanes import full, lane, store
 from streamboost.kernels.layout import (
@@ -16,7 +17,6 @@ from streamboost.kernels.layout import (
     SIGNALS,
     SLOW,
     STEADY_SCORE,
-    VALUE,
     Array,
     Desk,
     Grid,
@@ -26,13 +26,14 @@ from streamboost.kernels.layout import (
 )
 from streamboost.kernels.loss import pick, target, to_means
 from streamboost.kernels.neighbours import NEAREST, find_neighbours, weigh_neighbours
+from streamboost.kernels.newton import evaluate
 from streamboost.kernels.numerics import u
 
 (
     FAST_TERM,
     FASTER_TERM,
     SLOW_TERM,
-    TREES,
+    LINEAR,
     LAST_LABEL,
     LAST_LABEL_LINKED,
     EARLIER_LABEL,
@@ -62,7 +63,7 @@ def add_votes(
     loss: Any, outputs: Outputs, clock: Any, grid: Grid, rows: Rows, tracker: Tracker, desk: Desk, at: int
 ) -> None:
     receipt, width = desk.receipt, u(len(desk.receipt)) if pick(outputs, 0, 1) else u(1)
-    distances, backs = find_neighbours(clock, grid, tracker.focus, rows, desk.bins, at)
+    distances, backs = find_neighbours(clock, grid, tracker.focus, rows, desk.bins, desk.distances, at)
     broad, sharp = weigh_neighbours(clock, distances)
     near_total = nearest_total = 0.0
     for hand in range(NEAREST):
@@ -100,13 +101,13 @@ def write_signals(
     for k in range(width):
         signals, terms, mean = receipt[k], desk.terms[0, k], desk.means[k]
         signals[FAST_TERM], signals[FASTER_TERM] = clock.fast_scale * terms[FAST], clock.faster_scale * terms[FASTER]
-        signals[SLOW_TERM], signals[TREES] = terms[SLOW], terms[VALUE] * clock.k[14]
+        signals[SLOW_TERM], signals[LINEAR] = terms[SLOW], evaluate(tracker.linear[k], linear_inputs(clock, desk, k))
         last = target(outputs, clock.last_label, k)
         signals[LAST_LABEL], signals[LAST_LABEL_LINKED] = loss.pull(last, mean), linked(loss, clock, last, mean)
         signals[EARLIER_LABEL] = loss.pull(target(outputs, clock.earlier_label, k), mean)
         signals[LAST_PULL], signals[EARLIER_PULL] = tracker.memories[k, LAST], tracker.memories[k, BEFORE_LAST]
         signals[RECENT_PULL], signals[RECENTER_PULL] = tracker.memories[k, RECENT], tracker.memories[k, RECENTER]
-    if min(clock.window, clock.kept) >= 2 * NEAREST and clock.n_near > 0:
+    if min(clock.window, clock.kept) >= NEAREST:
         add_votes(loss, outputs, clock, grid, rows, tracker, desk, at)
 
 

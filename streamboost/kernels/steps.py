@@ -4,13 +4,12 @@ from typing import Any, NamedTuple
 
 from streamboost.kernels.alarm import watch
 from streamboost.kernels.bins import bin_of
-from streamboost.kernels.blend import blended, update_blend
+from streamboost.kernels.blend import blended, update_blend, update_linear
 from streamboost.kernels.jit import helper, kernel
 from streamboost.kernels.layout import (
     CHUNK,
     HOLD,
     LABEL_SUM,
-    LAST,
     LEARN,
     MAX_LEAVES,
     RECEIPT,
@@ -29,7 +28,7 @@ from streamboost.kernels.layout import (
     Tracker,
     Waiting,
 )
-from streamboost.kernels.level import follow, tame
+from streamboost.kernels.level import tame
 from streamboost.kernels.loss import count_outputs, row_loss, target, to_means
 from streamboost.kernels.numerics import u, uniform
 from streamboost.kernels.route import sweep, walk
@@ -128,11 +127,11 @@ def learn(loss: Any, outputs: Outputs, state: State, record: Array, at: int, ste
         remember(loss, outputs, clock, tracker, desk.means, label, weight)
         if informed:
             update_blend(loss, outputs, clock, tracker.blend, receipt, desk.means, label, weight)
-        if clock.translates:
-            follow(clock, min(weight, 4.0) * tracker.memories[0, LAST])
+        update_linear(loss, outputs, clock, tracker, desk, label, weight)
     if clock.n_trees == 0:
         start_from_constant(loss, outputs, state, above_level, step.weight)
     route(outputs, state, record, at, above_level, step.weight)
+    clock.level += clock.slope
 
 
 @helper

@@ -4,9 +4,22 @@ from typing import Any
 
 import numpy as np
 
+from streamboost.kernels.blend import CONSTANT, FIRST_COLUMN, TREES_INPUT
 from streamboost.kernels.jit import helper
-from streamboost.kernels.lanes import count, full, load, store
-from streamboost.kernels.layout import FAST, FASTER, SLOW, STEADY_SCORE, TERMS, Array, Desk, Forest, Outputs, Tracker
+from streamboost.kernels.lanes import count, full, group_sums, lane, load, store
+from streamboost.kernels.layout import (
+    FAST,
+    FASTER,
+    INPUTS,
+    SLOW,
+    STEADY_SCORE,
+    TERMS,
+    Array,
+    Desk,
+    Forest,
+    Outputs,
+    Tracker,
+)
 from streamboost.kernels.loss import count_outputs, pick, target, to_means
 from streamboost.kernels.numerics import clip, f32, u
 
@@ -14,19 +27,18 @@ from streamboost.kernels.numerics import clip, f32, u
 @helper
 def sum_terms(outputs: Outputs, clock: Any, forest: Forest, tracker: Tracker, desk: Desk, values: Array) -> None:
     """Total each term over the record's leaves and columns."""
+    desk.inputs[CONSTANT], desk.inputs[TREES_INPUT] = 1.0, 0.0
     for place in range(u(clock.n_focus)):
         column = tracker.focus[place]
         standard = (values[u(column.column)] - column.centre) * column.scale
-        desk.inputs[place] = 0.0 if np.isnan(standard) else clip(standard, 3.0)
+        desk.inputs[u(FIRST_COLUMN) + place] = 0.0 if np.isnan(standard) else clip(standard, 3.0)
     blank, per_leaf = full(f32(0), pick(outputs, 4, 16)), u(desk.terms.shape[1] * TERMS)
     for first in range(u(0), per_leaf, count(blank)):
         total = blank
         for tree in range(u(clock.n_trees)):
             total = total + load(forest.leaves, desk.reached[0, tree] * per_leaf + first, blank)
-        total = total + load(tracker.linear, first, blank)
-        for place in range(u(clock.n_focus)):
-            at = u(tracker.focus[place].column + 1) * per_leaf + first
-            total = total + load(tracker.linear, at, blank) * desk.inputs[place]
+        for place in range(u(FIRST_COLUMN + clock.n_focus)):
+            total = total + load(tracker.input_terms, place * per_leaf + first, blank) * desk.inputs[place]
         store(desk.terms, first, total)
 
 
@@ -44,7 +56,7 @@ def forget(clock: Any, forest: Forest, tracker: Tracker) -> None:
         for term in (FAST, FASTER):
             scale = clock.fast_scale if term == FAST else clock.faster_scale
             rescale(forest.leaves[: clock.n_trees], term, scale)
-            rescale(tracker.linear, term, scale)
+            rescale(tracker.input_terms, term, scale)
         clock.fast_scale = clock.faster_scale = 1.0
 
 
@@ -59,9 +71,9 @@ def update_terms(
         means[width + k] = steady + clock.fast_scale * desk.terms[0, k, FAST]
         means[u(2) * width + k] = steady + clock.faster_scale * desk.terms[0, k, FASTER]
     to_means(loss, outputs, means, 3, width)
-    length = 1.0
-    for place in range(u(clock.n_focus)):
-        length += desk.inputs[place] ** 2
+    desk.inputs[TREES_INPUT] = 0.0
+    inputs = load(desk.inputs, 0, INPUTS)
+    length = lane(group_sums(inputs * inputs, 1), 0)
     emphasis = clock.k[10]
     share = 1 / (clock.n_trees + emphasis * length)
     for k in range(width):
@@ -88,10 +100,9 @@ def update_terms(
             at = desk.reached[0, tree] * per_leaf + first
             store(forest.leaves, at, load(forest.leaves, at, blank) + (fast + slow * desk.rates[tree]))
         fast = fast * emphasis
-        store(tracker.linear, first, load(tracker.linear, first, blank) + fast)
-        for place in range(u(clock.n_focus)):
-            at = u(tracker.focus[place].column + 1) * per_leaf + first
-            store(tracker.linear, at, load(tracker.linear, at, blank) + fast * desk.inputs[place])
+        for place in range(u(FIRST_COLUMN + clock.n_focus)):
+            at = place * per_leaf + first
+            store(tracker.input_terms, at, load(tracker.input_terms, at, blank) + fast * desk.inputs[place])
     forget(clock, forest, tracker)
 
 
