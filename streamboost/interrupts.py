@@ -13,6 +13,11 @@ def _hold_back(_: int, frame: Any) -> None:
     _held_back.append(frame)
 
 
+def is_interrupted() -> bool:
+    """Whether a SIGINT is being held back. Long work whose result can be thrown away may give up early."""
+    return bool(_held_back)
+
+
 def uninterrupted(change: Callable[..., Result], *arguments: Any) -> Result:
     """Call `change`, and only then act on a SIGINT that came meanwhile."""
     handler = getsignal(SIGINT)

@@ -18,14 +18,14 @@ INTERRUPTED = 130  # what a shell reports after Ctrl-C
 FileNames = Annotated[
     list[str],
     typer.Argument(
-        metavar="FILE...", help="CSV, TSV, JSON Lines or Parquet files, folders or globs. - is standard input."
+        metavar="FILE", help="CSV, TSV, JSON Lines or Parquet files, folders or globs. - is standard input."
     ),
 ]
 
 
 @command()
 def demo(as_json: Json = False) -> None:
-    """Watch the learner on real data, and then see it recover from a change of concept."""
+    """Watch it learn real data, then recover from a change."""
     from streamboost.cli.demo import present
 
     present(as_json)
@@ -33,7 +33,7 @@ def demo(as_json: Json = False) -> None:
 
 @command(Replaying, Options, FileOptions)
 def replay(files: FileNames, as_json: Json = False, **options: Any) -> None:
-    """Stream files through the learner: predict each record, then learn it."""
+    """Stream files: predict each record, then learn it."""
     from streamboost.runtime.replay import replay
 
     refuse_shared_output(options.get("predictions"), as_json)

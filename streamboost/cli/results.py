@@ -16,6 +16,7 @@ RIVALS = {
     "last_label_{}": "repeating the last label",
 }
 NOTES = {
+    "unlabelled": "records had no label or no weight, and were not learned",
     "waiting": "records still wait for a label",
     "expired": "records waited for a label in vain",
     "crowded_out": "records found no room to wait, and were not learned",

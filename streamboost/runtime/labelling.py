@@ -61,7 +61,9 @@ class CountDelay:
         return had_waiting
 
     def counts(self) -> dict[str, Any]:
-        return {"delay": self.delay}
+        waiting = int(np.count_nonzero(~np.isnan(self.model.waiting.labels)))
+        unlabelled = self.model.encoder.records - self.model.engine.learned - waiting
+        return {"delay": self.delay, "waiting": waiting, "unlabelled": unlabelled}
 
 
 class LateLabels:

@@ -12,6 +12,7 @@ from streamboost.batch import Batch
 from streamboost.checkpoint import save_model
 from streamboost.engine import Engine
 from streamboost.errors import InputError, OptionError
+from streamboost.interrupts import is_interrupted
 from streamboost.model import Model
 from streamboost.options import Options
 from streamboost.runtime.aside import SetAside, dead_letter_file, merge_rejected
@@ -124,6 +125,8 @@ class Scan:
 
     def finish(self, model: Model) -> None:
         def note(trees: int) -> None:
+            if is_interrupted():
+                raise KeyboardInterrupt
             self.trees = trees
             self.watch(self)
 
@@ -131,6 +134,7 @@ class Scan:
         self.state.set_aside = self.aside.count
         self.state.unsampled = self.aside.records - self.aside.count - model.encoder.records
         counts = {"records": self.aside.records, "set_aside": self.aside.count, "trees": model.engine.n_trees}
+        counts["unlabelled"] = model.encoder.records - model.engine.learned
         self.summary = {"task": model.task} | counts | model.counts() | scores
         self.summary |= {"seconds": time.monotonic() - self.started, "delay": 0}
 

@@ -1,0 +1,88 @@
+"""Shows that a learner can be left running: memory, speed, checkpoint size and error stay flat.
+
+python -m scenarios.memory replay [ROWS]   peak resident memory of `streamboost replay` on ROWS / 10 and ROWS records
+python -m scenarios.memory soak [ROWS]     ten stages of a drifting stream whose categories keep changing
+"""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow.csv
+
+from scenarios.drifting import blocks
+from streamboost.batch import Batch, Origin, Position
+
+STAGES = 10
+RSS_UNITS_PER_MIB = 2**20 if sys.platform == "darwin" else 2**10
+
+
+def replay_peak(rows: int, model: Path) -> float:
+    """In MiB, of a process that reads CSV from a pipe."""
+    command = [sys.executable, "-m", "streamboost", "replay", "-", "--target", "y", "--model", str(model)]
+    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+    with process.stdin as pipe:
+        for number, block in enumerate(blocks(rows)):
+            pyarrow.csv.write_csv(block, pipe, pyarrow.csv.WriteOptions(include_header=number == 0))
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit("replay failed")
+    return usage.ru_maxrss / RSS_UNITS_PER_MIB
+
+
+def compare_replays(rows: int, folder: Path) -> None:
+    replay_peak(10_000, folder / "warm")  # the first compile takes memory of its own
+    for size in (rows // 10, rows):
+        print(f"{size:>12,} records: {replay_peak(size, folder / str(size)):.0f} MiB resident at the peak", flush=True)
+
+
+class Stream:
+    def __init__(self, rows: int) -> None:
+        self.rows = rows
+        self.seconds = 0.0  # spent making records, which is not the learner's time
+
+    def read(self, position: Position) -> Iterator[Batch]:
+        began = time.perf_counter()
+        for block in blocks(self.rows):
+            columns = {name: block[name].combine_chunks() for name in block.column_names}
+            self.seconds += time.perf_counter() - began
+            yield Batch(columns, len(block), lambda row: Origin("the stream", b""), {})
+            began = time.perf_counter()
+
+
+def soak(rows: int, folder: Path) -> None:
+    from streamboost.runtime.loop import Run
+    from streamboost.runtime.settings import Streaming
+
+    stream, path = Stream(rows), folder / "model"
+    last = {"records": 0, "right": 0.0, "seconds": 0.0}
+
+    def report_stage(run: Run) -> None:
+        if run.new_records < last["records"] + rows // STAGES:
+            return
+        run.commit()
+        now = run.summary()
+        now |= {"right": now["accuracy"] * now["records"], "seconds": now["seconds"] - stream.seconds}
+        records, right, seconds = (now[key] - last[key] for key in last)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_UNITS_PER_MIB
+        size = path.stat().st_size / 2**20
+        print(f"{now['records']:>12,} {peak:>9.0f} {records / seconds:>10,.0f} {size:>15.1f} {1 - right / records:>7.2%}")
+        last.update({key: now[key] for key in last})
+
+    print(f"{'records':>12} {'peak MiB':>9} {'records/s':>10} {'checkpoint MiB':>15} {'error':>7}")
+    with Run(Streaming(target="y", task="classification", model=path), {}) as run:
+        run.follow(stream, watch=report_stage)
+
+
+if __name__ == "__main__":
+    stories = {"replay": (compare_replays, 10_000_000), "soak": (soak, 50_000_000)}
+    if len(sys.argv) < 2 or sys.argv[1] not in stories:
+        sys.exit(__doc__)
+    story, default_rows = stories[sys.argv[1]]
+    with tempfile.TemporaryDirectory() as name:
+        story(int(sys.argv[2]) if sys.argv[2:] else default_rows, Path(name))
