@@ -106,7 +106,8 @@ class Encoder:
         for name, parts, only_digits in changes:
             (self.only_digits.add if only_digits else self.only_digits.discard)(name)
             if name in self.schema.fields and parts:
-                self.changes.note("changed_type", name, f"also holds categories from record {record + 1} on")
+                gained = "categories" if parts[0].kind is CATEGORY else "numbers or times"
+                self.changes.note("changed_type", name, f"also holds {gained} from record {record + 1} on")
             elif parts and record:
                 self.changes.note("appeared", name, f"appeared in record {record + 1}")
             for part in parts:

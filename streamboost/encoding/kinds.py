@@ -1,6 +1,7 @@
 """The ways to read a field, and which of them its first value calls for."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ from streamboost.encoding import dates
 from streamboost.encoding.values import category_hash, to_number, to_text
 
 PLAUSIBLE_EPOCH = (6.3e8, 2.5e9)  # 1990 to 2049, in seconds
+FIGURES = re.compile(r"[-+]?\.?\d[-+\d.:/ TZeE]*")
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,3 +54,8 @@ def kinds_for(first_value: Any) -> tuple[Kind, ...]:
     if TIME.read(first_value) is not None:
         return (TIME,)
     return BOTH_ORDERS if BOTH_ORDERS[0].read(first_value) is not None else (CATEGORY,)
+
+
+def is_quantity(text: str) -> bool:
+    """Whether a category's name is a number or a time. Its field may only have begun with a stray word."""
+    return FIGURES.fullmatch(text) is not None and kinds_for(text) != (CATEGORY,)

@@ -35,12 +35,9 @@ class Strip(NamedTuple):
         return cls(part, numbers[kept], None if cells.rows is None else rows[kept], names)
 
     def since(self, row: int) -> "Strip":
-        """Without what precedes the part's first record, where NA was not yet a category."""
-        if not self.names:
-            return self
-        texts, indexes = self.names
-        early = np.arange(len(indexes)) < self.between(row, row).start
-        names = [*texts, ""], np.where(early, len(texts), indexes)
+        """Without what precedes the part's first record, where NA was not yet a category, nor true a number."""
+        early = np.arange(len(self.numbers)) < self.between(row, row).start
+        names = self.names and ([*self.names[0], ""], np.where(early, len(self.names[0]), self.names[1]))
         return self._replace(numbers=np.where(early, np.nan, self.numbers), names=names)
 
     def between(self, start: int, stop: int) -> slice:

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamboost.encoding.cells import PLAIN_NUMBERS
 from streamboost.encoding.dates import calendar_of_one
-from streamboost.encoding.kinds import CATEGORY, NUMBER
+from streamboost.encoding.kinds import CATEGORY, NUMBER, is_quantity
 from streamboost.encoding.nesting import NESTED, SCALARS, leaves
 from streamboost.encoding.schema import Schema
 from streamboost.encoding.values import category_hash, is_absent, is_digits, to_text
@@ -35,6 +35,7 @@ class RecordWriter:
     def __init__(self, schema: Schema, options: Options, names: Names, only_digits: Collection[str] = ()) -> None:
         self.schema, self.options, self.names, self.only_digits = schema, options, names, only_digits
         self.ignored = set(map(str, options.ignore or ()))
+        self.named_categorical = set(map(str, options.categorical or ()))
         self.numeric: dict[str, int] = {}  # the fields that have one column and need no watching
         self.categorical: dict[str, int] = {}
         self.refresh(schema.fields)
@@ -45,6 +46,7 @@ class RecordWriter:
         for name in changed_fields:
             (_, kind, column), *more = self.schema.fields[name]
             self.numeric.pop(name, None)
+            self.categorical.pop(name, None)
             if kind in (NUMBER, CATEGORY) and not more and name not in self.only_digits:
                 (self.numeric if kind is NUMBER else self.categorical)[name] = column
 
@@ -99,9 +101,11 @@ class RecordWriter:
             if kind is CATEGORY:
                 row[column] = category_hash(text := to_text(value))
                 if new_names is not None:
+                    if len(parts) == 1 and is_quantity(text) and name not in self.named_categorical:
+                        return False
                     new_names.append((column, text))
                 continue
-            if (number := kind.read(value)) is None and parts[-1].kind is not CATEGORY:
+            if (number := kind.read(value)) is None and not self.schema.takes_text(name):
                 return False
             row[column] = number = math.nan if number is None else number
             if kind.per_second:

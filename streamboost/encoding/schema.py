@@ -9,7 +9,7 @@ from streamboost.errors import ModelFileError
 
 
 class Part(NamedTuple):
-    """One reading of a field. Text that persists among numbers adds a second, so no column ever changes type."""
+    """One reading of a field. Text among numbers, or the reverse, adds a second, so no column changes type."""
 
     name: str
     kind: Kind
@@ -33,7 +33,10 @@ class Schema:
         self.width += part.kind.width
 
     def takes_text(self, name: str) -> bool:
-        return self.fields[name][-1].kind is CATEGORY
+        return any(part.kind is CATEGORY for part in self.fields[name])
+
+    def only_takes_text(self, name: str) -> bool:
+        return all(part.kind is CATEGORY for part in self.fields[name])
 
     @property
     def columns(self) -> list[ColumnName]:

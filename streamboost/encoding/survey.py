@@ -1,7 +1,7 @@
 """What a batch would do to the schema, and which of its records do not fit.
 
 The answer is that of taking the records one at a time. Only the cells that can matter are visited: a new field's
-first value, and the values that do not fit their field.
+first value, the values that do not fit their field, and the first number in a field of text.
 """
 
 import heapq
@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamboost.encoding.cells import Cells
-from streamboost.encoding.kinds import CATEGORY, NUMBER, Kind, kinds_for
+from streamboost.encoding.cells import NOWHERE, Cells
+from streamboost.encoding.kinds import CATEGORY, NUMBER, Kind, is_quantity, kinds_for
 from streamboost.encoding.nesting import too_many_fields
 from streamboost.encoding.schema import Part, Schema
-from streamboost.encoding.values import is_digits, quoted
+from streamboost.encoding.values import is_digits, quoted, to_text
 from streamboost.options import Options
 
 # Text persists in a field once it has come RUN times, at most GAP records apart, or TOTAL times in all.
@@ -66,6 +66,9 @@ class Survey:
             elif not self.schema.takes_text(name):
                 self._kinds[name] = self.schema.fields[name][0].kind
                 self._watch_misfits(name, after=-1)
+            elif self.schema.only_takes_text(name):
+                self._kinds[name] = CATEGORY
+                self._watch_quantities(name)
         bad_before, set_aside = sorted(bad), 0
         while self._queue and (self.lenient or not set_aside):
             row, places = self._next_row()
@@ -93,6 +96,12 @@ class Survey:
         if len(watched):
             self._watch(name, watched[watched > after])
 
+    def _watch_quantities(self, name: str, after: int = -1) -> None:
+        texts, indexes = self.fields[name].read(CATEGORY).names or ([], NOWHERE)
+        if name not in self.categorical and any(found := list(map(is_quantity, texts))):
+            watched = np.flatnonzero(np.array(found)[indexes])
+            self._watch(name, watched[watched > after])
+
     def _watch(self, name: str, cells: np.ndarray) -> None:
         self._watched[name] = cells
         self._enqueue(name, 0)
@@ -113,7 +122,7 @@ class Survey:
             return too_many_fields(self.options)
         reason = None
         for name, cell in cells.items():
-            if name not in self._kinds or name in self._only_digits:
+            if self._kinds.get(name, CATEGORY) is CATEGORY or name in self._only_digits:
                 continue
             if self.lenient:
                 self.strikes[name] = self.strikes.get(name, Strikes()).add(record)
@@ -130,9 +139,13 @@ class Survey:
             self._n_fields += 1
             if not self.lenient and kinds[0] is not CATEGORY and is_digits(value):
                 self._only_digits.add(name)
+            if kinds[0] is CATEGORY:
+                self._watch_quantities(name, after=cell)
+        elif self._kinds[name] is CATEGORY:
+            kinds = kinds_for(to_text(value))
         else:
             kinds = (CATEGORY,) if self._kinds[name].read(value) is None else ()
-        if CATEGORY not in kinds:
+        if CATEGORY not in (*kinds, self._kinds[name]):
             self._watch_misfits(name, after=cell)
         parts = []
         for kind in kinds:

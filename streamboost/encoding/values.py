@@ -4,6 +4,7 @@ import math
 import numbers
 import re
 import reprlib
+import unicodedata
 import zlib
 from collections.abc import Sized
 from datetime import date, time, timedelta
@@ -67,7 +68,7 @@ def _parse_number(text: str) -> float | None:
 def to_text(value: Any) -> str:
     """A category's name, or "" for a missing value. 7, 7.0 and "7" share a name; "007" has its own."""
     if isinstance(value, str):
-        text = value.strip()
+        text = unicodedata.normalize("NFC", value.strip())  # macOS stores accents as characters of their own
         return text.lower() if len(text) <= 5 and text.lower() in BOOLEANS else text
     if is_absent(value):
         return ""

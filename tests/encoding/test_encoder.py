@@ -99,6 +99,19 @@ def test_the_one_record_path_gives_the_columnar_row_or_declines(records, lenient
                 np.testing.assert_array_equal(row, X[0])
 
 
+def test_a_stray_first_word_does_not_cost_a_field_its_numbers():
+    records = [{"a": "#DIV/0!", "b": "x"}, {"a": "about 3", "b": "1st"}, {"a": "2.5", "b": "y"}, {"a": 7}]
+    encoder, X = encode(records)
+    assert encoder.schema.types == {"a": "category and number", "b": "category"}
+    np.testing.assert_array_equal(X[:, -1], [np.nan, np.nan, 2.5, 7])
+    assert encode(records, categorical=["a"])[0].schema.types["a"] == "category"
+
+
+def test_an_accent_is_one_category_however_it_is_stored():
+    _, X = encode([{"city": "Z\u00fcrich"}, {"city": "Zu\u0308rich"}])
+    assert X[0, 0] == X[1, 0]
+
+
 def test_kinds_and_their_columns():
     moment = datetime(2024, 3, 9, 17, 30, tzinfo=UTC)
     record = {
