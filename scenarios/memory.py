@@ -1,7 +1,7 @@
 """Shows that a learner can be left running: memory, speed, checkpoint size and error stay flat.
 
-python -m scenarios.memory replay [ROWS]   peak resident memory of `streamboost replay` on ROWS / 10 and ROWS records
-python -m scenarios.memory soak [ROWS]     ten stages of a drifting stream whose categories keep changing
+python scenarios/memory.py replay [ROWS]   peak resident memory of `streamboost replay` on ROWS / 10 and ROWS records
+python scenarios/memory.py soak [ROWS]     ten stages of a drifting stream whose categories keep changing
 """
 
 import os
@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow.csv
+from drifting import blocks
 
-from scenarios.drifting import blocks
 from streamboost.batch import Batch, Origin, Position
 
 STAGES = 10
@@ -71,7 +71,9 @@ def soak(rows: int, folder: Path) -> None:
         records, right, seconds = (now[key] - last[key] for key in last)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_UNITS_PER_MIB
         size = path.stat().st_size / 2**20
-        print(f"{now['records']:>12,} {peak:>9.0f} {records / seconds:>10,.0f} {size:>15.1f} {1 - right / records:>7.2%}")
+        print(
+            f"{now['records']:>12,} {peak:>9.0f} {records / seconds:>10,.0f} {size:>15.1f} {1 - right / records:>7.2%}"
+        )
         last.update({key: now[key] for key in last})
 
     print(f"{'records':>12} {'peak MiB':>9} {'records/s':>10} {'checkpoint MiB':>15} {'error':>7}")

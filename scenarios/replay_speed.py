@@ -1,6 +1,6 @@
 """The rate of `replay` from a file beside `predict_then_learn` on the same rows in memory.
 
-python -m scenarios.replay_speed [ROWS]
+python scenarios/replay_speed.py [ROWS]
 """
 
 import sys
@@ -11,8 +11,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
+from drifting import blocks
 
-from scenarios.drifting import blocks
 from streamboost import StreamBoostClassifier, replay
 
 

@@ -1,6 +1,6 @@
 """Times `scan` in one process, and on a local Dask cluster of one worker and of two.
 
-python -m scenarios.scan_workers [ROWS] [MEMORY_MB]
+python scenarios/scan_workers.py [ROWS] [MEMORY_MB]
 
 Workers share out the reading. The one engine does the rest, so the time to the end of the input is shown too.
 """
@@ -10,11 +10,12 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 from distributed import Client, LocalCluster
+from drifting import blocks
 
-from scenarios.drifting import blocks
 from streamboost.runtime.scan import Scan, run_scan
 
 N_FILES = 32
@@ -36,12 +37,12 @@ def time_scan(name: str, paths: list[Path], memory_mb: int, client: Any = None) 
             read_by[0] = scan.figures()["seconds"]
 
     run_scan(paths[:2], target="y", memory_mb=8, client=client)  # imports and compiles
-    summary = run_scan(paths, target="y", memory_mb=memory_mb, client=client, watch=watch).summary
-    print(
-        f"{name:<12} {summary['seconds']:6.1f} s, input ended at {read_by[0]:6.1f} s; "
-        f"{summary['learned']:,} of {summary['records']:,} records reached the engine; log loss {summary['log_loss']:.4f}",
-        flush=True,
-    )
+    finished = run_scan(paths, target="y", memory_mb=memory_mb, client=client, watch=watch)
+    summary, fresh = finished.summary, pa.concat_tables(blocks(200_000, seed=N_FILES, drifts=False))
+    positive = finished.model.predict_proba_many(fresh.drop_columns("y"))[1].to_numpy()
+    loss = -np.log(np.where(fresh["y"].to_numpy() == 1, positive, 1 - positive)).mean()
+    times = f"{summary['seconds']:6.1f} s, input ended at {read_by[0]:6.1f} s"
+    print(f"{name:<12} {times}; {summary['learned']:,} records reached the engine; test log loss {loss:.4f}")
     return summary["seconds"]
 
 

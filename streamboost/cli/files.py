@@ -1,8 +1,10 @@
 """The commands that read files."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import typer
 
@@ -36,11 +38,9 @@ def replay(files: FileNames, as_json: Json = False, **options: Any) -> None:
     """Stream files: predict each record, then learn it."""
     from streamboost.runtime.replay import replay
 
-    refuse_shared_output(options.get("predictions"), as_json)
-    with progress() as watch:
+    with beside_predictions(options.get("predictions"), as_json) as (watch, report):
         summary = replay(files, watch=watch, **options)
-    if str(options.get("predictions")) != "-":
-        show(summary, as_json)
+    show(summary, as_json, report)
     if summary["interrupted"]:
         sys.exit(INTERRUPTED)
 
@@ -82,14 +82,17 @@ def predict(
     """Score files with a saved model, which stays as it is."""
     from streamboost.runtime.predict import predict
 
-    refuse_shared_output(output, as_json)
-    with progress(hidden=str(output) == "-" and sys.stdout.isatty()) as watch:
-        options |= {"keep": keep or (), "dead_letters": dead_letters, "max_set_aside": max_set_aside}
+    options |= {"keep": keep or (), "dead_letters": dead_letters, "max_set_aside": max_set_aside}
+    with beside_predictions(output, as_json) as (watch, report):
         summary = predict(model, files, output=output, watch=watch, **options)
-    if str(output) != "-":
-        show(summary, as_json)
+    show(summary, as_json, report)
 
 
-def refuse_shared_output(predictions: Path | None, as_json: bool) -> None:
-    if as_json and str(predictions) == "-":
+@contextmanager
+def beside_predictions(predictions: Path | None, as_json: bool) -> Iterator[tuple[Any, TextIO]]:
+    """The `watch` function and the summary's stream. Both give way to predictions on standard output."""
+    is_taken = str(predictions) == "-"
+    if is_taken and as_json:
         raise OptionError("--json needs standard output to itself, so name a file for the predictions")
+    with progress(hidden=is_taken and sys.stdout.isatty()) as watch:
+        yield watch, sys.stderr if is_taken else sys.stdout

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TextIO
 
 from streamboost.cli.terminal import printable
 
@@ -29,8 +29,8 @@ NOTES = {
 }
 
 
-def show(summary: dict[str, Any], as_json: bool) -> None:
-    print(json.dumps(summary, allow_nan=False) if as_json else "\n".join(map(printable, describe(summary))))
+def show(summary: dict[str, Any], as_json: bool, file: TextIO | None = None) -> None:
+    print(json.dumps(summary, allow_nan=False) if as_json else "\n".join(map(printable, describe(summary))), file=file)
 
 
 def describe(summary: dict[str, Any]) -> Iterator[str]:

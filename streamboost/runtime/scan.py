@@ -107,18 +107,24 @@ class Scan:
         opening = Opening(self.settings, self.options, self.roles.named, stated_task(self.settings.task, self.options))
         batches = opening.read(batches, ended=lambda: True)
         if opening.choice is None:
+            self.aside.end()
             raise InputError("the files hold no records")
         self.model = model = Model(self.options, opening.choice.task)
         self.state.evidence = opening.choice.evidence
+        # Workers' values are checked only where they are sampled, so the samples need a tally of their own.
+        sampled = SetAside(self.settings.max_set_aside, quiet=True)
         for batch in batches:
             bad_rows = []
             if batch.size:
                 encoded = encode(model, batch, self.roles, self.state.evidence)
                 model.absorb(encoded, batch.carried[PRIORITY][encoded.kept] if batch.carried else None)
                 bad_rows = encoded.rejected
-            self.aside.add(batch.size - len(bad_rows), merge_rejected(batch, bad_rows))
+            rejected = merge_rejected(batch, bad_rows)
+            for tally in (self.aside, sampled):
+                tally.add(batch.size - len(bad_rows), rejected)
             self.watch(self)
         self.aside.end()
+        sampled.end()
         if not model.engine.learned:
             raise InputError(f"no record has a label in {self.settings.target!r}")
         return model

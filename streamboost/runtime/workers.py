@@ -123,12 +123,12 @@ class Workers:
         self.aside = aside
 
     def batches(self) -> Iterator[Batch]:
-        from distributed import Client, KilledWorker
+        from distributed import KilledWorker
 
         with ExitStack() as stack:
             client = self.client
             if isinstance(client, str):
-                client = stack.enter_context(Client(client, set_as_default=False, timeout=10))
+                client = stack.enter_context(connect(client))
             if not (threads := sum(client.nthreads().values())):
                 log.warning("waiting for a Dask worker to join the scheduler")
             futures = (
@@ -153,6 +153,17 @@ class Workers:
         parts = [each.below(threshold) for each in sample.parts]
         self.aside.add(sample.size - sum(len(each.numbers) for each in parts), sample.rejected)  # what goes no further
         yield from (each.to_batch(name) for each in parts if len(each.numbers))
+
+
+def connect(address: str) -> Any:
+    from distributed import Client
+    from distributed.comm import get_address_host_port
+
+    try:
+        get_address_host_port(address)
+    except ValueError:
+        raise OptionError(f"a scheduler's address looks like tcp://HOST:PORT, not {address!r}") from None
+    return Client(address, set_as_default=False, timeout=10)
 
 
 def _name(piece: FileSource) -> str:

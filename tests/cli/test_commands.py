@@ -101,7 +101,7 @@ def test_a_mistake_gets_one_plain_message(run, line, cause):
 
 def test_a_missing_extra_is_named_with_its_install_command(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    _, err = run("scan a.csv --target y --model m --scheduler 127.0.0.1:1", code=1)
+    _, err = run("scan a.csv --target y --model m --scheduler unused", code=1)
     assert 'pip install ".[dask]"' in err
 
 

@@ -9,7 +9,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 from streamboost import scan
-from streamboost.errors import OptionError
+from streamboost.errors import InputError, OptionError
 from streamboost.runtime.workers import Sampler
 from streamboost.sources.files import FileSource
 
@@ -79,6 +79,19 @@ def test_a_worker_keeps_a_bounded_sample_of_lowest_priority():
     assert sorted(numbers) == sorted(lowest)
 
 
+def test_mostly_bad_values_stop_the_scan_though_few_are_sampled(client):
+    weights = np.where(np.arange(400_000) % 5 < 2, 1, -1)
+    pq.write_table(make_table(400_000, 0).append_column("w", [weights]), "a.parquet")
+    with pytest.raises(InputError, match=r"could not be used.*a\.parquet row group 0 record \d+: a weight"):
+        scan("a.parquet", target="y", weight="w", client=client, memory_mb=8)
+
+
 def test_workers_cannot_read_standard_input(client):
     with pytest.raises(OptionError, match="cannot read a pipe"):
         scan("-", target="y", client=client)
+
+
+def test_a_malformed_address_is_a_plain_error():
+    pq.write_table(make_table(10, 0), "a.parquet")
+    with pytest.raises(OptionError, match="tcp://HOST:PORT"):
+        scan("a.parquet", target="y", client="a:b:c")
