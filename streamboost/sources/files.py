@@ -3,10 +3,11 @@
 import copy
 import logging
 import os
+from collections import Counter
 from collections.abc import Collection, Generator, Iterable, Iterator
 from itertools import chain
 
-from streamboost.batch import Batch, Position
+from streamboost.batch import Batch, Column, Position
 from streamboost.errors import InputError, OptionError
 from streamboost.sources.blocks import Blocks, Unreadable
 from streamboost.sources.ledger import Ledger
@@ -23,6 +24,7 @@ class FileSource:
 
     With `remember=False` nothing is hashed or skipped, and every position is empty: for scanning and predicting.
     Columns in `verbatim` (ids, categories, ignored fields) keep their spelling even if they look like numbers or dates.
+    A header's name that differs only in letter case from one in `names`, or in an earlier file, is taken for that one.
     """
 
     def __init__(
@@ -33,12 +35,14 @@ class FileSource:
         batch_rows: int = 16_384,
         remember: bool = True,
         verbatim: Collection[str] = (),
+        names: Iterable[str] = (),
     ) -> None:
         if batch_rows < 1:
             raise OptionError(f"batch_rows must be at least 1, not {batch_rows!r}")
         self.files = find_files([paths] if isinstance(paths, str | os.PathLike) else paths)
         self.options = options or FileOptions()
         self.batch_rows, self.remember, self.verbatim = batch_rows, remember, verbatim
+        self.names = list(names)
         self.may_be_empty = False
         self.bytes_done = 0
         self.bytes_total = None if any(file.is_pipe for file in self.files) else sum(map(_size, self.files))
@@ -46,6 +50,8 @@ class FileSource:
     def read(self, position: Position) -> Iterator[Batch]:
         ledger = Ledger(position, len(self.files)) if self.remember else None
         self.bytes_done, empty = 0, []
+        folded = Counter(map(str.casefold, self.names))
+        known = {name.casefold(): name for name in self.names if folded[name.casefold()] == 1}
         for file in self.files:
             blocks, before, has_records = Blocks(file), self.bytes_done, False
             reader = yield from self._open(blocks, ledger)
@@ -53,6 +59,7 @@ class FileSource:
                 taken = _size(file) if isinstance(reader, ParquetReader) else blocks.bytes_read
                 self.bytes_done = max(self.bytes_done, before + int(taken * reader.share_done))
                 has_records |= bool(batch.size or batch.rejected)
+                batch.columns = _respelled(batch.columns, known)
                 batch.position = ledger.position if ledger else {}
                 yield batch
             self.bytes_done = before + (_size(file) or blocks.bytes_read)
@@ -94,6 +101,13 @@ class FileSource:
                 piece.remember, piece.may_be_empty, piece.bytes_total = False, True, None
                 pieces.append(piece)
         return pieces
+
+
+def _respelled(columns: dict[str, Column], known: dict[str, str]) -> dict[str, Column]:
+    """JSON keys are exact, and so is a header that itself tells names apart by their case."""
+    if isinstance(next(iter(columns.values()), None), list) or len(set(map(str.casefold, columns))) < len(columns):
+        return columns
+    return {known.setdefault(name.casefold(), name): column for name, column in columns.items()}
 
 
 def _size(file: File) -> int:

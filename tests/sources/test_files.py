@@ -159,6 +159,13 @@ def test_pieces_travel_and_hold_every_row_once(tmp_path):
     assert found == [list(range(start, stop)) for start, stop in [(0, 7), (7, 14), (14, 20), (20, 25), (0, 0)]]
 
 
+def test_headers_may_differ_in_letter_case(tmp_path):
+    for name, header in [("a.csv", "SIZE,Y"), ("b.csv", "Size,y"), ("c.csv", "y,Y")]:
+        (tmp_path / name).write_text(f"{header}\n1,2\n")
+    headers = [list(batch.columns) for batch in FileSource(tmp_path, names=["size"]).read({})]
+    assert headers == [["size", "Y"], ["size", "Y"], ["y", "Y"]]
+
+
 def test_partition_folders_give_their_column(read, tmp_path):
     pq.write_to_dataset(pa.table({"n": [1, 1, 1], "y": ["a b", "c", None]}), tmp_path, partition_cols=["y"])
     assert set(read(tmp_path).column("y")) == {"a b", "c", None}
