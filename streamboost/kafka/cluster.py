@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
 
 from streamboost.errors import BrokerError, OptionError
+from streamboost.kafka.garbage import seldom_collecting
 from streamboost.kafka.settings import gather_settings
 
 log = logging.getLogger("streamboost")
@@ -55,6 +56,7 @@ class Cluster:
         self._admin = self._clients.enter_context(self._connect(KafkaAdminClient))
 
     def __enter__(self) -> Self:
+        self._clients.enter_context(seldom_collecting())
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:

@@ -28,7 +28,7 @@ class Writer:
 
     def send(self, value: bytes, key: bytes | None = None, **details: Any) -> None:
         self._unconfirmed.append(self._producer.send(self.topic, value, key, **details))
-        if len(self._unconfirmed) > MOST_UNCONFIRMED:
+        while self._unconfirmed and (self._unconfirmed[0].is_done or len(self._unconfirmed) > MOST_UNCONFIRMED):
             self._confirm_oldest()
 
     def confirm(self) -> None:
