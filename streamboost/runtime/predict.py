@@ -45,7 +45,9 @@ def predict(
     refuse_clashes(keep)
     is_path = isinstance(model, str | os.PathLike)
     predicting = read(model, _open) if is_path else getattr(model, "model", model)
-    source = Files(files, file_options, [*keep, *(predicting.options.categorical or ())], remember=False)
+    verbatim = [*keep, *(predicting.options.categorical or ()), *(predicting.options.ignore or ())]
+    fields = None if transform else predicting.encoder.schema.types  # a transform expects the file's own names
+    source = Files(files, file_options, verbatim, remember=False, fields=fields)
     source.protect_from(model=model if is_path else None, output=output, dead_letters=dead_letters)
     aside = SetAside(max_set_aside, dead_letter_file(dead_letters))
     scoring = Scoring(predicting, source, keep, aside)

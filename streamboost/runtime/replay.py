@@ -30,7 +30,8 @@ def replay(
     settings, given = divide(options, Replaying)
     with Run(settings, given) as run:
         verbatim = [settings.id, *(settings.keep or ()), *(run.options.categorical or ()), *(run.options.ignore or ())]
-        source = Files(files, file_options, verbatim, remember=settings.model is not None, rate=settings.rate)
+        fields = run.model.encoder.schema.types if run.model and not transform else None
+        source = Files(files, file_options, verbatim, settings.model is not None, settings.rate, fields)
         source.protect_from(model=settings.model, predictions=settings.predictions, dead_letters=settings.dead_letters)
         return run.follow(
             source,

@@ -4,12 +4,15 @@ import copy
 import logging
 import os
 from collections import Counter
-from collections.abc import Collection, Generator, Iterable, Iterator
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
 from itertools import chain
+
+import pyarrow as pa
 
 from streamboost.batch import Batch, Column, Position
 from streamboost.errors import InputError, OptionError
 from streamboost.sources.blocks import Blocks, Unreadable
+from streamboost.sources.dates import from_serials
 from streamboost.sources.ledger import Ledger
 from streamboost.sources.options import FileOptions
 from streamboost.sources.parquet import ParquetReader, count_row_groups
@@ -24,7 +27,7 @@ class FileSource:
 
     With `remember=False` nothing is hashed or skipped, and every position is empty: for scanning and predicting.
     Columns in `verbatim` (ids, categories, ignored fields) keep their spelling even if they look like numbers or dates.
-    A header's name that differs only in letter case from one in `names`, or in an earlier file, is taken for that one.
+    `fields` has a model's type for each of its fields. A header may spell them, or an earlier file's, in another case.
     """
 
     def __init__(
@@ -35,14 +38,14 @@ class FileSource:
         batch_rows: int = 16_384,
         remember: bool = True,
         verbatim: Collection[str] = (),
-        names: Iterable[str] = (),
+        fields: Mapping[str, str] | None = None,
     ) -> None:
         if batch_rows < 1:
             raise OptionError(f"batch_rows must be at least 1, not {batch_rows!r}")
         self.files = find_files([paths] if isinstance(paths, str | os.PathLike) else paths)
         self.options = options or FileOptions()
         self.batch_rows, self.remember, self.verbatim = batch_rows, remember, verbatim
-        self.names = list(names)
+        self.fields = dict(fields or {})
         self.may_be_empty = False
         self.bytes_done = 0
         self.bytes_total = None if any(file.is_pipe for file in self.files) else sum(map(_size, self.files))
@@ -50,8 +53,9 @@ class FileSource:
     def read(self, position: Position) -> Iterator[Batch]:
         ledger = Ledger(position, len(self.files)) if self.remember else None
         self.bytes_done, empty = 0, []
-        folded = Counter(map(str.casefold, self.names))
-        known = {name.casefold(): name for name in self.names if folded[name.casefold()] == 1}
+        folded = Counter(map(str.casefold, self.fields))
+        known = {name.casefold(): name for name in self.fields if folded[name.casefold()] == 1}
+        times = {name for name, kind in self.fields.items() if kind.startswith("time")}
         for file in self.files:
             blocks, before, has_records = Blocks(file), self.bytes_done, False
             reader = yield from self._open(blocks, ledger)
@@ -60,6 +64,9 @@ class FileSource:
                 self.bytes_done = max(self.bytes_done, before + int(taken * reader.share_done))
                 has_records |= bool(batch.size or batch.rejected)
                 batch.columns = _respelled(batch.columns, known)
+                for name in times & batch.columns.keys():
+                    if getattr(batch.columns[name], "type", None) == pa.string():
+                        batch.columns[name] = from_serials(batch.columns[name])
                 batch.position = ledger.position if ledger else {}
                 yield batch
             self.bytes_done = before + (_size(file) or blocks.bytes_read)

@@ -162,8 +162,15 @@ def test_pieces_travel_and_hold_every_row_once(tmp_path):
 def test_headers_may_differ_in_letter_case(tmp_path):
     for name, header in [("a.csv", "SIZE,Y"), ("b.csv", "Size,y"), ("c.csv", "y,Y")]:
         (tmp_path / name).write_text(f"{header}\n1,2\n")
-    headers = [list(batch.columns) for batch in FileSource(tmp_path, names=["size"]).read({})]
+    headers = [list(batch.columns) for batch in FileSource(tmp_path, fields={"size": "number"}).read({})]
     assert headers == [["size", "Y"], ["size", "Y"], ["y", "Y"]]
+
+
+def test_a_spreadsheets_serial_numbers_are_dates_where_the_model_has_times(tmp_path):
+    (tmp_path / "a.csv").write_text("at,n\n45292.5,45292.5\n1700000000,1\n,2\n")
+    (batch,) = FileSource(tmp_path, fields={"at": "time", "n": "number"}).read({})
+    assert batch.columns["at"].to_pylist() == ["2024-01-01T12:00:00", "1700000000", ""]
+    assert batch.columns["n"][0].as_py() == "45292.5"
 
 
 def test_partition_folders_give_their_column(read, tmp_path):
