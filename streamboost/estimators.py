@@ -10,6 +10,7 @@ from streamboost import frames
 from streamboost.checkpoint import Extra, save_model
 from streamboost.encoding.labels import Label, sorted_codes
 from streamboost.encoding.matrix import SPAN_ROWS, Encoded
+from streamboost.encoding.outcomes import NO_OUTCOMES, Outcomes
 from streamboost.model import Model
 from streamboost.options import Options
 from streamboost.predictions import Predictions
@@ -55,10 +56,10 @@ class StreamBoost(Parameters):
     def predict_one(self, x: Mapping[Any, Any], **_: Any) -> Any:
         return self.model.predict_one(x)
 
-    def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
+    def learn_many(self, X: Any, y: Any, w: Any = None, **outcomes: Any) -> None:
         """Equal to a loop of `learn_one`, except that one bad row refuses them all."""
         with self.model.lock:
-            for piece in self.encode(X, y, w).pieces(PIECE_ROWS):
+            for piece in self.encode(X, y, w, **outcomes).pieces(PIECE_ROWS):
                 self.model.learn(piece)
 
     def predict_many(self, X: Any) -> Any:
@@ -68,14 +69,18 @@ class StreamBoost(Parameters):
         """Each row's prediction, made before its label was learned. The last `delay` labels wait for the next call."""
         return frames.series_like(X, self._predict_then_learn(X, y, w, delay))
 
-    def _predict_then_learn(self, X: Any, y: Any, w: Any, delay: int) -> Predictions:
+    def _predict_then_learn(self, X: Any, y: Any, w: Any, delay: int, **outcomes: Any) -> Predictions:
         with self.model.lock:
-            encoded = self.encode(X, y, w)
+            encoded = self.encode(X, y, w, **outcomes)
             self.model.check_delay(delay, encoded.size)
             return Predictions.join([self.model.predict_then_learn(each, delay) for each in encoded.pieces(PIECE_ROWS)])
 
-    def encode(self, X: Any, y: Any, w: Any = None) -> Encoded:
-        return self.model.encode(*frames.to_table(X), frames.to_column(y), None if w is None else frames.to_column(w))
+    def encode(self, X: Any, y: Any, w: Any = None, **outcomes: Any) -> Encoded:
+        given = {name: frames.to_column(column) for name, column in outcomes.items() if column is not None}
+        labels, weights = frames.to_column(y), None if w is None else frames.to_column(w)
+        return self.model.encode(
+            *frames.to_table(X), labels, weights, outcomes=Outcomes(**given) if given else NO_OUTCOMES
+        )
 
     def flush(self) -> None:
         """Learn the labels that a delay has left waiting."""
@@ -151,6 +156,17 @@ class StreamBoostRegressor(StreamBoost, base.MiniBatchRegressor):
     """
 
     task = "regression"
+
+    def learn_one(self, x: Mapping[Any, Any], y: Any, w: float = 1.0, *, exposure: Any = None) -> None:
+        """With an `exposure`, the model learns the rate y / exposure."""
+        if exposure is None:
+            self.model.learn_one(x, y, w)
+        else:
+            self.learn_many([x], [y], [w], exposure=[exposure])
+
+    def predict_then_learn(self, X: Any, y: Any, delay: int = 0, *, w: Any = None, **outcomes: Any) -> Any:
+        """Each row's prediction from before its label was learned. `outcomes` are the keywords of `learn_one`."""
+        return frames.series_like(X, self._predict_then_learn(X, y, w, delay, **outcomes))
 
 
 def as_estimator(model: Model, extra: Extra | None = None) -> StreamBoostClassifier | StreamBoostRegressor:

@@ -52,7 +52,7 @@ class Learner(Predicting):
         self._row = self.engine.row.data
 
     def new_metrics(self) -> Metrics:
-        return Metrics(self.classes is not None)
+        return Metrics(self.classes is not None, self.engine.loss.traits.measures)
 
     @property
     def metrics(self) -> Metrics:

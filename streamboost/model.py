@@ -16,6 +16,7 @@ from streamboost.delay import Waiting, make_steps
 from streamboost.encoding.labels import MOST_WEIGHT, Label, read_targets, read_weights, sorted_codes
 from streamboost.encoding.matrix import SPAN_ROWS, Encoded
 from streamboost.encoding.nesting import Table
+from streamboost.encoding.outcomes import NO_OUTCOMES, Outcomes
 from streamboost.engine import LEARN, STEP, Engine
 from streamboost.errors import InputError, OptionError
 from streamboost.interrupts import uninterrupted
@@ -57,6 +58,7 @@ class Model(Learner):
         labels: Column | None = None,
         weights: Column | None = None,
         *,
+        outcomes: Outcomes = NO_OUTCOMES,
         lenient: bool = False,
         exclude: Collection[str] = (),
         unusable: Mapping[int, str] | None = None,
@@ -68,14 +70,14 @@ class Model(Learner):
         """
         bad = dict(unusable or {})
         with self.lock:
-            numbered, checked_weights, new_labels = self._read_labels(labels, weights, size, lenient, bad)
+            numbered, checked_weights, new_labels = self._read_labels(labels, weights, size, lenient, bad, outcomes)
             encoded = self.encoder.encode(table, size, bad, lenient, exclude)
         encoded.labels, encoded.weights = numbered[encoded.kept], checked_weights[encoded.kept]
         encoded.new_labels = new_labels
         return encoded
 
     def admit_labels(
-        self, labels: Column, weights: Column | None, size: int
+        self, labels: Column, weights: Column | None, size: int, outcomes: Outcomes = NO_OUTCOMES
     ) -> tuple[list[Label | None], np.ndarray, dict[int, str]]:
         """For labels of a file or topic that are to go through `run`. From now on they count towards `max_classes`.
 
@@ -83,7 +85,7 @@ class Model(Learner):
         """
         bad: dict[int, str] = {}
         with self.lock:
-            numbered, checked_weights, new_labels = self._read_labels(labels, weights, size, True, bad)
+            numbered, checked_weights, new_labels = self._read_labels(labels, weights, size, True, bad, outcomes)
             for label in new_labels:
                 self.labels.add(label)
         numbered[list(bad)] = np.nan
@@ -91,7 +93,13 @@ class Model(Learner):
         return [as_given(each) if each == each else None for each in numbered.tolist()], checked_weights, bad
 
     def _read_labels(
-        self, labels: Column | None, weights: Column | None, size: int, lenient: bool, bad: dict[int, str]
+        self,
+        labels: Column | None,
+        weights: Column | None,
+        size: int,
+        lenient: bool,
+        bad: dict[int, str],
+        outcomes: Outcomes = NO_OUTCOMES,
     ) -> tuple[np.ndarray, np.ndarray, list[Label]]:
         checked_weights = read_weights(weights, labels, size, bad)
         new_labels: list[Label] = []
@@ -101,7 +109,9 @@ class Model(Learner):
             numbered = read_targets(labels, size, self.engine.loss.allows, self.engine.loss.domain, bad)
         else:
             numbered, new_labels = self.labels.read(labels, checked_weights, lenient, bad)
-        if weights is not None:
+        if outcomes is not NO_OUTCOMES:
+            outcomes.fold(self.engine.loss, numbered, checked_weights, bad)
+        if weights is not None or outcomes is not NO_OUTCOMES:
             weightless = checked_weights == 0
             numbered[weightless], checked_weights[weightless] = np.nan, 1
         return numbered, checked_weights, new_labels

@@ -43,7 +43,12 @@ class Options:
     """A default of None means automatic, or nothing."""
 
     seed: int = whole(0, "Seed of the routing and sampling.", 0)
-    loss: str | None = option(None, "The loss to minimise.", "the name of a loss", lambda v: isinstance(v, str))
+    loss: str | None = option(
+        None,
+        "The loss to minimise, such as huber, quantile:0.9, poisson or tweedie:1.5.",
+        "the name of a loss",
+        lambda v: isinstance(v, str),
+    )
     block_size: int | None = whole(None, "Labelled records between proposals. By default it grows with the horizon.", 1)
     validation_fraction: float | None = number(None, "Share of new records held out to judge proposals.", 0, 0.9)
     shrinkage: float | None = number(None, "The factor λ by which each proposal is shrunk.", 0, 1)

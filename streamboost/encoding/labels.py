@@ -42,9 +42,15 @@ def _cells(column: Column, size: int, what: str) -> Cells:
     return cells
 
 
-def _refuse(cells: Cells, rows: np.ndarray, bad: dict[int, str], message: str) -> None:
+def refuse(cells: Cells, rows: np.ndarray, bad: dict[int, str], message: str) -> None:
     for row in rows.tolist():
         bad.setdefault(row, f"{message}, not {quoted(cells.value(row))}")
+
+
+def read_numbers(column: Column, size: int, what: str) -> tuple[Cells, np.ndarray]:
+    """NaN where a cell is missing or is no number."""
+    cells = _cells(column, size, what)
+    return cells, cells.read(NUMBER).numbers.astype(float)
 
 
 def read_weights(column: Column | None, labels: Column | None, size: int, bad: dict[int, str]) -> np.ndarray:
@@ -57,7 +63,7 @@ def read_weights(column: Column | None, labels: Column | None, size: int, bad: d
         missing[misfits] = False
         weights[missing & (labels is None or _cells(labels, size, "labels").where(_is_blank))] = 1
     wrong = np.flatnonzero(~((weights >= 0) & (weights <= MOST_WEIGHT)))
-    _refuse(cells, wrong, bad, f"a weight must be a number from 0 to {MOST_WEIGHT}")
+    refuse(cells, wrong, bad, f"a weight must be a number from 0 to {MOST_WEIGHT}")
     return weights
 
 
@@ -74,7 +80,7 @@ def read_targets(
     targets = numbers.astype(float)
     wrong = np.isinf(targets) | ~(np.isnan(targets) | allows(targets))
     wrong[misfits] = True
-    _refuse(cells, np.flatnonzero(wrong), bad, f"the label must be {domain}")
+    refuse(cells, np.flatnonzero(wrong), bad, f"the label must be {domain}")
     return targets
 
 

@@ -12,6 +12,7 @@ from streamboost.engine.arrays import Arrays, padded_outputs, plain, require, re
 from streamboost.engine.booster import Booster
 from streamboost.engine.frozen import FrozenEngine, as_list, as_matrix
 from streamboost.engine.proposal import aligned_empty
+from streamboost.engine.refit import loss_arrays, restore_loss
 from streamboost.engine.scan import Reserved, Scan
 from streamboost.engine.stream import Stream
 from streamboost.engine.timeline import Timeline
@@ -54,6 +55,7 @@ class Engine:
         self.clocks = np.zeros(1, CLOCK)
         self.clock = self.clocks[0]
         self.booster = Booster(self.clock, choose_loss(options, classify), has_second_thread(options))
+        self.booster.ensemble.forest.intercept[:] = self.loss.start(0.0, 1.0)
         self.tracking, self.slots = Tracking(self.clock), Slots()
         self.stream = Stream(options, self.clocks, self.booster, self.tracking)
         self.scan: Scan | None = None
@@ -159,10 +161,11 @@ class Engine:
         return [functools.partial(run_steps.entry(arguments), *arguments) for arguments in calls]
 
     def close_block(self) -> None:
+        loss = self.loss
         self.stream.close_block()
         if self.state.forest is not self.booster.ensemble.forest:
             self.lay_desk()
-        elif self.state.rows is not self.booster.history.rows:
+        elif self.state.rows is not self.booster.history.rows or loss is not self.loss:
             self.assemble()
 
     def run(self, values: Array, steps: Array) -> Scores:
@@ -243,7 +246,7 @@ class Engine:
         """Views of the state, which hold until the engine next changes."""
         booster, clocks = self.booster, self.clocks.copy()
         clocks["end"] = clocks["kept"]
-        arrays = {"clock": clocks} | self.slots.to_arrays(self.n_columns)
+        arrays = {"clock": clocks} | loss_arrays(self.loss) | self.slots.to_arrays(self.n_columns)
         for part in (booster.binning, booster.ensemble, booster.history, booster.timeline, self.tracking):
             arrays |= part.to_arrays()
         return plain(arrays)
@@ -269,7 +272,7 @@ class Engine:
         booster.ensemble.restore(saved)
         n_columns, n_outputs = int(clock["n_columns"]), booster.ensemble.n_outputs
         require(classify or n_outputs == 1, "a regression has several outputs")
-        booster.loss = choose_loss(options, classify, n_outputs)
+        booster.loss = restore_loss(choose_loss(options, classify, n_outputs), saved)
         booster.history.restore(saved, n_outputs, classify)
         booster.history.make_room(int(clock["block_left"]), 0)
         booster.timeline.restore(saved)

@@ -8,6 +8,7 @@ import numpy as np
 from streamboost.engine.arrays import Arrays, plain, require
 from streamboost.engine.binning import CELLS, restore_grid
 from streamboost.engine.ensemble import forest_views, restore_forest, sum_trees
+from streamboost.engine.refit import loss_arrays, restore_loss
 from streamboost.kernels.layout import CHUNK, Array, Forest, Grid
 from streamboost.kernels.route import bin_rows, score_record
 from streamboost.losses import Loss, choose_loss
@@ -54,11 +55,11 @@ class FrozenEngine:
 
     def to_arrays(self) -> Arrays:
         grid = {f"grid.{name}": array for name, array in self.grid._asdict().items()}
-        return plain(grid | forest_views(self.forest, self.n_trees))
+        return plain(grid | loss_arrays(self.loss) | forest_views(self.forest, self.n_trees))
 
     @classmethod
     def from_arrays(cls, options: Options, classify: bool, saved: Mapping[str, Array]) -> Self:
         grid = restore_grid(saved)
         forest = restore_forest(saved, len(grid.categorical), terms=1)
         require(classify or len(forest.intercept) == 1, "a regression has several outputs")
-        return cls(choose_loss(options, classify, len(forest.intercept)), grid, forest)
+        return cls(restore_loss(choose_loss(options, classify, len(forest.intercept)), saved), grid, forest)

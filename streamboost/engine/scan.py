@@ -11,6 +11,7 @@ from streamboost.engine import budget
 from streamboost.engine.booster import Booster, Round
 from streamboost.engine.ensemble import NO_TREES
 from streamboost.engine.proposal import Plan, columns_to_search
+from streamboost.engine.refit import refit_loss
 from streamboost.engine.reservoir import Reservoir
 from streamboost.kernels.layout import MAX_LEAVES, Array
 from streamboost.kernels.numerics import fill_uniform
@@ -107,6 +108,8 @@ class Scan:
         """Boost until there are enough trees, or until ΔJ has been consistently negative."""
         booster, recent = self.booster, deque[float](maxlen=patience)
         while booster.ensemble.n_trees < min(wanted, most) and (len(recent) < patience or sum(recent) > 0):
+            if not booster.ahead and (not self.started or self.rounds % 8 == 0):
+                self.refit()
             if self.reservoir.settled >= PAIRED and not self.paper and not booster.ahead:
                 self.start()
                 booster.fit_ahead(self.plan(self.rounds + 2))
@@ -115,6 +118,13 @@ class Scan:
             if progress:
                 progress(booster.ensemble.n_trees)
         booster.drop_ahead()
+
+    def refit(self) -> None:
+        """The best constant may need the loss's parameters, and their scale needs that constant."""
+        fit = self.reservoir.fit
+        for _ in range(1 if self.started else 2):
+            refit_loss(self.booster, slice(fit.start, min(fit.stop, fit.start + 16_384)))
+            self.start()
 
     def start(self) -> None:
         """The best constant moves with every block of a sorted file, and the intercept moves with it."""

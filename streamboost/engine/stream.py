@@ -7,6 +7,7 @@ import numpy as np
 from streamboost.engine import budget
 from streamboost.engine.booster import Booster, Round
 from streamboost.engine.proposal import Plan, columns_to_search
+from streamboost.engine.refit import refit_loss
 from streamboost.engine.tracker import Tracking
 from streamboost.engine.trend import follow_trend
 from streamboost.kernels.focus import refocus
@@ -105,6 +106,8 @@ class Stream:
         places = (np.arange(len(places)) + places) * (n / len(places))
         picks = booster.history.end - n + np.minimum(places.astype(np.int64), n - 1)
         booster.binning.redraw(booster.loss.traits.outputs, booster.history, booster.ensemble, picks)
+        if refit_loss(booster, picks[picks >= booster.history.end - clock["horizon"]]):
+            self.tracking.forget(booster.ensemble.forest)
         clock["until_redraw"] = min(n // 2, max(n // 8, 4096))
         if clock["translates"] and clock["tracking"] and T["trend"]:
             follow_trend(booster, n)

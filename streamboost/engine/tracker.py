@@ -16,8 +16,10 @@ from streamboost.kernels.layout import (
     MEMORIES,
     N_BUCKETS,
     SIGNALS,
+    SLOW,
     TERMS,
     Array,
+    Forest,
     Tracker,
 )
 
@@ -47,6 +49,12 @@ class Tracking:
             residuals=with_new_class(old.residuals, 1, n_outputs),
             memories=memories,
         )
+
+    def forget(self, forest: Forest) -> None:
+        """What was learned under another scale of the loss would outweigh the present for a long time."""
+        for array in (self.tracker.input_terms, self.tracker.linear, self.tracker.blend, forest.leaves[..., SLOW:]):
+            array[:] = 0
+        self.clock["squares"] = self.clock["curvature"] = self.clock["tracked"] = 0
 
     def to_arrays(self) -> Arrays:
         views = self.tracker._replace(losses=self.tracker.losses[: self.clock["watched"] // BUCKET + 1])

@@ -1,4 +1,4 @@
-"""A guard against wild labels, for losses that see only label − score."""
+"""A guard against wild labels in a regression."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ MEMORY = 0.9999
 @helper
 def tame(clock: Any, label: float) -> float:
     """Clip a label far beyond all recent ones. Standard deviations alone would clip every claim in a sparse cost."""
-    if clock.learned == 0:
+    if clock.learned == 0 and clock.translates:
         clock.level = label
     centre = clock.level + clock.centre
     limit, distance = max(WILD_DEVIATIONS * clock.spread**0.5, WILD_PEAKS * clock.peak), abs(label - centre)

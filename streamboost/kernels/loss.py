@@ -11,14 +11,14 @@ from streamboost.kernels.layout import Array, ManyOutputs, Outputs
 from streamboost.kernels.numerics import f32, u
 
 
-def expose(name: str, unary: bool) -> None:
-    """Let kernels call the method of this name on any named tuple that has one."""
+def expose(name: str, unary: bool, otherwise: str = "") -> None:
+    """Let kernels call the method of this name on any named tuple that has one, or else its method `otherwise`."""
 
     def of_one(self: Any, first: Any) -> Any:
         return getattr(self.instance_class, name, None)
 
     def of_two(self: Any, first: Any, second: Any) -> Any:
-        return getattr(self.instance_class, name, None)
+        return getattr(self.instance_class, name, getattr(self.instance_class, otherwise, None))
 
     settings: dict[str, Any] = {"strict": False, "jit_options": {**FLAGS, "forceinline": True}}
     expose_as = overload_method(types.BaseNamedTuple, name, **settings)
@@ -27,6 +27,7 @@ def expose(name: str, unary: bool) -> None:
 
 for part in ("mean", "link", "start", "value", "gradient", "hessian", "pull"):
     expose(part, unary=part in ("mean", "link"))
+expose("nudge", unary=False, otherwise="pull")
 
 
 @primitive

@@ -1,4 +1,4 @@
-"""Random draws and an exponential that the compiler can vectorise."""
+"""Random draws, an exponential and a logarithm that the compiler can vectorise."""
 
 from typing import Any
 
@@ -49,6 +49,19 @@ def exp(x: float) -> float:
     low = (1 + r) + square * (1 / 2 + r * (1 / 6))
     high = (1 / 24 + r * (1 / 120)) + square * (1 / 720 + r * (1 / 5040))
     return (low + square * square * high) * power_of_two(np.int64(whole))
+
+
+@helper
+def log(x: float) -> float:
+    """The logarithm of a positive number, within 1e-9 of it."""
+    number: Any = np.float64(x)
+    whole = (number.view(np.int64) - 0x3FE6A09E667F3BCD) >> 52  # leaves a factor between √½ and √2
+    factor = x * power_of_two(-whole)
+    r = (factor - 1) / (factor + 1)
+    square = r * r
+    return whole * 0.6931471805599453 + r * (
+        2 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7 + square * (2 / 9))))
+    )
 
 
 @helper

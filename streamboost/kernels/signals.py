@@ -52,7 +52,7 @@ from streamboost.kernels.numerics import u
 @helper
 def linked(loss: Any, clock: Any, label: float, mean: float) -> float:
     """The step of the score that takes the prediction most of the way to a label."""
-    if clock.translates:
+    if not clock.classifies:
         return 0.0
     floor = clock.k[13]
     return 0.5 * (loss.link(floor + (1 - 2 * floor) * label) - loss.link(floor + (1 - 2 * floor) * mean))

@@ -111,7 +111,7 @@ def learn(loss: Any, outputs: Outputs, state: State, record: Array, at: int, ste
     """`receipt` is the prediction that was really made, which is older than the desk's if the label is late."""
     clock, desk, tracker = state.clock[0], state.desk, state.tracker
     width = count_outputs(outputs, state.forest.intercept)
-    label = tame(clock, step.label) if clock.translates else step.label
+    label = step.label if clock.classifies else tame(clock, step.label)
     clock.weight_sum += step.weight
     weight = step.weight * (clock.learned + 1) / clock.weight_sum
     above_level = label - clock.level

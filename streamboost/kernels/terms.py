@@ -78,9 +78,9 @@ def update_terms(
     share = 1 / (clock.n_trees + emphasis * length)
     for k in range(width):
         wanted = target(outputs, label, k)
-        steps[k, SLOW] = clock.k[11] * min(weight, 8.0) * loss.pull(wanted, means[k]) / max(clock.n_trees, 8)
-        steps[k, FAST] = clock.k[7] * min(weight, 8.0) * share * loss.pull(wanted, means[width + k]) / clock.fast_scale
-        faster = clock.k[8] * min(weight, 2.0) * share * loss.pull(wanted, means[u(2) * width + k])
+        steps[k, SLOW] = clock.k[11] * min(weight, 8.0) * loss.nudge(wanted, means[k]) / max(clock.n_trees, 8)
+        steps[k, FAST] = clock.k[7] * min(weight, 8.0) * share * loss.nudge(wanted, means[width + k]) / clock.fast_scale
+        faster = clock.k[8] * min(weight, 2.0) * share * loss.nudge(wanted, means[u(2) * width + k])
         steps[k, FASTER] = faster / clock.faster_scale
 
     blank, per_leaf = full(f32(0), pick(outputs, 4, 16)), u(desk.terms.shape[1] * TERMS)

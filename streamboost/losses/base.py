@@ -1,11 +1,25 @@
 """The parts of a loss."""
 
-from typing import Any, NamedTuple, Protocol
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from streamboost.kernels.layout import Array, OneOutput, Outputs
 from streamboost.kernels.loss import apply_link
+
+
+class Measure(NamedTuple):
+    """A regression metric: `finish` of the weighted mean of `term(labels, predictions)`."""
+
+    name: str
+    term: Callable[[Array, Array], Array]
+    finish: Callable[[float], float] = float
+
+
+RMSE = Measure("rmse", lambda labels, predictions: (labels - predictions) ** 2, math.sqrt)
+MAE = Measure("mae", lambda labels, predictions: np.abs(labels - predictions))
 
 
 class Traits(NamedTuple):
@@ -14,6 +28,7 @@ class Traits(NamedTuple):
     translates: bool = False  # only label − score matters, so a running level can be taken from both
     classifies: bool = False
     outputs: Outputs = OneOutput()
+    measures: Sequence[Measure] = (RMSE, MAE)  # of a regression; the first is the headline
 
 
 class Loss(Protocol):
@@ -33,12 +48,17 @@ class Loss(Protocol):
     def value(self, label: float, mean: float) -> float: ...
 
     def gradient(self, label: float, mean: float) -> float:
-        """With respect to the score, as is the Hessian."""
+        """With respect to the score. It may be multiplied by a positive scale, which the Hessian then shares."""
 
-    def hessian(self, label: float, mean: float) -> float: ...
+    def hessian(self, label: float, mean: float) -> float:
+        """The second derivative, or the curvature of a parabola that stands in for a loss that has none."""
 
     def pull(self, label: float, mean: float) -> float:
-        """A safe step of the score towards one label, for the tracker."""
+        """A safe step of the score towards one label, for the tracker.
+
+        The tracker's terms add up such steps, so they must cancel where the loss is least. If pulls do not, a method
+        `nudge` with the same arguments gives steps that do.
+        """
 
     @property
     def traits(self) -> Traits: ...
@@ -51,6 +71,17 @@ class Loss(Protocol):
 
     def predictions(self, scores: Array) -> Array:
         """From (rows, outputs) scores to a number for each row, or a probability for each class."""
+
+
+class Adaptive(Loss, Protocol):
+    """A loss with parameters that come from the data, such as a scale. The engine refits them, and saves them."""
+
+    @property
+    def noise(self) -> float:
+        """How noisy the labels are, in any unit. When this jumps, the tracker starts afresh."""
+
+    def refitted(self, labels: Array, means: Array, weights: Array) -> Self:
+        """A copy that suits these rows, whose weights have a mean of 1."""
 
 
 def means_of(loss: Loss, scores: Array) -> Array:

@@ -45,3 +45,7 @@ class Squared(NamedTuple):
 
     def predictions(self, scores: Array) -> Array:
         return scores[:, 0].copy()
+
+
+def make() -> Squared:
+    return Squared()

@@ -1,31 +1,20 @@
 """Judges each prediction when its label arrives, beside the naive baselines."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from streamboost.engine import LEARN, RELEASE
 from streamboost.errors import ModelFileError
+from streamboost.losses.base import MAE, RMSE, Measure
 from streamboost.metrics.curve import Curve
 from streamboost.metrics.naive import CLASSES, LAST, USUAL, Naive
 from streamboost.metrics.ranking import BINS, count_scores, ranking_metrics
 
 LEAST_PROBABILITY = 1e-15
-
-
-class Measure(NamedTuple):
-    """A regression metric: `finish` of the weighted mean of `term(labels, predictions)`."""
-
-    name: str
-    term: Callable[[np.ndarray, np.ndarray], np.ndarray]
-    finish: Callable[[float], float] = float
-
-
-RMSE = Measure("rmse", lambda labels, predictions: (labels - predictions) ** 2, math.sqrt)
-MAE = Measure("mae", lambda labels, predictions: np.abs(labels - predictions))
 
 
 class Metrics:

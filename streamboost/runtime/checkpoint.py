@@ -34,12 +34,16 @@ class RunState(msgspec.Struct):
     """What the runtime stores beside the model."""
 
     target: str | None = None
+    exposure: str | None = None
     evidence: Evidence | None = None  # behind a task that was guessed
     not_features: list[str] = []  # fields that have been the target, an id, a weight or a time
     position: Position = {}
     sinks: dict[str, Position] = {}
     set_aside: int = 0
     unsampled: int = 0  # records that a scan's workers read, and did not pass on
+
+    def name_fields(self, settings: Reading, not_features: list[str]) -> None:
+        self.target, self.exposure, self.not_features = settings.target, settings.exposure, not_features
 
     def to_extra(self, join: bytes = b"") -> Extra:
         return Extra(msgspec.to_builtins(self), {"join": np.frombuffer(join, np.uint8)})
@@ -59,7 +63,9 @@ def resume(path: Path, settings: Reading, given: dict[str, Any]) -> tuple[Model,
 
 def refuse_contradictions(model: Model, state: RunState, settings: Reading, given: dict[str, Any], path: Path) -> None:
     saved = dataclasses.asdict(model.options) | {"task": model.task, "target": state.target or settings.target}
-    for name, value in (given | {"task": settings.task or model.task, "target": settings.target}).items():
+    saved["exposure"] = state.exposure if state.target else settings.exposure
+    stated = {"task": settings.task or model.task, "target": settings.target, "exposure": settings.exposure}
+    for name, value in (given | stated).items():
         if _essence(value) != _essence(saved[name]):
             raise OptionError(
                 f"{path} was trained with {name} {saved[name]!r}, not {value!r}. "

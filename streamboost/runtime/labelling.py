@@ -8,8 +8,9 @@ import numpy as np
 from streamboost.batch import Batch
 from streamboost.encoding.cells import Cells
 from streamboost.encoding.kinds import NUMBER
-from streamboost.encoding.labels import read_weights
+from streamboost.encoding.labels import MOST_WEIGHT, read_numbers, read_weights
 from streamboost.encoding.matrix import Encoded
+from streamboost.encoding.outcomes import NO_OUTCOMES, Outcomes
 from streamboost.encoding.values import quoted, to_text
 from streamboost.engine import LEARN, PREDICT, RELEASE
 from streamboost.errors import OptionError
@@ -31,11 +32,11 @@ class Outcome(NamedTuple):
 
 def encode(model: Model, batch: Batch, roles: Roles, evidence: Evidence | None) -> Encoded:
     """A batch whose records bring their own labels."""
-    labels, weights = roles.column(batch, "target"), roles.column(batch, "weight")
-    if weights is None and "weight" in roles.named:
-        weights = [None] * batch.size  # as bad as when other records of the batch have one
-    excluded = roles.excluded(batch, model.options.ignore)
-    encoded = model.encode(batch.columns, batch.size, labels, weights, lenient=True, exclude=excluded)
+    labels, weights = roles.column(batch, "target"), roles.required(batch, "weight")
+    excluded, outcomes = roles.excluded(batch, model.options.ignore), roles.outcomes(batch)
+    encoded = model.encode(
+        batch.columns, batch.size, labels, weights, outcomes=outcomes, lenient=True, exclude=excluded
+    )
     check_guess(evidence, encoded.new_labels)
     return encoded
 
@@ -74,14 +75,16 @@ class LateLabels:
         (default,), bad = self._admit([settings.default_label], 1)
         if bad:
             raise OptionError(f"--default-label cannot be used: {bad[0]}")
+        if default and settings.exposure:
+            raise OptionError("with --exposure, --default-label can only be 0")
         check_positives = settings.default_label is None and model.classes is not None
         self.join = Join(settings.label_wait, settings.max_waiting, default, check_positives, saved)
 
     def learn(self, batch: Batch) -> Outcome:
         size, join = batch.size, self.join
         is_label = np.zeros(size, bool) if batch.is_label is None else batch.is_label
-        labels, bad = self._admit(self.roles.column(batch, "target"), size)
-        weights = self._weights(batch, bad)
+        labels, bad = self._admit(self.roles.column(batch, "target"), size, self.roles.outcomes(batch))
+        weights = self._exposed(batch, labels, self._weights(batch, bad), bad)
         keys = self._keys(batch, bad)
         times, dues = self._times(batch, is_label, bad)
         for row in np.flatnonzero(is_label).tolist():
@@ -127,9 +130,9 @@ class LateLabels:
             if each.weight or each.action == LEARN
         ]
 
-    def _admit(self, column: Any, size: int) -> tuple[list[Any], dict[int, str]]:
+    def _admit(self, column: Any, size: int, outcomes: Outcomes = NO_OUTCOMES) -> tuple[list[Any], dict[int, str]]:
         known = len(self.model.labels.seen)
-        labels, _, bad = self.model.admit_labels(column, None, size)
+        labels, _, bad = self.model.admit_labels(column, None, size, outcomes)
         check_guess(self.evidence, self.model.labels.seen[known:])
         return labels, bad
 
@@ -139,6 +142,20 @@ class LateLabels:
             return [None] * batch.size
         read_weights(column, None, batch.size, bad)
         return [each if each == each else None for each in Cells(column).read(NUMBER).numbers.astype(float).tolist()]
+
+    def _exposed(
+        self, batch: Batch, labels: list[Any], weights: list[float | None], bad: dict[int, str]
+    ) -> list[float | None]:
+        """The join keeps one weight, so whichever message gives an exposure must give the whole of that weight."""
+        if (column := self.roles.required(batch, "exposure")) is None:
+            return weights
+        for row, exposure in enumerate(read_numbers(column, batch.size, "exposures")[1].tolist()):
+            weight = weights[row] if "weight" in self.roles.named else 1.0
+            if weight is not None and 0 <= weight * exposure <= MOST_WEIGHT:
+                weights[row] = weight * exposure
+            elif labels[row] is not None or (self.join.default is not None and row not in bad):
+                bad.setdefault(row, "the message needs a usable exposure, and its weight if there is a --weight")
+        return weights
 
     def _keys(self, batch: Batch, bad: dict[int, str]) -> list[Any]:
         """Ids as text, so that 7 matches "7". A file's rows need none, since each holds its own label."""

@@ -20,7 +20,7 @@ from streamboost.runtime.join import restore_join
 from streamboost.runtime.labelling import CountDelay, LateLabels
 from streamboost.runtime.opening import Opening
 from streamboost.runtime.output import output_rows, prediction_columns, refuse_clashes
-from streamboost.runtime.roles import Roles
+from streamboost.runtime.roles import OF_LABELS, Roles
 from streamboost.runtime.settings import Streaming
 from streamboost.runtime.stopping import stop_on_signals
 from streamboost.runtime.task import Choice, stated_task
@@ -161,17 +161,17 @@ class Run:
     def _name_fields(self, label_messages: bool, label_time: str | None) -> Opening:
         """Give fields their roles. The opening looks for those that the model has not met before."""
         settings, state = self.settings, self.state
-        named = {role: getattr(settings, role) for role in ("target", "weight", "id", "time")}
+        named = {role: getattr(settings, role) for role in (*OF_LABELS, "id", "time")}
         self.roles = Roles(named | {"label_time": label_time}, state.not_features)
         self.copied = [name for name in (settings.id, *(settings.keep or ())) if name]
         refuse_clashes(self.copied)
-        come_later = ("target", "weight") if label_messages else ("label_time",)
+        come_later = OF_LABELS if label_messages else ("label_time",)
         required = {
             role: name
             for role, name in self.roles.named.items()
             if role not in come_later and name not in state.not_features
         }
-        state.target, state.not_features = settings.target, self.roles.not_features
+        state.name_fields(settings, self.roles.not_features)
         if settings.task:
             state.evidence = None
         choice = Choice(self.model.task) if self.model else stated_task(settings.task, self.options)

@@ -5,11 +5,14 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from streamboost.batch import Batch, Column
+from streamboost.encoding.outcomes import NO_OUTCOMES, Outcomes
 from streamboost.errors import OptionError
 from streamboost.options import Options
 from streamboost.runtime.columns import Finder, no_such_field
 
 log = logging.getLogger("streamboost")
+
+OF_LABELS = ("target", "weight", *Outcomes._fields)  # the roles whose fields may come late, with the label
 
 
 def has_header(batch: Batch) -> bool:
@@ -27,6 +30,16 @@ class Roles:
     def column(self, batch: Batch, role: str) -> Any:
         """None if there is no such role, or no record of the batch has the field."""
         return self.field(batch, role, self.named[role]) if role in self.named else None
+
+    def required(self, batch: Batch, role: str) -> Column | None:
+        """A batch in which no record has the role's field is as bad as one in which only some have."""
+        column = self.column(batch, role)
+        return [None] * batch.size if column is None and role in self.named else column
+
+    def outcomes(self, batch: Batch) -> Outcomes:
+        if self.named.keys().isdisjoint(Outcomes._fields):
+            return NO_OUTCOMES
+        return Outcomes._make(self.required(batch, role) for role in Outcomes._fields)
 
     def field(self, batch: Batch, flag: str, name: str) -> Column | None:
         column = self.finder.find(batch.columns, name)

@@ -20,7 +20,7 @@ from streamboost.runtime.checkpoint import RunState
 from streamboost.runtime.files import Files, Paths
 from streamboost.runtime.labelling import encode
 from streamboost.runtime.opening import Opening
-from streamboost.runtime.roles import Roles
+from streamboost.runtime.roles import OF_LABELS, Roles
 from streamboost.runtime.settings import Scanning, divide, take_out
 from streamboost.runtime.task import stated_task
 from streamboost.runtime.transform import Transform, transformed
@@ -79,9 +79,10 @@ class Scan:
     def __init__(self, files: Files, settings: Scanning, options: Options, watch: Callable[["Scan"], None]) -> None:
         self.files, self.settings, self.options, self.watch = files, settings, options, watch
         self.reader: Files | Workers = files
-        self.roles = Roles({role: getattr(settings, role) for role in ("target", "weight", "id")})
+        self.roles = Roles({role: getattr(settings, role) for role in (*OF_LABELS, "id")})
         self.aside = SetAside(settings.max_set_aside, dead_letter_file(settings.dead_letters, settings.model))
-        self.state = RunState(settings.target, not_features=self.roles.not_features)
+        self.state = RunState()
+        self.state.name_fields(settings, self.roles.not_features)
         self.model: Model | None = None
         self.trees = 0
         self.summary: dict[str, Any] = {}

@@ -29,6 +29,7 @@ class Reading:
         None, "classification or regression. By default the first labels decide.", "classification", "regression"
     )
     weight: str | None = column("The field that holds each record's weight.")
+    exposure: str | None = column("The field that holds the time or size behind each label. Predictions are rates.")
     id: str | None = column("The field that names a record. It is never a feature, and late labels are joined by it.")
     max_set_aside: float = number(0.5, "Stop when more than this share of records is unusable. 1 never stops.", 0, 1)
 

@@ -25,11 +25,7 @@ def stated_task(task: str | None, options: Options) -> Choice | None:
         return Choice(task)
     if options.loss is None:
         return None
-    try:
-        choose_loss(options, classify=False)
-    except OptionError:
-        return stated_task("classification", options)
-    return Choice("regression")
+    return stated_task("classification" if options.loss == "log" else "regression", options)
 
 
 def is_label(value: Any) -> bool:

@@ -1,0 +1,36 @@
+"""Keeping the parameters of an adaptive loss in step with the data, and in the model file."""
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+import numpy as np
+
+from streamboost.engine.arrays import Arrays, restore
+from streamboost.engine.booster import Booster
+from streamboost.kernels.layout import Array
+from streamboost.losses import Loss
+from streamboost.losses.base import Adaptive
+
+JUMP = 4.0
+
+
+def refit_loss(booster: Booster, which: Array | slice) -> bool:
+    """Refit the loss to some rows of the history, while no tree grows. Returns whether its noise has jumped."""
+    loss, rows = cast(Adaptive, booster.loss), booster.history.rows
+    if not hasattr(loss, "refitted") or not len(weights := rows.weights[which]):
+        return False
+    means = loss.predictions(booster.ensemble.forest.intercept + rows.sums[which])
+    booster.loss = new = loss.refitted(rows.labels[which], means, weights / weights.mean())
+    return not loss.noise / JUMP <= new.noise <= loss.noise * JUMP
+
+
+def loss_arrays(loss: Any) -> Arrays:
+    parameters = loss._asdict() if hasattr(loss, "refitted") else {}
+    return {f"loss.{name}": np.array([value], float) for name, value in parameters.items()}
+
+
+def restore_loss(blank: Any, saved: Mapping[str, Array]) -> Loss:
+    if not (arrays := loss_arrays(blank)):
+        return blank
+    restore(arrays, saved)
+    return blank._make(array.item() if array.ndim == 1 else tuple(array[0].tolist()) for array in arrays.values())

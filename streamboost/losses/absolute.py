@@ -1,0 +1,20 @@
+"""Absolute error, which predicts the median."""
+
+from streamboost.losses import squared
+from streamboost.losses.base import MAE, RMSE, Traits
+from streamboost.losses.quantile import Quantile
+
+TRAITS = squared.TRAITS._replace(measures=(MAE, RMSE))
+
+
+class Absolute(Quantile):
+    def value(self, label: float, mean: float) -> float:
+        return abs(label - mean)
+
+    @property
+    def traits(self) -> Traits:
+        return TRAITS
+
+
+def make() -> Absolute:
+    return Absolute(0.5)
