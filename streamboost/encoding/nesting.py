@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from itertools import islice
 from operator import itemgetter
 from typing import Any, TypeAlias
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from streamboost.batch import Column
 from streamboost.encoding.cells import Cells
-from streamboost.encoding.values import is_absent, quoted
+from streamboost.encoding.values import is_absent, quoted, to_number
 from streamboost.errors import InputError
 from streamboost.options import Options
 
@@ -27,6 +28,7 @@ def leaves(items: Iterable[tuple[Any, Any]], ignored: Collection[str], options: 
     """One record's values by dotted name. It gives up at the limits, however large or circular the record is."""
     found: dict[str, Any] = {}
     branches = [("", items, 1)]
+    filled = counted = 0
     for prefix, children, depth in branches:
         if depth > options.max_nesting:
             raise InputError(
@@ -43,7 +45,11 @@ def leaves(items: Iterable[tuple[Any, Any]], ignored: Collection[str], options: 
                 raise InputError(f"the record has field {quoted(name)} twice")
             else:
                 found[name] = value
-            if len(found) > options.max_fields or len(branches) > options.max_fields + options.max_nesting:
+                if len(found) > options.max_fields:  # as in a table, a missing value makes no field
+                    latest = islice(reversed(found.values()), len(found) - counted)
+                    filled += sum(number == number for number in map(to_number, latest))
+                    counted = len(found)
+            if filled > options.max_fields or len(branches) > options.max_fields + options.max_nesting:
                 raise InputError(too_many_fields(options))
     return found
 

@@ -99,6 +99,12 @@ def test_the_one_record_path_gives_the_columnar_row_or_declines(records, lenient
                 np.testing.assert_array_equal(row, X[0])
 
 
+def test_missing_values_do_not_count_towards_the_limit_on_fields():
+    records = [{"a": 1, "b": "", "c": ["NA", 2, 3], "d": "x"}]
+    assert in_batches(records, 1, list) == in_batches(records, 1, by_column)
+    assert in_batches(records, 1, list)[1] == []
+
+
 def test_a_stray_first_word_does_not_cost_a_field_its_numbers():
     records = [{"a": "#DIV/0!", "b": "x"}, {"a": "about 3", "b": "1st"}, {"a": "2.5", "b": "y"}, {"a": 7}]
     encoder, X = encode(records)
