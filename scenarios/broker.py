@@ -33,6 +33,7 @@ transaction.state.log.replication.factor=1
 transaction.state.log.min.isr=1
 transaction.state.log.num.partitions=1
 group.initial.rebalance.delay.ms=0
+group.min.session.timeout.ms=1000
 log.retention.ms=-1
 log.cleaner.dedupe.buffer.size=4194304
 log.index.size.max.bytes=1048576

@@ -93,7 +93,7 @@ class Predictor(Predicting):
 
     def __init__(self, contents: Contents) -> None:
         header = parse(contents.header, FrozenHeader)
-        self._contents = contents
+        self.contents = contents
         self.options, self.task, self.version = header.restore_options(), header.task, header.version
         self.classes = header.classes if header.task == "classification" else None
         self.engine = FrozenEngine.from_arrays(self.options, self.classes is not None, contents.section("engine"))
@@ -122,10 +122,10 @@ class Predictor(Predicting):
         return self._predict_unusual(record)
 
     def save(self, path: files.PathLike) -> None:
-        files.write(path, self._contents, files.PUBLIC)
+        files.write(path, self.contents, files.PUBLIC)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Predictor, (self._contents,)
+        return Predictor, (self.contents,)
 
     def __repr__(self) -> str:
         return (

@@ -102,7 +102,7 @@ def places_in(node):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_wrong_file_with_a_right_checksum_is_refused_or_works(tmp_path, classify, frozen, seed):
     rng, model = np.random.default_rng(seed), trained(classify)
-    header, arrays = copy.deepcopy(model.frozen()._contents if frozen else snapshot(model.model))
+    header, arrays = copy.deepcopy(model.frozen().contents if frozen else snapshot(model.model))
     name = rng.choice(sorted(arrays))
     if rng.random() < 0.4:
         places = list(places_in(header))

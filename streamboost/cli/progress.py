@@ -14,7 +14,7 @@ log = logging.getLogger("streamboost")
 
 LIVE_SECONDS, LOG_SECONDS = 0.2, 10.0
 TREND_POINTS = 48
-COUNTS = {"trees": "trees", "alarms": "drift alarms", "waiting": "waiting", "set_aside": "set aside"}
+COUNTS = {"trees": "trees", "alarms": "drift alarms", "waiting": "waiting", "set_aside": "set aside", "lag": "lag"}
 
 
 class Watched(Protocol):

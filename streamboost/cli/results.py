@@ -16,6 +16,8 @@ RIVALS = {
     "last_label_{}": "repeating the last label",
 }
 NOTES = {
+    "skipped": "messages were passed over by --max-lag or --skip",
+    "models_refused": "published models were refused",
     "unlabelled": "records had no label or no weight, and were not learned",
     "waiting": "records still wait for a label",
     "expired": "records waited for a label in vain",

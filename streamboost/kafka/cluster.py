@@ -17,6 +17,7 @@ log = logging.getLogger("streamboost")
 EARLIEST, LATEST = -2, -1  # the protocol's stand-ins for a timestamp
 # What a request raises while a broker is away.
 OUTAGE = (errors.RetriableError, errors.UnknownBrokerIdError)
+HUNG_UP = "socket disconnected"
 
 TUNING = {
     "client_id": "streamboost",
@@ -30,6 +31,7 @@ TUNING = {
     "isolation_level": "read_committed",
     "fetch_max_wait_ms": 50,  # a broker serves one fetch at a time, so a quiet partition delays a busy one this long
     "session_timeout_ms": 10_000,  # how soon a killed worker's partitions are handed on
+    "heartbeat_interval_ms": 1_000,  # how soon the others hear of a rebalance
     "linger_ms": 5,
     "batch_size": 256 * 1024,
     "max_request_size": 64 * 1024 * 1024,  # the broker's own limit is the one that counts
@@ -161,6 +163,7 @@ def connection_failures() -> Iterator[list[Any]]:
 
 
 def explain(failures: list[Exception]) -> str:
-    """A broker gives its reason and hangs up, and the client sometimes notices only that it hung up."""
-    reasons = [str(failure) for failure in failures if "socket disconnected" not in str(failure)]
-    return reasons[0] if reasons else "it hung up. Check security_protocol, the user name and the password"
+    """The most telling one. The last attempt just runs out of time, and a broker that hangs up may go unheard."""
+    timeouts = (errors.KafkaTimeoutError, errors.RequestTimedOutError)
+    reason = str(min(failures, key=lambda each: (isinstance(each, timeouts), HUNG_UP in str(each))))
+    return "it hung up. Check security_protocol, the user name and the password" if HUNG_UP in reason else reason

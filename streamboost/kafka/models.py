@@ -36,7 +36,7 @@ Loader = Callable[[], Predictor]
 
 def to_message(predictor: Predictor) -> bytes:
     """A model file, compressed with zstd."""
-    return zstandard.compress(b"".join(to_chunks(predictor._contents)))
+    return zstandard.compress(b"".join(to_chunks(predictor.contents)))
 
 
 def from_message(message: bytes) -> Predictor:

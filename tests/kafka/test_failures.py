@@ -1,9 +1,11 @@
 """The learner as a process of its own, with bad things happening to it."""
 
 import json
+import multiprocessing
 import os
 import random
 import resource
+import signal
 import time
 from functools import partial
 
@@ -11,39 +13,49 @@ import pytest
 from kafka import KafkaProducer
 
 import streamboost
-from scenarios.broker import PASSWORD, free_ports
+from scenarios.broker import PASSWORD, free_ports, wait_for
 from scenarios.payments import payments
 from streamboost.checkpoint import load_model
+from streamboost.cli import main
 from streamboost.errors import ModelFileError
 from tests.kafka.helpers import essence, fetch, learned, monitor_url, read_json, sasl, scrape, write_lines
 
-LEARNING = ["--target", "fraud", "--task", "classification", "--id", "id"]
+LEARNING = ["--target", "fraud", "--task", "classification", "--id", "id", "--checkpoint-seconds", "0.02"]
 
 
-def kill_repeatedly(broker, start, topic, records, model, kills):
+def kill_repeatedly(broker, topic, records, model, kills, *flags):
     """Kill a learner while messages arrive: mostly once it is saving checkpoints, and sometimes as it starts."""
     chance, share = random.Random(0), len(records) // kills
+    flags = ["--bootstrap-servers", broker.address, "--model", str(model), *flags]
+    forks = multiprocessing.get_context("forkserver")
+    forks.set_forkserver_preload(["tests.kafka.warm"])
+
+    def live_and_die(values, waits):
+        before = learned(model)
+        learner = forks.Process(target=main, args=(["consume", topic, *LEARNING, *flags],), daemon=True)
+        learner.start()
+        sent = [producer.send(topic, value) for value in values[:100]]
+        wait_for(lambda: not waits or not learner.is_alive() or learned(model) > before)
+        moment = chance.randrange(100, share)
+        for number, value in enumerate(values[100:], 100):
+            if number == moment:
+                learner.kill()
+            elif number < moment and number % 50 == 0:
+                time.sleep(chance.uniform(0, 0.03))
+            sent.append(producer.send(topic, value))
+        learner.join()
+        assert learner.exitcode == -signal.SIGKILL
+        sent[-1].get(120)
+
     with KafkaProducer(bootstrap_servers=broker.address, linger_ms=2) as producer:
         for kill in range(kills):
-            before, learner = learned(model), start()
-            mine = [json.dumps(record).encode() for record in records[kill * share : (kill + 1) * share]]
-            sent = [producer.send(topic, value) for value in mine[:100]]
-            learner.wait_for(lambda: learned(model) > before if kill % 5 < 4 else "resuming" in learner.log)  # noqa: B023
-            moment = chance.randrange(100, share)
-            for number, value in enumerate(mine[100:], 100):
-                if number == moment:
-                    learner.kill()
-                elif number < moment and number % 50 == 0:
-                    time.sleep(chance.uniform(0, 0.01))
-                sent.append(producer.send(topic, value))
-            for each in sent:
-                each.get(120)
+            values = [json.dumps(record).encode() for record in records[kill * share : (kill + 1) * share]]
+            live_and_die(values, waits=kill % 5 < 4)
 
 
-def test_twenty_kills_change_no_bit(broker, launch, learn, tmp_path):
+def test_twenty_kills_change_no_bit(broker, learn, tmp_path):
     topic, records, model = broker.topic(), payments(20_000), tmp_path / "killed"
-    start = partial(launch, "consume", topic, *LEARNING, "--model", model, "--checkpoint-seconds", 0.02)
-    kill_repeatedly(broker, start, topic, records, model, kills=20)
+    kill_repeatedly(broker, topic, records, model, 20)
     assert 0 < learned(model) < 20_000
     assert learn(topic, model=model)["trees"] > 0
     learn(topic, model=tmp_path / "unbroken")
@@ -51,11 +63,10 @@ def test_twenty_kills_change_no_bit(broker, launch, learn, tmp_path):
     assert essence(model) == essence(tmp_path / "unbroken") == essence(tmp_path / "replayed")
 
 
-def test_on_several_partitions_each_record_is_learned_once_and_predicted(broker, launch, learn, tmp_path):
+def test_on_several_partitions_each_record_is_learned_once_and_predicted(broker, learn, tmp_path):
     topic, output, model = broker.topic(4), broker.topic(2), tmp_path / "model"
     records = [record | {"weight": 1 + number} for number, record in enumerate(payments(4000))]
-    flags = ["--model", model, "--checkpoint-seconds", 0.02, "--predictions-topic", output, "--weight", "weight"]
-    kill_repeatedly(broker, partial(launch, "consume", topic, *LEARNING, *flags), topic, records, model, kills=4)
+    kill_repeatedly(broker, topic, records, model, 8, "--predictions-topic", output, "--weight", "weight")
     assert learn(topic, predictions_topic=output, weight="weight")["learned"] == 4000
     # Each record has its own weight, so a repeat could not make up for a loss.
     assert load_model(model)[0].metrics.to_arrays()["sums"][:, 0].sum() == sum(range(1, 4001))
@@ -97,7 +108,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(broker, launch, learn, tmp
     broker.send(topic, records[1500:])
     # Mounting a small disk needs root. A limit on file size fails a write half way just as well.
     limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (len(whole) // 2,) * 2)
-    learner = launch("consume", topic, *LEARNING, "--model", model, preexec_fn=limit)
+    learner = launch("consume", topic, *LEARNING, "--model", model, "--until-end", preexec_fn=limit)
     assert learner.process.wait(300) == 1
     assert f"error: cannot write the model {model}" in learner.log and "Traceback" not in learner.log
     assert model.read_bytes() == whole

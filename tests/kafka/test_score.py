@@ -15,6 +15,7 @@ from scenarios.broker import wait_for
 from scenarios.payments import payments
 from streamboost.errors import BrokerError
 from streamboost.kafka.models import from_message, to_message
+from streamboost.kafka.writer import Writer
 from streamboost.storage.format import MAGIC
 from tests.kafka.helpers import fetch, monitor_url, read_json, scrape
 
@@ -113,11 +114,30 @@ def test_a_worker_follows_a_path_and_its_group_resumes(broker, tmp_path):
     assert streamboost.score(topic, bootstrap_servers=broker.address, **options)["records"] == 20
 
 
+def test_a_worker_and_a_waiting_message_ride_out_a_broker_restart(broker, cluster):
+    topic, models, output, second = broker.topic(), broker.topic(), broker.topic(), trained(200)
+    broker.send(models, [to_message(trained(100))])
+    writer = Writer(cluster, topic)
+    writer.send(b'{"id": "before"}')
+    with serving(broker, topic, model_topic=models, predictions_topic=output, id="id") as until:
+        until("records", 1)
+        writer.confirm()
+        broker.stop()
+        try:
+            writer.send(b'{"id": "during"}')
+        finally:
+            broker.start()
+        writer.confirm()
+        broker.send(models, [to_message(second)])
+        until("model_version", second.version)
+        wait_for(lambda: {each["id"] for each in read_json(broker, output)} == {"before", "during"})
+
+
 def test_every_record_is_predicted_while_workers_join_and_are_killed(broker, launch):
     topic, models, output, records = broker.topic(6), broker.topic(), broker.topic(2), payments(12_000)
     broker.send(models, [to_message(trained(1000))])
     flags = ["--model-topic", models, "--predictions-topic", output, "--id", "id", "--metrics-address", 0]
-    environment = os.environ | {"STREAMBOOST_KAFKA_SESSION_TIMEOUT_MS": "6000"}
+    environment = os.environ | {"STREAMBOOST_KAFKA_SESSION_TIMEOUT_MS": "4000"}
     rest, workers = iter(records), []
 
     def trickle(condition):
