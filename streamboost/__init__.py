@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from streamboost.bagging import Bag as Bag
     from streamboost.errors import StreamBoostError as StreamBoostError
     from streamboost.estimators import StreamBoostClassifier as StreamBoostClassifier
     from streamboost.estimators import StreamBoostRegressor as StreamBoostRegressor
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 # Each name's module is imported on first use, so that `streamboost --help` imports none.
 _HOMES = {
+    "Bag": "bagging",
     "StreamBoostClassifier": "estimators",
     "StreamBoostError": "errors",
     "StreamBoostRegressor": "estimators",

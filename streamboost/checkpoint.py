@@ -58,6 +58,7 @@ def snapshot(model: Model, extra: Extra | None = None) -> Contents:
             header,
             engine=model.engine.to_arrays(),
             metrics=model.metrics.to_arrays(),
+            intervals=model.intervals.to_arrays() if model.intervals else {},
             waiting={"labels": waiting.labels, "weights": waiting.weights},
             extra=extra.arrays,
         )
@@ -77,6 +78,8 @@ def restore(contents: Contents, **option_changes: Any) -> tuple[Model, Extra]:
     model.labels.restore(header.seen, header.classes)
     check_classes(model.classes, engine.loss.predictions(np.zeros((1, engine.n_outputs))))
     model.metrics.restore(contents.section("metrics"))
+    if model.intervals:
+        model.intervals.restore(contents.section("intervals"))
     model.waiting = _restore_waiting(header, contents.section("waiting"), model)
     return model, Extra(header.extra, contents.section("extra"))
 

@@ -157,16 +157,33 @@ class StreamBoostRegressor(StreamBoost, base.MiniBatchRegressor):
 
     task = "regression"
 
-    def learn_one(self, x: Mapping[Any, Any], y: Any, w: float = 1.0, *, exposure: Any = None) -> None:
-        """With an `exposure`, the model learns the rate y / exposure."""
-        if exposure is None:
+    def learn_one(
+        self, x: Mapping[Any, Any], y: Any, w: float = 1.0, *, exposure: Any = None, event: Any = None
+    ) -> None:
+        """With an `exposure`, the model learns the rate y / exposure. `event` is false if the time y is censored."""
+        if exposure is None and event is None:
             self.model.learn_one(x, y, w)
         else:
-            self.learn_many([x], [y], [w], exposure=[exposure])
+            given = {"exposure": exposure, "event": event}
+            self.learn_many([x], [y], [w], **{name: [each] for name, each in given.items() if each is not None})
 
-    def predict_then_learn(self, X: Any, y: Any, delay: int = 0, *, w: Any = None, **outcomes: Any) -> Any:
-        """Each row's prediction from before its label was learned. `outcomes` are the keywords of `learn_one`."""
-        return frames.series_like(X, self._predict_then_learn(X, y, w, delay, **outcomes))
+    def predict_then_learn(
+        self, X: Any, y: Any, delay: int = 0, *, w: Any = None, interval: bool = False, **outcomes: Any
+    ) -> Any:
+        """Each row's prediction, or also its bounds, from before its label was learned."""
+        if interval:
+            self.model.require_margins()
+        like = frames.intervals_like if interval else frames.series_like
+        return like(X, self._predict_then_learn(X, y, w, delay, **outcomes))
+
+    def predict_interval_one(self, x: Mapping[Any, Any]) -> tuple[float, float]:
+        return self.model.predict_interval_one(x)
+
+    def predict_interval_many(self, X: Any) -> Any:
+        return self.model.predict_interval_many(X)
+
+    def predict_survival_many(self, X: Any, times: Any) -> Any:
+        return self.model.predict_survival_many(X, times)
 
 
 def as_estimator(model: Model, extra: Extra | None = None) -> StreamBoostClassifier | StreamBoostRegressor:

@@ -11,7 +11,7 @@ from streamboost.batch import Column
 from streamboost.encoding.nesting import Table
 from streamboost.encoding.values import quoted
 from streamboost.errors import InputError
-from streamboost.predictions import Predictions
+from streamboost.predictions import BOUNDS, Predictions
 
 NOT_IN_ARROW = ("Object", "Int128", "UInt128")  # of the types of polars
 
@@ -102,6 +102,11 @@ def series_like(X: Any, predictions: Predictions) -> Any:
     if _is(X, "polars", "DataFrame"):
         return sys.modules["polars"].Series("prediction", values, strict=False)
     return sys.modules["pyarrow"].chunked_array([values])
+
+
+def intervals_like(X: Any, predictions: Predictions) -> Any:
+    assert predictions.bounds is not None
+    return frame_like(X, np.column_stack([predictions.values, predictions.bounds]), ["prediction", *BOUNDS])
 
 
 def frame_like(X: Any, values: np.ndarray, names: Sequence[Any]) -> Any:

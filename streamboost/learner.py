@@ -17,7 +17,9 @@ from streamboost.encoding.matrix import SPAN_ROWS, Encoded
 from streamboost.encoding.survey import Change
 from streamboost.engine import LEARN, PREDICT, RELEASE, Engine
 from streamboost.interrupts import uninterrupted
+from streamboost.intervals import Intervals
 from streamboost.metrics import Metrics
+from streamboost.metrics.concordance import Concordance
 from streamboost.options import Options
 from streamboost.predictions import Predictions
 from streamboost.predictor import Predicting
@@ -46,13 +48,24 @@ class Learner(Predicting):
         self.labels = Labels(options.max_classes)
         self.classes = self.labels.classes if classify else None
         self.lock = threading.RLock()
+        self.intervals = Intervals(options.interval, self.engine.loss) if options.interval else None
         self._metrics = self.new_metrics()
         self._unjudged = bytearray()  # label, weight and scores of each record that is yet to be judged
         self.lineage = "new"
         self._row = self.engine.row.data
 
     def new_metrics(self) -> Metrics:
-        return Metrics(self.classes is not None, self.engine.loss.traits.measures)
+        traits = self.engine.loss.traits
+        return Concordance() if traits.censored else Metrics(traits.classifies, traits.measures, bool(self.intervals))
+
+    def margins(self) -> np.ndarray | None:
+        with self.lock:
+            self.catch_up()
+            return self.intervals.margins() if self.intervals else None
+
+    def frozen_margins(self) -> np.ndarray | None:
+        self.catch_up()
+        return self.intervals.frozen_margins() if self.intervals else None
 
     @property
     def metrics(self) -> Metrics:
@@ -79,7 +92,13 @@ class Learner(Predicting):
         rows, self._unjudged = np.frombuffer(self._unjudged).reshape(-1, 2 + 2 * self.engine.n_outputs), bytearray()
         tracked, steady = map(self.engine.loss.predictions, np.hsplit(rows[:, 2:], 2))
         steps = make_steps(LEARN, rows[:, 0], rows[:, 1])
-        self._metrics.update(steps, tracked, steady, len(self.labels.classes), self.engine.learned)
+        self._judge(steps, tracked, steady, len(self.labels.classes))
+
+    def _judge(self, steps: np.ndarray, tracked: np.ndarray, steady: np.ndarray, known: int) -> np.ndarray:
+        """Returns the predictions, with their bounds as two more columns if there are intervals."""
+        bounds = self.intervals.follow(steps, tracked, steady) if self.intervals else None
+        self._metrics.update(steps, tracked, steady, known, self.engine.learned, bounds)
+        return tracked if bounds is None else np.column_stack([tracked, bounds])
 
     def _run(self, encoded: Encoded, steps: np.ndarray) -> Predictions:
         parts = []
@@ -87,11 +106,11 @@ class Learner(Predicting):
             known = len(self.labels.classes)
             if len(made := self._run_few(stretch) if self._can_wait(stretch) else self._run_and_judge(stretch)):
                 parts.append((made, known))
-        return Predictions.gather(parts, self.classes)
+        return Predictions.gather(parts, self.classes, bounded=bool(self.intervals))
 
     def _can_wait(self, stretch: Stretch) -> bool:
         """Whether a small batch can be judged later, like lone records. Judging has a high fixed cost."""
-        few = len(stretch.steps) <= FEW_STEPS and len(self._unjudged) < MOST_UNJUDGED
+        few = len(stretch.steps) <= FEW_STEPS and len(self._unjudged) < MOST_UNJUDGED and not self.intervals
         return few and stretch.changes is None and bool((stretch.steps["action"] == LEARN).all())
 
     def _run_few(self, stretch: Stretch) -> np.ndarray:
@@ -102,7 +121,8 @@ class Learner(Predicting):
         return self.engine.loss.predictions(scores.tracked)
 
     def _run_and_judge(self, stretch: Stretch) -> np.ndarray:
-        metrics, known, loss, scores = self.metrics, len(self.labels.classes), self.engine.loss, None
+        self.catch_up()
+        known, loss, scores = len(self.labels.classes), self.engine.loss, None
         if stretch.changes is not None and (stretch.steps["action"] == LEARN).any():
             # A record is predicted before it changes the shape, as by `predict_one`.
             scores = self.engine.run(stretch.X, _only_predicting(stretch.steps))
@@ -111,8 +131,7 @@ class Learner(Predicting):
         made = self.engine.run(stretch.X, steps)
         if scores is None:
             loss, scores = self.engine.loss, made
-        tracked = loss.predictions(scores.tracked)
-        metrics.update(steps, tracked, loss.predictions(scores.steady), known, self.engine.learned)
+        tracked = self._judge(steps, loss.predictions(scores.tracked), loss.predictions(scores.steady), known)
         asked = steps["action"] != RELEASE
         return tracked if asked.all() else tracked[asked]
 

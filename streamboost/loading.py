@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from streamboost.bagging import Bag
 from streamboost.checkpoint import restore
 from streamboost.estimators import as_estimator
 from streamboost.predictor import Predictor
@@ -16,4 +17,6 @@ def load(path: files.PathLike) -> Any:
 
 
 def _build(contents: Contents) -> Any:
+    if "members" in contents.header:
+        return Bag.restore(contents)
     return Predictor(contents) if parse(contents.header, Header).frozen else as_estimator(*restore(contents))

@@ -178,7 +178,8 @@ class Model(Learner):
             metrics, predictions = self.new_metrics(), self.engine.loss.predictions(reserved.scores)
             metrics.naive.latest[:], metrics.naive.tally = self.metrics.naive.latest, self.metrics.naive.tally.copy()
             steps = make_steps(LEARN, reserved.labels, reserved.weights)
-            metrics.update(steps, predictions, predictions, len(self.labels.classes), len(steps))
+            bounds = self.intervals.follow(steps, predictions, predictions) if self.intervals else None
+            metrics.update(steps, predictions, predictions, len(self.labels.classes), len(steps), bounds)
             scores = self.summary(metrics).items()  # a scan has no tracker, and its order means nothing
             return {"reserved": len(steps)} | {k: v for k, v in scores if "tracker" not in k and "last_label" not in k}
 
@@ -221,4 +222,4 @@ class Model(Learner):
 
     def frozen(self) -> Predictor:
         with self.lock:
-            return Predictor.of(self, self.version)
+            return Predictor.of(self, self.version, self.frozen_margins())

@@ -45,10 +45,11 @@ class Options:
     seed: int = whole(0, "Seed of the routing and sampling.", 0)
     loss: str | None = option(
         None,
-        "The loss to minimise, such as huber, quantile:0.9, poisson or tweedie:1.5.",
+        "The loss to minimise, such as huber, quantile:0.9, poisson, tweedie:1.5 or survival.",
         "the name of a loss",
         lambda v: isinstance(v, str),
     )
+    interval: float | None = number(None, "Also predict an interval with this coverage, such as 0.9.", 0, 0.998)
     block_size: int | None = whole(None, "Labelled records between proposals. By default it grows with the horizon.", 1)
     validation_fraction: float | None = number(None, "Share of new records held out to judge proposals.", 0, 0.9)
     shrinkage: float | None = number(None, "The factor λ by which each proposal is shrunk.", 0, 1)

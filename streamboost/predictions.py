@@ -7,6 +7,8 @@ import numpy as np
 
 from streamboost.encoding.labels import Label, sorted_codes
 
+BOUNDS = ("lower", "upper")
+
 
 @dataclass(frozen=True)
 class Predictions:
@@ -15,6 +17,7 @@ class Predictions:
     values: np.ndarray  # a row is NaN if no class was known yet
     classes: list[Label] | None = None
     chosen: np.ndarray | None = None  # each row's index into `classes`, or -1
+    bounds: np.ndarray | None = None  # (rows, 2), if the model has intervals
 
     def __len__(self) -> int:
         return len(self.values)
@@ -31,8 +34,13 @@ class Predictions:
         return np.array([*self.classes, None], object)[self.chosen]
 
     @classmethod
-    def gather(cls, parts: list[tuple[np.ndarray, int]], classes: list[Label] | None) -> "Predictions":
+    def gather(
+        cls, parts: list[tuple[np.ndarray, int]], classes: list[Label] | None, bounded: bool = False
+    ) -> "Predictions":
         """Each part is the loss's predictions for some rows, and how many classes were known when they were made."""
+        if bounded:
+            table = np.concatenate([np.empty((0, 3)), *(values for values, _ in parts)])
+            return cls(table[:, 0].copy(), bounds=table[:, 1:])
         if classes is None:
             return cls(np.concatenate([values for values, _ in parts]) if parts else np.empty(0))
         order = sorted_codes(classes)
@@ -54,7 +62,9 @@ class Predictions:
         if len(pieces) == 1:
             return pieces[0]
         if (classes := pieces[-1].classes) is None:
-            return cls(np.concatenate([piece.values for piece in pieces]))
+            bounds = [piece.bounds for piece in pieces if piece.bounds is not None]
+            values = np.concatenate([piece.values for piece in pieces])
+            return cls(values, bounds=np.concatenate(bounds) if bounds else None)
         place_of = {label: place for place, label in enumerate(classes)}
         values, chosen, start = np.zeros((sum(map(len, pieces)), len(classes))), np.empty(sum(map(len, pieces)), int), 0
         for piece in pieces:

@@ -3,17 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from streamboost import frames
 from streamboost.encoding.encoder import Encoder
-from streamboost.encoding.labels import Label, check_classes
+from streamboost.encoding.labels import Label, check_classes, read_numbers
 from streamboost.encoding.matrix import Encoded
 from streamboost.encoding.schema import Schema
+from streamboost.encoding.values import quoted
 from streamboost.engine import FrozenEngine
-from streamboost.errors import InputError
+from streamboost.engine.arrays import restore
+from streamboost.errors import InputError, OptionError
+from streamboost.intervals import around
 from streamboost.options import Options
 from streamboost.predictions import Predictions
 from streamboost.storage import files
@@ -35,6 +39,10 @@ class Predicting(ABC):
     def predict_record(self, record: Mapping[Any, Any]) -> list[float]:
         """[value], or the probabilities by class code."""
 
+    @abstractmethod
+    def margins(self) -> np.ndarray | None:
+        """The least and greatest residual within an interval, if the model has intervals."""
+
     def _predict_unusual(self, record: Mapping[Any, Any]) -> list[float]:
         X = self.encoder.encode_known([record], 1).matrix(0, 1)
         return self.engine.loss.predictions(self.engine.predict(X)).ravel().tolist()
@@ -43,7 +51,10 @@ class Predicting(ABC):
         with self.lock:
             known = len(self.classes or ())
             scores = (self.engine.predict(encoded.matrix(*span)) for span in encoded.spans() if encoded.size)
-            return Predictions.gather([(self.engine.loss.predictions(each), known) for each in scores], self.classes)
+            made = Predictions.gather([(self.engine.loss.predictions(each), known) for each in scores], self.classes)
+            if not self.options.interval:
+                return made
+            return replace(made, bounds=around(self.engine.loss, made.values, self.require_margins()))
 
     def predict_one(self, x: Mapping[Any, Any]) -> Any:
         """A number, or the likeliest class, which is None before any label."""
@@ -55,7 +66,7 @@ class Predicting(ABC):
         return classes[0] if classes else None
 
     def predict_proba_one(self, x: Mapping[Any, Any]) -> dict[Label, float]:
-        values, classes = self.predict_record(x), self._classes_or_error()
+        values, classes = self.predict_record(x), self.require_classes()
         return dict(zip(classes, values)) if len(classes) > 1 else dict.fromkeys(classes, 1.0)  # noqa: B905
 
     def predict_many(self, X: Any) -> Any:
@@ -63,9 +74,35 @@ class Predicting(ABC):
 
     def predict_proba_many(self, X: Any) -> Any:
         """A column for each class, in sorted order."""
-        self._classes_or_error()
+        self.require_classes()
         predictions = self.predict_frame(X)
         return frames.frame_like(X, predictions.values, predictions.classes or [])
+
+    def predict_interval_one(self, x: Mapping[Any, Any]) -> tuple[float, float]:
+        """The lower and upper bound, which are NaN until the model has seen enough labels."""
+        with self.lock:
+            lower, upper = around(self.engine.loss, np.array(self.predict_record(x)[:1]), self.require_margins())[0]
+        return float(lower), float(upper)
+
+    def predict_interval_many(self, X: Any) -> Any:
+        """The columns prediction, lower and upper."""
+        self.require_margins()
+        return frames.intervals_like(X, self.predict_frame(X))
+
+    def require_margins(self) -> np.ndarray:
+        if (margins := self.margins()) is None:
+            raise OptionError("this model has no intervals; make one with interval=0.9")
+        return margins
+
+    def predict_survival_many(self, X: Any, times: Any) -> Any:
+        """A column for each of the times: the chance that the event has not happened by then."""
+        if not self.engine.loss.traits.censored:
+            raise OptionError("only a model with the loss survival has survival curves")
+        cells, moments = read_numbers(frames.to_column(times), len(times), "times")
+        if not (moments >= 0).all():
+            raise InputError(f"a time must be 0 or more, not {quoted(cells.value(int((moments >= 0).argmin())))}")
+        with self.lock:
+            return frames.frame_like(X, self.engine.loss.curves(self.predict_frame(X).values, moments), list(times))
 
     def predict_frame(self, X: Any) -> Predictions:
         table, size = frames.to_table(X)
@@ -75,7 +112,7 @@ class Predicting(ABC):
                 self.encoder.require_fields(table)  # such as a bare array, for a model that knows its fields by name
             return self.predict(encoded)
 
-    def _classes_or_error(self) -> list[Label]:
+    def require_classes(self) -> list[Label]:
         if self.classes is None:
             raise InputError("a regression model has no probabilities")
         return self.classes
@@ -99,14 +136,21 @@ class Predictor(Predicting):
         self.engine = FrozenEngine.from_arrays(self.options, self.classes is not None, contents.section("engine"))
         self.encoder = Encoder(self.options, Schema.from_json(header.parts, self.engine.n_columns))
         self.encoder.only_digits = set(header.only_digits)
+        self._margins = np.empty(2) if self.options.interval else None
+        if self._margins is not None:
+            restore({"margins": self._margins}, contents.section("intervals"), unbounded=("margins",))
         check_classes(self.classes, self.engine.loss.predictions(self.engine.predict(self._blank_row())))
 
     @classmethod
-    def of(cls, model: Predicting, version: str) -> "Predictor":
+    def of(cls, model: Predicting, version: str, margins: np.ndarray | None) -> "Predictor":
         options, parts = saved_options(model.options), model.encoder.schema.to_json()
         only_digits = sorted(model.encoder.only_digits)
         header = FrozenHeader(True, model.task, options, version, list(model.classes or ()), parts, only_digits)  # type: ignore[arg-type]
-        return cls(Contents.of(header, engine=model.engine.frozen().to_arrays()))
+        intervals = {} if margins is None else {"margins": margins}
+        return cls(Contents.of(header, engine=model.engine.frozen().to_arrays(), intervals=intervals))
+
+    def margins(self) -> np.ndarray | None:
+        return self._margins
 
     def _blank_row(self) -> np.ndarray:
         return np.full((1, self.engine.n_columns), np.nan)

@@ -8,7 +8,7 @@ from streamboost.cli.terminal import printable
 
 BARS = "▁▂▃▄▅▆▇█"
 COUNTS = ("records", "learned", "set_aside")
-SECONDARY = ("log_loss", "roc_auc", "average_precision", "share_below", "rmse", "mae")
+SECONDARY = ("log_loss", "roc_auc", "average_precision", "share_below", "coverage", "interval_width", "rmse", "mae")
 RIVALS = {
     "{}_without_tracker": "without the fast tracker (nearer to a frozen model)",
     "majority_{}": "always the majority class",

@@ -15,19 +15,34 @@ class Outcomes(NamedTuple):
     """The columns that go with a batch's labels."""
 
     exposure: Column | None = None
+    event: Column | None = None
 
     def fold(self, loss: Loss, labels: np.ndarray, weights: np.ndarray, bad: dict[int, str]) -> None:
         """Change the labels and weights in place."""
         self.check(loss)
         if self.exposure is not None:
             _per_exposure(self.exposure, loss.allows, labels, weights, bad)
+        if self.event is not None:
+            _censor(self.event, labels, bad)
 
     def check(self, loss: Loss) -> None:
-        if self.exposure is not None and loss.traits.classifies:
+        if self.event is not None and not loss.traits.censored:
+            raise OptionError("an event is for the loss survival")
+        if self.exposure is not None and (loss.traits.classifies or loss.traits.censored):
             raise OptionError("an exposure is for counts and costs, such as with the loss poisson or tweedie")
 
 
 NO_OUTCOMES = Outcomes()
+AT_ONCE = 1e-200  # stands for an event at time 0, which has no sign
+
+
+def _censor(column: Column, times: np.ndarray, bad: dict[int, str]) -> None:
+    cells, events = read_numbers(column, len(times), "events")
+    for row in np.flatnonzero(times < 0).tolist():
+        bad.setdefault(row, f"the label must be a time of 0 or more, not {times[row]}")
+    unclear = ~np.isnan(times) & (events != 0) & (events != 1)
+    refuse(cells, np.flatnonzero(unclear), bad, "the event must be 1 or true, or 0 or false if the time is censored")
+    times[:] = np.where(events == 1, np.maximum(times, AT_ONCE), 0 - times)
 
 
 def _per_exposure(

@@ -28,7 +28,7 @@ def padded_outputs(n_outputs: int) -> int:
 def with_new_class(scores: Array, axis: int, size: int, fill: float = 0.0) -> Array:
     """Widen an axis of scores to `size`. The log-odds of two classes become a score for each, as far apart."""
     if scores.shape[axis] == 1:
-        scores = np.concatenate([-scores / 2, scores / 2], axis)
+        scores = np.concatenate([0 - scores / 2, scores / 2], axis)  # spare zeros must not become -0.0
     return resized(scores, size, axis, fill)
 
 

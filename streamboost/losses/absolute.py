@@ -1,10 +1,9 @@
 """Absolute error, which predicts the median."""
 
-from streamboost.losses import squared
 from streamboost.losses.base import MAE, RMSE, Traits
-from streamboost.losses.quantile import Quantile
+from streamboost.losses.quantile import L2, Quantile
 
-TRAITS = squared.TRAITS._replace(measures=(MAE, RMSE))
+TRAITS = Traits(L2, translates=True, measures=(MAE, RMSE))
 
 
 class Absolute(Quantile):

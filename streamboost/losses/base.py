@@ -29,6 +29,7 @@ class Traits(NamedTuple):
     classifies: bool = False
     outputs: Outputs = OneOutput()
     measures: Sequence[Measure] = (RMSE, MAE)  # of a regression; the first is the headline
+    censored: bool = False  # the label is a time, which is negative if the event has not happened
 
 
 class Loss(Protocol):

@@ -6,11 +6,10 @@ import numpy as np
 
 from streamboost.errors import OptionError
 from streamboost.kernels.layout import Array
-from streamboost.losses import squared
 from streamboost.losses.base import MAE, RMSE, Measure, Traits
 from streamboost.losses.robust import Robust, quantile_of, typical_residual
 
-WIDTH = 1.0  # in typical residuals
+L2 = 1.0  # less than for squared error, since rows far from the quantile have small Hessians
 SHARE_BELOW = Measure("share_below", lambda labels, predictions: labels <= predictions)
 
 
@@ -30,14 +29,13 @@ class Quantile(Robust):
         loss = self._replace(centre=quantile_of(labels, weights, self.setting))
         if not (typical := typical_residual(labels, means)):
             return loss
-        width = WIDTH * typical
-        hessians = np.abs((means > labels) - self.setting) / np.maximum(np.abs(labels - means), width)
-        return loss._replace(typical=typical, width=width, scale=float(1 / (weights * hessians).mean()))
+        hessians = np.abs((means > labels) - self.setting) / np.maximum(np.abs(labels - means), typical)
+        return loss._replace(typical=typical, width=typical, scale=float(1 / (weights * hessians).mean()))
 
     @property
     def traits(self) -> Traits:
         pinball = Measure("pinball_loss", self.value)  # type: ignore[arg-type]
-        return Traits(squared.TRAITS.l2, translates=True, measures=(pinball, SHARE_BELOW, RMSE, MAE))
+        return Traits(L2, translates=True, measures=(pinball, SHARE_BELOW, RMSE, MAE))
 
 
 def make(level: float) -> Quantile:

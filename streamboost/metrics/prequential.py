@@ -20,7 +20,7 @@ LEAST_PROBABILITY = 1e-15
 class Metrics:
     """A regression's first measure is its `headline`, which the baselines get too. A loss may bring its own."""
 
-    def __init__(self, classify: bool, measures: Sequence[Measure] = (RMSE, MAE)) -> None:
+    def __init__(self, classify: bool, measures: Sequence[Measure] = (RMSE, MAE), intervals: bool = False) -> None:
         self.classify, self.measures = classify, measures
         own = (
             [("accuracy", float), ("log_loss", float)] if classify else [(each.name, each.finish) for each in measures]
@@ -28,6 +28,7 @@ class Metrics:
         self.headline, finish = own[0]
         rivals = ("{}_without_tracker", "majority_{}" if classify else "mean_{}", "last_label_{}")
         self._series = [*own, *((name.format(self.headline), finish) for name in rivals)]
+        self._series += [("coverage", float), ("interval_width", float)] * intervals
         self._curve = Curve(1 + len(self._series))  # the first sum is of the weights
         self._histogram = np.zeros((2, BINS if classify else 0))
         self.naive = Naive(classify)
@@ -46,7 +47,15 @@ class Metrics:
     def judged(self) -> int:
         return self._curve.count
 
-    def update(self, steps: np.ndarray, tracked: np.ndarray, steady: np.ndarray, n_classes: int, learned: int) -> None:
+    def update(
+        self,
+        steps: np.ndarray,
+        tracked: np.ndarray,
+        steady: np.ndarray,
+        n_classes: int,
+        learned: int,
+        bounds: np.ndarray | None = None,
+    ) -> None:
         """Judge the steps that learn. `n_classes` were known before the steps, and `learned` counts them too."""
         learns = (steps["action"] == LEARN) | (steps["action"] == RELEASE)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -57,13 +66,25 @@ class Metrics:
             if len(forecasts) < len(steps):
                 labels, weights, tracked, steady = labels[learns], weights[learns], tracked[learns], steady[learns]
             if self.classify:
-                terms = self._class_terms(labels.astype(np.intp), weights, tracked, steady, forecasts)
+                terms = [
+                    np.ones(len(labels)),
+                    *self._class_terms(labels.astype(np.intp), weights, tracked, steady, forecasts),
+                ]
             else:
-                terms = [each.term(labels, tracked) for each in self.measures]
-                terms += [self.measures[0].term(labels, each) for each in (steady, *forecasts.T[[USUAL, LAST]])]
-            weighted = (np.array([np.ones(len(labels)), *terms]) * weights).T
+                terms = self._number_terms(labels, tracked, steady, forecasts)
+            if bounds is not None:  # a record that had no interval yet counts as a miss
+                lower, upper = bounds[learns].T
+                terms += [(lower <= labels) & (labels <= upper), np.nan_to_num(upper - lower)]
+            weighted = (np.array(terms) * weights).T
             for each in (self, *self._followers):
                 each._curve.add(weighted, learned)
+
+    def _number_terms(
+        self, labels: np.ndarray, tracked: np.ndarray, steady: np.ndarray, forecasts: np.ndarray
+    ) -> list[np.ndarray]:
+        """What each record counts for, and then its term in each series."""
+        terms = [np.ones(len(labels)), *(each.term(labels, tracked) for each in self.measures)]
+        return terms + [self.measures[0].term(labels, each) for each in (steady, *forecasts.T[[USUAL, LAST]])]
 
     def _class_terms(
         self, codes: np.ndarray, weights: np.ndarray, tracked: np.ndarray, steady: np.ndarray, forecasts: np.ndarray

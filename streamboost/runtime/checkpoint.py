@@ -13,6 +13,7 @@ import numpy as np
 
 from streamboost.batch import Position
 from streamboost.checkpoint import Extra, restore
+from streamboost.encoding.outcomes import Outcomes
 from streamboost.errors import OptionError
 from streamboost.model import Model
 from streamboost.runtime.columns import loosely
@@ -34,7 +35,7 @@ class RunState(msgspec.Struct):
     """What the runtime stores beside the model."""
 
     target: str | None = None
-    exposure: str | None = None
+    outcomes: dict[str, str | None] = {}  # the fields of the exposure and the event
     evidence: Evidence | None = None  # behind a task that was guessed
     not_features: list[str] = []  # fields that have been the target, an id, a weight or a time
     position: Position = {}
@@ -43,7 +44,7 @@ class RunState(msgspec.Struct):
     unsampled: int = 0  # records that a scan's workers read, and did not pass on
 
     def name_fields(self, settings: Reading, not_features: list[str]) -> None:
-        self.target, self.exposure, self.not_features = settings.target, settings.exposure, not_features
+        self.target, self.outcomes, self.not_features = settings.target, _outcomes(settings), not_features
 
     def to_extra(self, join: bytes = b"") -> Extra:
         return Extra(msgspec.to_builtins(self), {"join": np.frombuffer(join, np.uint8)})
@@ -63,14 +64,18 @@ def resume(path: Path, settings: Reading, given: dict[str, Any]) -> tuple[Model,
 
 def refuse_contradictions(model: Model, state: RunState, settings: Reading, given: dict[str, Any], path: Path) -> None:
     saved = dataclasses.asdict(model.options) | {"task": model.task, "target": state.target or settings.target}
-    saved["exposure"] = state.exposure if state.target else settings.exposure
-    stated = {"task": settings.task or model.task, "target": settings.target, "exposure": settings.exposure}
+    saved |= _outcomes(settings) | state.outcomes
+    stated = {"task": settings.task or model.task, "target": settings.target} | _outcomes(settings)
     for name, value in (given | stated).items():
         if _essence(value) != _essence(saved[name]):
             raise OptionError(
                 f"{path} was trained with {name} {saved[name]!r}, not {value!r}. "
                 "Give the same, or name another --model to start afresh."
             )
+
+
+def _outcomes(settings: Reading) -> dict[str, str | None]:
+    return {role: getattr(settings, role) for role in Outcomes._fields}
 
 
 def _essence(value: Any) -> Any:

@@ -75,6 +75,8 @@ class LateLabels:
         (default,), bad = self._admit([settings.default_label], 1)
         if bad:
             raise OptionError(f"--default-label cannot be used: {bad[0]}")
+        if default is not None and settings.event:
+            raise OptionError("--default-label does not go with --event: send a censored time as a label of its own")
         if default and settings.exposure:
             raise OptionError("with --exposure, --default-label can only be 0")
         check_positives = settings.default_label is None and model.classes is not None

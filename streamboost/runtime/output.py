@@ -1,6 +1,6 @@
 """Predictions as the columns that a sink writes."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from streamboost.batch import Batch, Column, Rejected
 from streamboost.encoding.values import to_text
 from streamboost.errors import OptionError
-from streamboost.predictions import Predictions
+from streamboost.predictions import BOUNDS, Predictions
 from streamboost.runtime.columns import take
 
 
@@ -16,7 +16,10 @@ def prediction_columns(predictions: Predictions) -> dict[str, Column]:
     import pyarrow as pa
 
     if predictions.classes is None or predictions.chosen is None:
-        return {"prediction": pa.array(predictions.values)}
+        bounds = () if predictions.bounds is None else zip(BOUNDS, predictions.bounds.T, strict=True)
+        return {"prediction": pa.array(predictions.values)} | {
+            name: pa.array(each, from_pandas=True) for name, each in bounds
+        }
     classes = predictions.classes
     names = pa.array(classes if len(set(map(type, classes))) < 2 else list(map(to_text, classes)))
     columns = {"prediction": take(names, predictions.chosen) if classes else pa.nulls(len(predictions))}
@@ -32,6 +35,7 @@ def output_rows(
 
     A record that was set aside gets a blank row, so that outputs line up with inputs, unless rows name their source.
     """
+    refuse_clashes(copied, predicted)
     copied = {name: [None] * batch.size if column is None else column for name, column in copied.items()}
     if batch.carried:
         return _taken(copied, kept, batch.size) | predicted | _taken(batch.carried, kept, batch.size)
@@ -53,9 +57,9 @@ def _with_gaps(rows: np.ndarray, rejected: list[Rejected]) -> np.ndarray:
     return np.insert(rows, np.array([each.before_row for each in rejected], np.intp), -1)
 
 
-def refuse_clashes(copied: Iterable[str]) -> None:
+def refuse_clashes(copied: Iterable[str], predicted: Container[str] = ("prediction",)) -> None:
     for name in copied:
-        if name == "prediction" or name.startswith("proba_"):
+        if name in predicted or name.startswith("proba_"):
             raise OptionError(f"cannot keep the field {name!r}, because the predictions use that name")
 
 

@@ -30,6 +30,9 @@ class Reading:
     )
     weight: str | None = column("The field that holds each record's weight.")
     exposure: str | None = column("The field that holds the time or size behind each label. Predictions are rates.")
+    event: str | None = column(
+        "For survival, the field that is 1 if the event happened, and 0 if the time is censored."
+    )
     id: str | None = column("The field that names a record. It is never a feature, and late labels are joined by it.")
     max_set_aside: float = number(0.5, "Stop when more than this share of records is unusable. 1 never stops.", 0, 1)
 
@@ -83,7 +86,8 @@ def divide(given: dict[str, Any], kind: type[Any]) -> tuple[Any, dict[str, Any]]
         raise OptionError(f"there is no option {name!r}.{suggest(name, known)}")
     options = {name: value for name, value in given.items() if value is not None}
     settings = take_out(options, kind)
-    Options(**options)
+    if Options(**options).loss == "survival" and getattr(settings, "event", "") is None:
+        raise OptionError("the loss survival needs --event, the field that says whether the event happened")
     return settings, options
 
 

@@ -23,7 +23,7 @@ def stated_task(task: str | None, options: Options) -> Choice | None:
     if task is not None:
         choose_loss(options, task == "classification")
         return Choice(task)
-    if options.loss is None:
+    if options.loss is None and options.interval is None:
         return None
     return stated_task("classification" if options.loss == "log" else "regression", options)
 

@@ -9,7 +9,7 @@ from streamboost.losses import choose_loss, parse_loss
 from streamboost.options import Options
 from tests.support import saved_bytes
 
-SMOOTH = ["squared", "poisson", "gamma", "tweedie:1.3"]
+SMOOTH = ["squared", "poisson", "gamma", "tweedie:1.3", "survival"]
 ROBUST = ["absolute", "huber", "huber:0.5", "quantile:0.9"]
 
 

@@ -1,0 +1,102 @@
+"""Bagging of whole learners, with the bootstrap variance of a prediction.
+
+River's ensembles give every member one seed, and repeat a record instead of weighting it. Its copies would land in both
+the fit and the validation buffer, and the gate would judge trees on rows that they had seen.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+from river import base
+
+from streamboost import frames
+from streamboost.checkpoint import restore, snapshot
+from streamboost.encoding.labels import Label
+from streamboost.errors import ModelFileError, OptionError
+from streamboost.estimators import PIECE_ROWS, StreamBoost, as_estimator
+from streamboost.kernels.numerics import fill_uniform
+from streamboost.predictions import Predictions
+from streamboost.storage import files
+from streamboost.storage.format import Contents, parse
+
+
+class _Header(msgspec.Struct):
+    members: list[dict[str, Any]]
+
+
+class Bag(base.Estimator):
+    """Clones of `model`, each with its own seed and its own random weight for every record: Rubin's bootstrap.
+
+    No weight is zero, so all members know the same fields and classes.
+    """
+
+    def __init__(self, model: StreamBoost, n_models: int = 10) -> None:
+        if not isinstance(model, StreamBoost) or not isinstance(n_models, int) or n_models < 2:
+            raise OptionError(
+                "a bag takes a StreamBoostClassifier or a StreamBoostRegressor, and n_models of 2 or more"
+            )
+        self.model, self.n_models = model, n_models
+        self.members = [model.clone({"seed": (model.seed * n_models + each) % 2**62}) for each in range(n_models)]
+
+    def learn_one(self, x: Mapping[Any, Any], y: Any, w: float = 1.0, **outcomes: Any) -> None:
+        self.learn_many([x], [y], [w], **{name: [value] for name, value in outcomes.items()})
+
+    def learn_many(self, X: Any, y: Any, w: Any = None, **outcomes: Any) -> None:
+        for member in self.members:
+            encoded = member.encode(X, y, w, **outcomes)  # bad rows fail here, before the first member has changed
+            draws = np.empty(encoded.size)
+            fill_uniform(member.seed + 2**61, encoded.start, draws)
+            encoded.weights *= np.maximum(-np.log1p(-draws), 1e-6)
+            for piece in encoded.pieces(PIECE_ROWS):
+                member.model.learn(piece)
+
+    def predict_one(self, x: Mapping[Any, Any]) -> Any:
+        return self.predict_many([x])[0]
+
+    def predict_proba_one(self, x: Mapping[Any, Any]) -> dict[Label, float]:
+        return self.predict_proba_many([x])[0]
+
+    def predict_variance_one(self, x: Mapping[Any, Any]) -> Any:
+        return self.predict_variance_many([x])[0]
+
+    def predict_many(self, X: Any) -> Any:
+        """The members' mean, or the class with the highest mean probability."""
+        return frames.series_like(X, self._combine(X, np.mean))
+
+    def predict_proba_many(self, X: Any) -> Any:
+        self.members[0].model.require_classes()
+        predictions = self._combine(X, np.mean)
+        return frames.frame_like(X, predictions.values, predictions.classes or [])
+
+    def predict_variance_many(self, X: Any) -> Any:
+        """The variance between the members: of the prediction, or of each class's probability."""
+        spread = self._combine(X, partial(np.var, ddof=1))
+        if spread.classes is None:
+            return frames.series_like(X, spread)
+        return frames.frame_like(X, spread.values, spread.classes)
+
+    def _combine(self, X: Any, statistic: Callable[..., Any]) -> Predictions:
+        each = [member.model.predict_frame(X) for member in self.members]
+        values = statistic([predictions.values for predictions in each], axis=0)
+        return replace(each[0], values=values, chosen=values.argmax(axis=1) if each[0].classes else each[0].chosen)
+
+    def save(self, path: files.PathLike) -> None:
+        parts = [snapshot(each.model) for each in (self.model.clone(), *self.members)]
+        sections = {str(place): part.arrays for place, part in enumerate(parts)}
+        files.write(path, Contents.of(_Header([part.header for part in parts]), **sections))
+
+    @classmethod
+    def restore(cls, contents: Contents) -> Self:
+        headers = parse(contents.header, _Header).members
+        models = [
+            as_estimator(restore(Contents(each, contents.section(str(at))))[0]) for at, each in enumerate(headers)
+        ]
+        if len(models) < 3 or any(each.model.classes != models[1].model.classes for each in models[2:]):
+            raise ModelFileError("its members do not make a bag")
+        bag = cls(models[0], len(models) - 1)
+        bag.members = models[1:]
+        return bag

@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+
+from streamboost import Bag, StreamBoostClassifier, StreamBoostRegressor, load
+from streamboost.errors import InputError
+from tests.support import changing_stream, saved_bytes
+
+
+def test_the_variance_is_high_where_data_is_scarce():
+    rng = np.random.default_rng(0)
+    kinds = rng.choice(["common", "rare"], 3000, p=[0.98, 0.02])
+    bag = Bag(StreamBoostRegressor(), 8)
+    bag.learn_many({"kind": kinds}, 3 * (kinds == "rare") + rng.normal(size=3000))
+    asked = [{"kind": "common"}, {"kind": "rare"}]
+    each = np.array([member.predict_many(asked) for member in bag.members])
+    assert bag.predict_many(asked) == pytest.approx(each.mean(axis=0))
+    assert bag.predict_many(asked) == pytest.approx([0, 3], abs=0.6)
+    common, rare = bag.predict_variance_many(asked)
+    assert rare == pytest.approx(each[:, 1].var(ddof=1))
+    assert rare > 3 * common > 0
+
+
+def test_a_bag_of_classifiers_goes_on_from_its_file(tmp_path):
+    records, classes, _ = changing_stream(400)
+    whole, parts = Bag(StreamBoostClassifier(seed=3), 3), Bag(StreamBoostClassifier(seed=3), 3)
+    assert whole.predict_one(records[0]) is None
+    whole.learn_many(records, classes)
+    parts.learn_many(records[:350], classes[:350])
+    parts.save(tmp_path / "bag")
+    parts = load(tmp_path / "bag")
+    with pytest.raises(InputError):
+        parts.learn_one({"a": "oops"}, "up")
+    for record, label in zip(records[350:], classes[350:], strict=True):
+        parts.learn_one(record, label)
+    assert list(map(saved_bytes, parts.members)) == list(map(saved_bytes, whole.members))
+    assert parts.predict_one({"a": -2.0}) == "down"
+    assert sum(parts.predict_proba_one(records[0]).values()) == pytest.approx(1)
+    assert parts.predict_variance_one(records[0]).keys() == set(classes)
