@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from streamboost.estimators import StreamBoostClassifier as StreamBoostClassifier
     from streamboost.estimators import StreamBoostRegressor as StreamBoostRegressor
     from streamboost.evaluation import evaluate as evaluate
+    from streamboost.inspection.overview import inspect as inspect
+    from streamboost.inspection.report import report as report
     from streamboost.loading import load as load
     from streamboost.runtime.consume import consume as consume
     from streamboost.runtime.demo import demo as demo
@@ -27,6 +29,8 @@ _HOMES = {
     "demo": "runtime.demo",
     "consume": "runtime.consume",
     "evaluate": "evaluation",
+    "inspect": "inspection.overview",
+    "report": "inspection.report",
     "load": "loading",
     "predict": "runtime.predict",
     "replay": "runtime.replay",

@@ -1,6 +1,7 @@
 """A model's whole state as one file, with whatever its caller must keep in step with it."""
 
 import copyreg
+import os
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -11,8 +12,9 @@ from streamboost.delay import Waiting
 from streamboost.encoding.encoder import Encoder, SavedEncoder
 from streamboost.encoding.labels import MOST_WEIGHT, check_classes
 from streamboost.engine import Engine
-from streamboost.errors import ModelFileError
+from streamboost.errors import ModelFileError, OptionError
 from streamboost.model import Model
+from streamboost.predictor import Predicting, Predictor
 from streamboost.storage import files
 from streamboost.storage.format import Contents, parse
 from streamboost.storage.header import Header, saved_options
@@ -59,6 +61,7 @@ def snapshot(model: Model, extra: Extra | None = None) -> Contents:
             engine=model.engine.to_arrays(),
             metrics=model.metrics.to_arrays(),
             intervals=model.intervals.to_arrays() if model.intervals else {},
+            reserved=model.reserved.to_arrays() if model.reserved else {},
             waiting={"labels": waiting.labels, "weights": waiting.weights},
             extra=extra.arrays,
         )
@@ -80,6 +83,9 @@ def restore(contents: Contents, **option_changes: Any) -> tuple[Model, Extra]:
     model.metrics.restore(contents.section("metrics"))
     if model.intervals:
         model.intervals.restore(contents.section("intervals"))
+    if reserved := contents.section("reserved"):
+        model.reserved = model.new_metrics()
+        model.reserved.restore(reserved)
     model.waiting = _restore_waiting(header, contents.section("waiting"), model)
     return model, Extra(header.extra, contents.section("extra"))
 
@@ -102,6 +108,19 @@ def save_model(model: Model, path: files.PathLike, extra: Extra | None = None) -
 
 def load_model(path: files.PathLike, **option_changes: Any) -> tuple[Model, Extra]:
     return files.read(path, lambda contents: restore(contents, **option_changes))
+
+
+def open_model(model: Any) -> tuple[Predicting, Extra]:
+    """From an estimator, a frozen predictor, or the path of either. Unlike `streamboost.load`, it spares River."""
+    if isinstance(model, str | os.PathLike):
+        return files.read(model, _open)
+    if not isinstance(inner := getattr(model, "model", model), Predicting):
+        raise OptionError(f"expected one estimator, a frozen predictor or a path, not a {type(model).__name__}")
+    return inner, getattr(model, "extra", None) or Extra()
+
+
+def _open(contents: Contents) -> tuple[Predicting, Extra]:
+    return (Predictor(contents), Extra()) if parse(contents.header, Header).frozen else restore(contents)
 
 
 def _unpickle(contents: Contents, threads: int | None) -> Model:

@@ -11,6 +11,9 @@ from streamboost.checkpoint import Extra, save_model
 from streamboost.encoding.labels import Label, sorted_codes
 from streamboost.encoding.matrix import SPAN_ROWS, Encoded
 from streamboost.encoding.outcomes import NO_OUTCOMES, Outcomes
+from streamboost.explain.methods import Explaining
+from streamboost.inspection.overview import inspect
+from streamboost.inspection.page import notebook_view
 from streamboost.model import Model
 from streamboost.options import Options
 from streamboost.predictions import Predictions
@@ -34,7 +37,7 @@ def options_of(estimator: Any) -> Options:
     return Options(**{each.name: getattr(estimator, each.name) for each in fields(Options)})
 
 
-class StreamBoost(Parameters):
+class StreamBoost(Parameters, Explaining):
     task: ClassVar[str]
     model: Model
     # A run's positions stay with its model, so that saving from Python does not make `replay` learn a file twice.
@@ -99,6 +102,13 @@ class StreamBoost(Parameters):
     @property
     def version(self) -> str:
         return self.model.version
+
+    @property
+    def _explained(self) -> Model:
+        return self.model
+
+    def _repr_html_(self) -> str:
+        return notebook_view(type(self).__name__, inspect(self))
 
     def frozen(self) -> Predictor:
         return self.model.frozen()

@@ -56,6 +56,12 @@ def to_table(X: Any) -> tuple[Table, int]:
     return {str(place): to_column(column) for place, column in enumerate(array.T)}, len(array)
 
 
+def unnamed_columns(X: Any) -> list[str]:
+    """The fields of a bare array, in the order of its columns. Other containers have none."""
+    is_named = is_frame(X) or isinstance(X, Mapping) or (isinstance(X, Sequence) and X and isinstance(X[0], Mapping))
+    return [] if is_named else list(map(str, to_table(X)[0]))
+
+
 def _unmasked(array: Any) -> Any:
     return np.array(array.tolist(), object) if _is(array, "numpy.ma", "MaskedArray") else array
 

@@ -16,6 +16,7 @@ from streamboost.encoding.labels import Labels
 from streamboost.encoding.matrix import SPAN_ROWS, Encoded
 from streamboost.encoding.survey import Change
 from streamboost.engine import LEARN, PREDICT, RELEASE, Engine
+from streamboost.explain.reasons import Reasons
 from streamboost.interrupts import uninterrupted
 from streamboost.intervals import Intervals
 from streamboost.metrics import Metrics
@@ -52,6 +53,7 @@ class Learner(Predicting):
         self._metrics = self.new_metrics()
         self._unjudged = bytearray()  # label, weight and scores of each record that is yet to be judged
         self.lineage = "new"
+        self.reasons: Reasons | None = None  # if set, it explains every prediction of a batch
         self._row = self.engine.row.data
 
     def new_metrics(self) -> Metrics:
@@ -116,7 +118,7 @@ class Learner(Predicting):
     def _run_few(self, stretch: Stretch) -> np.ndarray:
         if not len(steps := self._prepare(stretch)):
             return steps
-        scores = self.engine.run(stretch.X, steps)
+        scores = (self.reasons or self.engine).run(stretch.X, steps)
         self._unjudged += np.column_stack([steps["label"], steps["weight"], *scores]).tobytes()
         return self.engine.loss.predictions(scores.tracked)
 
@@ -125,10 +127,10 @@ class Learner(Predicting):
         known, loss, scores = len(self.labels.classes), self.engine.loss, None
         if stretch.changes is not None and (stretch.steps["action"] == LEARN).any():
             # A record is predicted before it changes the shape, as by `predict_one`.
-            scores = self.engine.run(stretch.X, _only_predicting(stretch.steps))
+            scores = (self.reasons or self.engine).run(stretch.X, _only_predicting(stretch.steps))
         if not len(steps := self._prepare(stretch)):
             return steps
-        made = self.engine.run(stretch.X, steps)
+        made = (self.reasons if self.reasons and scores is None else self.engine).run(stretch.X, steps)
         if scores is None:
             loss, scores = self.engine.loss, made
         tracked = self._judge(steps, loss.predictions(scores.tracked), loss.predictions(scores.steady), known)

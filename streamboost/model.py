@@ -36,6 +36,7 @@ class Model(Learner):
             raise OptionError(f"task must be 'classification' or 'regression', not {task!r}")
         super().__init__(options, task, engine)
         self.waiting = Waiting()
+        self.reserved: Metrics | None = None  # of a scan, on the rows that neither trees nor gate saw
 
     @property
     def version(self) -> str:
@@ -180,8 +181,12 @@ class Model(Learner):
             steps = make_steps(LEARN, reserved.labels, reserved.weights)
             bounds = self.intervals.follow(steps, predictions, predictions) if self.intervals else None
             metrics.update(steps, predictions, predictions, len(self.labels.classes), len(steps), bounds)
-            scores = self.summary(metrics).items()  # a scan has no tracker, and its order means nothing
-            return {"reserved": len(steps)} | {k: v for k, v in scores if "tracker" not in k and "last_label" not in k}
+            self.reserved = metrics
+            return self.scan_summary(metrics)
+
+    def scan_summary(self, metrics: Metrics) -> dict[str, Any]:
+        scores = self.summary(metrics).items()  # a scan has no tracker, and its order means nothing
+        return {"reserved": metrics.judged} | {k: v for k, v in scores if "tracker" not in k and "last_label" not in k}
 
     def summary(self, metrics: Metrics | None = None) -> dict[str, Any]:
         """The test-then-train metrics. Of two classes, the positive one is the greater number or the rarer word."""

@@ -17,6 +17,7 @@ from streamboost.encoding.values import quoted
 from streamboost.engine import FrozenEngine
 from streamboost.engine.arrays import restore
 from streamboost.errors import InputError, OptionError
+from streamboost.explain.methods import Explaining
 from streamboost.intervals import around
 from streamboost.options import Options
 from streamboost.predictions import Predictions
@@ -105,12 +106,15 @@ class Predicting(ABC):
             return frames.frame_like(X, self.engine.loss.curves(self.predict_frame(X).values, moments), list(times))
 
     def predict_frame(self, X: Any) -> Predictions:
-        table, size = frames.to_table(X)
         with self.lock:
-            encoded = self.encoder.encode_known(table, size)
-            if isinstance(table, dict) and table and not table.keys() & self.encoder.schema.fields.keys():
-                self.encoder.require_fields(table)  # such as a bare array, for a model that knows its fields by name
-            return self.predict(encoded)
+            return self.predict(self.encode_frame(X))
+
+    def encode_frame(self, X: Any) -> Encoded:
+        table, size = frames.to_table(X)
+        encoded = self.encoder.encode_known(table, size)
+        if isinstance(table, dict) and table and not table.keys() & self.encoder.schema.fields.keys():
+            self.encoder.require_fields(table)  # such as a bare array, for a model that knows its fields by name
+        return encoded
 
     def require_classes(self) -> list[Label]:
         if self.classes is None:
@@ -123,7 +127,7 @@ class FrozenHeader(Header):
     only_digits: list[str]
 
 
-class Predictor(Predicting):
+class Predictor(Predicting, Explaining):
     """Immutable, safe to share between threads, and free of training rows and category names."""
 
     lock = nullcontext()
@@ -154,6 +158,10 @@ class Predictor(Predicting):
 
     def _blank_row(self) -> np.ndarray:
         return np.full((1, self.engine.n_columns), np.nan)
+
+    @property
+    def _explained(self) -> Predicting:
+        return self
 
     @property
     def n_trees(self) -> int:

@@ -43,6 +43,13 @@ class _Estimator(Parameters, BaseEstimator):
         self.learner_ = learner
         return y
 
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        check_is_fitted(self)
+        shares = self.learner_.feature_importances
+        names = getattr(self, "feature_names_in_", range(self.n_features_in_))
+        return np.array([shares.get(str(name), 0.0) for name in names])
+
     def _predictions(self, X: Any) -> Predictions:
         check_is_fitted(self)
         return self.learner_.model.predict_frame(self._check_features(X, reset=False))

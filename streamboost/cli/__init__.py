@@ -5,7 +5,7 @@ from importlib import import_module
 from streamboost.cli.frame import run
 
 # Each module adds its commands when it is imported. `--help` lists them in this order.
-COMMAND_MODULES = ["files", "kafka"]
+COMMAND_MODULES = ["files", "kafka", "inspection"]
 
 
 def main(arguments: list[str] | None = None) -> None:

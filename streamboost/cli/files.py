@@ -13,7 +13,7 @@ from streamboost.cli.progress import progress
 from streamboost.cli.results import show
 from streamboost.errors import OptionError
 from streamboost.options import Options
-from streamboost.runtime.settings import Replaying, Scanning
+from streamboost.runtime.settings import Reasoning, Replaying, Scanning
 from streamboost.sources.options import FileOptions
 
 INTERRUPTED = 130  # what a shell reports after Ctrl-C
@@ -64,7 +64,7 @@ def scan(
     show(summary, as_json)
 
 
-@command(FileOptions)
+@command(Reasoning, FileOptions)
 def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A checkpoint or a frozen predictor.")],
     files: FileNames,

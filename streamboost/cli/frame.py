@@ -15,9 +15,10 @@ from typing import Annotated, Any
 
 import typer
 
-from streamboost.cli.terminal import LogLines, printable
+from streamboost.cli.terminal import LogLines
 from streamboost.errors import OptionError, StreamBoostError
 from streamboost.runtime.settings import suggest
+from streamboost.wording import printable
 
 EXTRA_OF_MODULE = {"matplotlib": "plot", "sklearn": "sklearn", "dask": "dask", "distributed": "dask"}
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol
 
-from streamboost.cli.results import amount, headline, metric, sparkline
+from streamboost.cli.results import amount, sparkline
+from streamboost.wording import headline, metric
 
 log = logging.getLogger("streamboost")
 

@@ -4,17 +4,10 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
-from streamboost.cli.terminal import printable
+from streamboost.wording import SECONDARY, contenders, headline, metric, printable
 
 BARS = "▁▂▃▄▅▆▇█"
 COUNTS = ("records", "learned", "set_aside")
-SECONDARY = ("log_loss", "roc_auc", "average_precision", "share_below", "coverage", "interval_width", "rmse", "mae")
-RIVALS = {
-    "{}_without_tracker": "without the fast tracker (nearer to a frozen model)",
-    "majority_{}": "always the majority class",
-    "mean_{}": "always the mean",
-    "last_label_{}": "repeating the last label",
-}
 NOTES = {
     "skipped": "messages were passed over by --max-lag or --skip",
     "models_refused": "published models were refused",
@@ -48,12 +41,7 @@ def describe(summary: dict[str, Any]) -> Iterator[str]:
     if (name := headline(summary)) and summary[name] is not None:
         yield ""
         yield f"{name}, {how_measured(summary)}"
-        rows = {"streamboost": name} | {words: key.format(name) for key, words in RIVALS.items()}
-        yield from (
-            f"  {metric(name, summary[key]):>10}  {words}"
-            for words, key in rows.items()
-            if summary.get(key) is not None
-        )
+        yield from (f"  {metric(name, summary[key]):>10}  {words}" for words, key in contenders(name, summary).items())
         others = [
             f"{key} {metric(key, summary[key])}" for key in SECONDARY if key != name and summary.get(key) is not None
         ]
@@ -69,16 +57,6 @@ def how_measured(summary: dict[str, Any]) -> str:
         return "test-then-train, with labels joined as they arrived"
     when = f"{summary['delay']:,} records late" if summary["delay"] else "known at once (delay 0)"
     return f"test-then-train, with labels {when}"
-
-
-def headline(metrics: dict[str, Any]) -> str | None:
-    """The metric that the baselines have too."""
-    prefixes = ("majority_", "mean_")
-    return next((name for name in metrics if any(prefix + name in metrics for prefix in prefixes)), None)
-
-
-def metric(name: str, value: float) -> str:
-    return f"{value:.2%}" if name == "accuracy" else f"{value:.4g}"
 
 
 def amount(value: float) -> str:

@@ -3,10 +3,7 @@
 import logging
 import sys
 
-
-def printable(text: str) -> str:
-    """`text` with control characters spelled out, so that a field's name or value cannot drive the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+from streamboost.wording import printable
 
 
 class LogLines(logging.Handler):

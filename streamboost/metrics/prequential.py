@@ -12,9 +12,10 @@ from streamboost.errors import ModelFileError
 from streamboost.losses.base import MAE, RMSE, Measure
 from streamboost.metrics.curve import Curve
 from streamboost.metrics.naive import CLASSES, LAST, USUAL, Naive
-from streamboost.metrics.ranking import BINS, count_scores, ranking_metrics
+from streamboost.metrics.ranking import BINS, count_scores, ranking_metrics, score_outcomes
 
 LEAST_PROBABILITY = 1e-15
+OUTCOMES = 2000
 
 
 class Metrics:
@@ -31,6 +32,7 @@ class Metrics:
         self._series += [("coverage", float), ("interval_width", float)] * intervals
         self._curve = Curve(1 + len(self._series))  # the first sum is of the weights
         self._histogram = np.zeros((2, BINS if classify else 0))
+        self._outcomes = np.zeros((OUTCOMES, 3))  # a ring: see `outcomes`
         self.naive = Naive(classify)
         self._followers: list[Metrics] = []
 
@@ -75,6 +77,7 @@ class Metrics:
             if bounds is not None:  # a record that had no interval yet counts as a miss
                 lower, upper = bounds[learns].T
                 terms += [(lower <= labels) & (labels <= upper), np.nan_to_num(upper - lower)]
+            self._keep_outcomes(tracked, terms[1] if self.classify else labels, weights)
             weighted = (np.array(terms) * weights).T
             for each in (self, *self._followers):
                 each._curve.add(weighted, learned)
@@ -85,6 +88,20 @@ class Metrics:
         """What each record counts for, and then its term in each series."""
         terms = [np.ones(len(labels)), *(each.term(labels, tracked) for each in self.measures)]
         return terms + [self.measures[0].term(labels, each) for each in (steady, *forecasts.T[[USUAL, LAST]])]
+
+    def _keep_outcomes(self, predictions: np.ndarray, outcomes: np.ndarray, weights: np.ndarray) -> None:
+        end, last = self.judged + len(weights), slice(-OUTCOMES, None)
+        said = predictions[last].max(axis=1) if self.classify else predictions[last]
+        self._outcomes[np.arange(end - len(said), end) % OUTCOMES] = np.array([said, outcomes[last], weights[last]]).T
+
+    def outcomes(self, positive_code: int | None = None) -> np.ndarray:
+        """Rows of prediction, outcome and weight, for the latest labels.
+
+        Among classes they are the likeliest one's probability and whether it was right. With the positive one of two,
+        they are its probability and its share, for each small range of scores over the whole run.
+        """
+        rows = self._outcomes if positive_code is None else score_outcomes(self._histogram, positive_code)
+        return rows[(rows[:, 2] > 0) & np.isfinite(rows).all(axis=1)]
 
     def _class_terms(
         self, codes: np.ndarray, weights: np.ndarray, tracked: np.ndarray, steady: np.ndarray, forecasts: np.ndarray
@@ -116,10 +133,15 @@ class Metrics:
         """Over the last thousand labels."""
         return self._finish(self._curve.recent.sum(axis=0))
 
-    def curve(self) -> list[dict[str, Any]]:
-        """The metrics of each of up to 256 stretches of the run, and the records `learned` by its end."""
-        points = range(self._curve.n_points)
-        return [{"learned": int(self._curve.positions[at]), **self._finish(self._curve.sums[at])} for at in points]
+    def curve(self, least: int = 1) -> list[dict[str, Any]]:
+        """The metrics of each of up to 256 stretches of the run, and the records `learned` by its end.
+
+        With `least`, neighbours merge until a stretch has that many labels.
+        """
+        curve = self._curve
+        step = max(-(-least // curve.stretch), 1)
+        spans = (slice(max(end - step, 0), end) for end in range(curve.n_points, 0, -step)[::-1])
+        return [{"learned": int(curve.positions[at][-1]), **self._finish(curve.sums[at].sum(axis=0))} for at in spans]
 
     def _finish(self, sums: np.ndarray) -> dict[str, float | None]:
         weight, *totals = sums.tolist()
@@ -136,6 +158,7 @@ class Metrics:
             "positions": curve.positions,
             "recent": curve.recent,
             "histogram": self._histogram,
+            "outcomes": self._outcomes,
             "latest": naive.latest,
             "tally": naive.tally,
             "held": naive.held,
@@ -153,6 +176,7 @@ class Metrics:
             raise ModelFileError("its metrics are out of range")
         curve, naive = self._curve, self.naive
         curve.count, self._histogram = int(arrays["count"][0]), arrays["histogram"]
+        self._outcomes = arrays["outcomes"]
         curve.sums, curve.positions, curve.recent = arrays["sums"], arrays["positions"], arrays["recent"]
         naive.latest, naive.tally, naive.held = arrays["latest"], arrays["tally"], arrays["held"]
 

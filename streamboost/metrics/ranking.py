@@ -12,6 +12,12 @@ def count_scores(histogram: np.ndarray, codes: np.ndarray, second: np.ndarray, w
     np.add.at(histogram.reshape(-1), codes * BINS + bins, weights)
 
 
+def score_outcomes(histogram: np.ndarray, positive_code: int) -> np.ndarray:
+    """For each bin: the probability given to the positive class, its actual share, and the weight."""
+    odds, weights = ((np.arange(BINS) + 0.5) * (2 * REACH / BINS) - REACH) * (2 * positive_code - 1), histogram.sum(0)
+    return np.column_stack([1 / (1 + np.exp(-odds)), histogram[positive_code] / np.where(weights, weights, 1), weights])
+
+
 def ranking_metrics(histogram: np.ndarray, positive_code: int) -> dict[str, float | None]:
     negatives, positives = histogram[:, ::-1] if positive_code else histogram[::-1]  # from the most positive score
     if not (positives.any() and negatives.any()):

@@ -11,6 +11,7 @@ from typing import Any, Self
 from streamboost.batch import Batch, Position, Source
 from streamboost.checkpoint import save_model
 from streamboost.errors import OptionError
+from streamboost.explain.reasons import Reasons
 from streamboost.model import Model
 from streamboost.options import Options
 from streamboost.runtime import checkpoint
@@ -145,6 +146,8 @@ class Run:
 
     def _refuse_conflicts(self, label_messages: bool, label_time: str | None) -> None:
         settings, joins = self.settings, label_messages or label_time is not None
+        if settings.reasons and self.predictions is None:
+            raise OptionError("--reasons adds to the predictions, so it needs --predictions or --predictions-topic")
         if label_messages and settings.id is None:
             raise OptionError("name the field that matches labels to records with --id")
         if label_time is not None and settings.time is None:
@@ -191,6 +194,7 @@ class Run:
     def _start(self, choice: Choice, joins: bool) -> CountDelay | LateLabels:
         if self.model is None:
             self.model, self.state.evidence = Model(self.options, choice.task), choice.evidence
+        self.model.reasons = Reasons(self.model, self.settings.reasons) if self.settings.reasons else None
         if joins:
             return LateLabels(self.model, self.roles, self.settings, self.state.evidence, self.saved_join)
         return CountDelay(self.model, self.roles, self.settings.delay, self.state.evidence)
@@ -205,7 +209,8 @@ class Run:
             self.new_records += len(outcome.kept) + len(rejected)
             if self.predictions and (len(outcome.kept) or not batch.carried):
                 copied = {name: self.roles.field(batch, "keep", name) for name in self.copied}
-                columns = output_rows(batch, copied, prediction_columns(outcome.predictions), outcome.kept)
+                predicted = prediction_columns(outcome.predictions, labelling.model.reasons)
+                columns = output_rows(batch, copied, predicted, outcome.kept)
                 if batch.carried:
                     lineage = labelling.model.lineage
                     columns["model_version"] = [f"{lineage}-{learned + each}" for each in outcome.learned.tolist()]

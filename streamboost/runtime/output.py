@@ -8,11 +8,16 @@ import numpy as np
 from streamboost.batch import Batch, Column, Rejected
 from streamboost.encoding.values import to_text
 from streamboost.errors import OptionError
+from streamboost.explain.reasons import Reasons
 from streamboost.predictions import BOUNDS, Predictions
 from streamboost.runtime.columns import take
 
 
-def prediction_columns(predictions: Predictions) -> dict[str, Column]:
+def prediction_columns(predictions: Predictions, reasons: Reasons | None) -> dict[str, Column]:
+    return _answers(predictions) | (reasons.take() if reasons else {})
+
+
+def _answers(predictions: Predictions) -> dict[str, Column]:
     import pyarrow as pa
 
     if predictions.classes is None or predictions.chosen is None:

@@ -7,19 +7,19 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 from streamboost.batch import Batch, Column
-from streamboost.checkpoint import restore
+from streamboost.checkpoint import open_model
 from streamboost.errors import InputError, OptionError
-from streamboost.predictor import Predicting, Predictor
+from streamboost.explain.reasons import Reasons
+from streamboost.predictor import Predicting
 from streamboost.runtime.aside import SetAside, dead_letter_file, merge_rejected
 from streamboost.runtime.files import Files, Paths
 from streamboost.runtime.output import output_rows, prediction_columns, refuse_clashes
 from streamboost.runtime.roles import Roles, has_header
-from streamboost.runtime.settings import take_out
+from streamboost.runtime.settings import Reasoning, take_out
 from streamboost.runtime.transform import Transform, transformed
 from streamboost.sinks import Sink, file_sink
 from streamboost.sources.options import FileOptions
-from streamboost.storage.files import PathLike, read
-from streamboost.storage.format import Contents
+from streamboost.storage.files import PathLike
 
 
 def predict(
@@ -28,6 +28,7 @@ def predict(
     *,
     output: PathLike = "-",
     keep: Sequence[str] = (),
+    reasons: int = 0,
     transform: Transform | None = None,
     dead_letters: PathLike | None = None,
     max_set_aside: float = 0.5,
@@ -43,27 +44,23 @@ def predict(
         raise OptionError(f"predict has no option {name!r}")
     keep = [keep] if isinstance(keep, str) else keep
     refuse_clashes(keep)
+    Reasoning(reasons)  # checks it
     is_path = isinstance(model, str | os.PathLike)
-    predicting = read(model, _open) if is_path else getattr(model, "model", model)
+    predicting = open_model(model)[0]
     verbatim = [*keep, *(predicting.options.categorical or ()), *(predicting.options.ignore or ())]
     fields = None if transform else predicting.encoder.schema.types  # a transform expects the file's own names
     source = Files(files, file_options, verbatim, remember=False, fields=fields)
     source.protect_from(model=model if is_path else None, output=output, dead_letters=dead_letters)
     aside = SetAside(max_set_aside, dead_letter_file(dead_letters))
-    scoring = Scoring(predicting, source, keep, aside)
+    scoring = Scoring(predicting, source, keep, aside, reasons)
     with closing(source.read({})) as batches:
         scoring.write((transformed(batch, transform) for batch in batches), file_sink(output), watch)
     return aside.figures() | {"seconds": time.monotonic() - scoring.started}
 
 
-def _open(contents: Contents) -> Predicting:
-    """Unlike `streamboost.load`, this spares the time that importing River takes."""
-    return Predictor(contents) if contents.header.get("frozen") else restore(contents)[0]
-
-
 class Scoring:
-    def __init__(self, model: Predicting, source: Files, keep: Sequence[str], aside: SetAside) -> None:
-        self.model, self.source, self.keep, self.aside = model, source, keep, aside
+    def __init__(self, model: Predicting, source: Files, keep: Sequence[str], aside: SetAside, reasons: int) -> None:
+        self.model, self.source, self.keep, self.aside, self.reasons = model, source, keep, aside, reasons
         self.roles = Roles({})
         self.started = time.monotonic()
 
@@ -92,15 +89,18 @@ class Scoring:
             except InputError as error:
                 raise InputError(f"{batch.origin(0).place}: {error}") from None
         copied = {name: self.roles.field(batch, "keep", name) for name in self.keep}
-        predicted, kept, bad_rows = score_batch(self.model, batch)
+        predicted, kept, bad_rows = score_batch(self.model, batch, self.reasons)
         return output_rows(batch, copied, predicted, kept), merge_rejected(batch, bad_rows)
 
     def figures(self) -> dict[str, Any]:
         return self.aside.figures() | {"seconds": time.monotonic() - self.started, "share_done": self.source.share_done}
 
 
-def score_batch(model: Predicting, batch: Batch) -> tuple[dict[str, Column], Any, list[tuple[int, str]]]:
+def score_batch(
+    model: Predicting, batch: Batch, n_reasons: int
+) -> tuple[dict[str, Column], Any, list[tuple[int, str]]]:
     """The prediction columns, the rows that they belong to, and the rows that cannot be read, with the reasons."""
     with model.lock:
         encoded = model.encoder.encode_known(batch.columns, batch.size, lenient=True)
-        return prediction_columns(model.predict(encoded)), encoded.kept, encoded.rejected
+        reasons = Reasons.of(model, encoded, n_reasons) if n_reasons else None
+        return prediction_columns(model.predict(encoded), reasons), encoded.kept, encoded.rejected

@@ -75,6 +75,7 @@ class Worker:
     def __init__(self, cluster: Cluster, member: Member, models: NewestModel, settings: Scoring) -> None:
         self.member, self.models = member, models
         self.copied = [name for name in (settings.id, *(settings.keep or ())) if name]
+        self.reasons = settings.reasons
         refuse_clashes(self.copied)
         self.predictions = PredictionTopic(cluster, str(settings.predictions_topic))
         dead_letters = DeadLetterTopic(cluster, settings.dead_letter_topic) if settings.dead_letter_topic else None
@@ -91,7 +92,7 @@ class Worker:
                 predictor.encoder.require_fields(batch.columns)
             except InputError as error:  # a few sparse records are no reason to stop serving
                 log.warning("%s: %s", batch.origin(0).place, error)
-        predicted, kept, bad_rows = score_batch(predictor, batch)
+        predicted, kept, bad_rows = score_batch(predictor, batch, self.reasons)
         self.aside.add(len(kept), merge_rejected(batch, bad_rows))
         if len(kept):
             copied = {name: self.roles.field(batch, "keep", name) for name in self.copied}

@@ -21,6 +21,16 @@ def path(about: str) -> Any:
 
 
 @dataclass(frozen=True)
+class Reasoning:
+    """Every command that writes predictions has this."""
+
+    reasons: int = whole(0, "Add to each prediction this many of the fields that moved it most.", 0, 100)
+
+    def __post_init__(self) -> None:
+        check_options(self)
+
+
+@dataclass(frozen=True)
 class Reading:
     """What the fields of a record mean. Every command that learns has these."""
 
@@ -43,7 +53,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Streaming(Reading):
+class Streaming(Reading, Reasoning):
     """When labels arrive, and where the run is kept. Replay and consume have these."""
 
     model: Path | None = path("The checkpoint. If it exists, the run resumes.")

@@ -6,7 +6,7 @@ from typing import Any
 
 from streamboost.errors import OptionError
 from streamboost.options import check_options, choice, names, number, option, whole
-from streamboost.runtime.settings import DAY, Streaming, column, path
+from streamboost.runtime.settings import DAY, Reasoning, Streaming, column, path
 from streamboost.sources.options import MAX_RECORD_BYTES
 
 
@@ -47,7 +47,7 @@ class Consuming(Serving, Streaming):
 
 
 @dataclass(frozen=True)
-class Scoring(Serving):
+class Scoring(Serving, Reasoning):
     model: Path | None = path("The path to which `consume --publish` writes predictors.")
     model_topic: str | None = text("The topic to which `consume --model-topic` sends predictors.")
     group: str | None = text("The consumer group that the workers share. By default it is named for their output.")

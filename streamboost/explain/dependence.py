@@ -1,0 +1,80 @@
+"""How the mean prediction changes as one field is varied."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamboost.encoding.kinds import CATEGORY
+from streamboost.encoding.labels import Label, sorted_codes
+from streamboost.encoding.matrix import SPAN_CELLS
+from streamboost.encoding.values import category_hash, quoted
+from streamboost.engine import Engine
+from streamboost.errors import InputError
+from streamboost.explain.trees import Explained, Trees
+from streamboost.kernels.layout import Array
+
+MOST_ROWS, MOST_NUMBERS, MOST_CATEGORIES = 500, 40, 12
+
+
+class Dependence(NamedTuple):
+    field: str
+    aspect: str  # what was varied: "number", "category", a time, or a calendar part such as "hour"
+    values: list[Any]  # rising numbers, or the commonest categories
+    predictions: Array  # the mean prediction at each value. For classes, (values, classes) of probabilities
+    classes: list[Label] | None  # in sorted order
+
+
+class Population:
+    """Records to average over: those of X, or else the ones that the model still holds."""
+
+    def __init__(self, model: Explained, X: Any = None) -> None:
+        engine, learns = model.engine, isinstance(model.engine, Engine)
+        self.trees, self.engine = Trees(model), engine.frozen() if learns else engine
+        self.classes = model.classes and list(model.classes)
+        self.names = {column: model.encoder.category_names(column) for column in model.encoder.names}
+        if X is not None:
+            encoded = model.encode_frame(X)
+            rows = [encoded.matrix(row, row + 1)[0] for row in self._sample(encoded.size)]
+            self.rows = np.array(rows).reshape(len(rows), engine.n_columns)
+            for column, texts in encoded.categories(0, encoded.size):
+                self.names[column] = {category_hash(text): text for text in texts}
+        elif learns:
+            history = engine.booster.history
+            held = history.rows.values[: engine.n_columns, history.kept]
+            self.rows = held[:, self._sample(held.shape[1])].T
+        else:
+            raise InputError("a frozen predictor holds no records, so pass X to average over")
+
+    def _sample(self, size: int) -> Array:
+        most = min(MOST_ROWS, max(SPAN_CELLS // max(self.engine.n_columns, 1), 1))
+        return np.random.default_rng(0).choice(size, min(size, most), replace=False)
+
+    def dependence(self, field: str) -> Dependence:
+        """Of a field with several columns, such as a time, the one with the most gain is varied."""
+        own = [place for place, column in enumerate(self.trees.columns) if column.field == field]
+        if not own:
+            raise InputError(f"the model has no field {quoted(field)}. It has {quoted(self.trees.fields)}")
+        column = own[self.trees.column_gains()[own].argmax()]
+        aspect, seen = self.trees.columns[column].aspect, self.rows[:, column][np.isfinite(self.rows[:, column])]
+        grid, counts = np.unique(seen, return_counts=True)
+        if aspect == CATEGORY.name:
+            grid = grid[np.argsort(-counts, kind="stable")[:MOST_CATEGORIES]]
+        elif len(grid) > MOST_NUMBERS:
+            grid = np.unique(np.quantile(seen, np.linspace(0.01, 0.99, MOST_NUMBERS), method="nearest"))
+        values = grid.tolist()
+        if aspect == CATEGORY.name:
+            values = [category_name(self.names.get(column, {}), each) for each in values]
+        means, varied = np.zeros((len(grid), max(len(self.classes or ()), 2))), self.rows.copy()
+        for place, value in enumerate(grid):
+            varied[:, column] = value
+            means[place] = self.engine.loss.predictions(self.engine.predict(varied)).mean(axis=0)
+        if self.classes is None:
+            return Dependence(field, aspect, values, means[:, 0], None)
+        codes = sorted_codes(self.classes)
+        probabilities = means[:, codes] if len(codes) > 1 else np.ones((len(grid), len(codes)))
+        return Dependence(field, aspect, values, probabilities, [self.classes[code] for code in codes])
+
+
+def category_name(names: dict[float, str], hashed: float) -> str:
+    """A frozen predictor knows categories only by their hashes, and no model keeps every long or rare name."""
+    return names.get(hashed, f"#{int(hashed):08x}")

@@ -1,0 +1,51 @@
+"""The questions that estimators and frozen predictors both answer."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from streamboost import frames
+from streamboost.encoding.labels import Label
+from streamboost.explain.contributions import contributions
+from streamboost.explain.dependence import Dependence, Population
+from streamboost.explain.rules import Rules
+from streamboost.explain.trees import Explained, Trees
+
+
+class Explaining:
+    """None of these changes the model."""
+
+    @property
+    def _explained(self) -> Explained:
+        raise NotImplementedError
+
+    @property
+    def feature_importances(self) -> dict[str, float]:
+        """Each field's share of the gain of the present trees' splits, greatest first."""
+        with self._explained.lock:
+            return Trees(self._explained).importances()
+
+    def explain_one(self, x: Mapping[Any, Any], label: Label | None = None) -> dict[str, float]:
+        """One row of `explain_many`."""
+        return self.explain_many([x], label)[0]
+
+    def explain_many(self, X: Any, label: Label | None = None) -> Any:
+        """A column for each field, then "tracker" if the model has one, then "baseline".
+
+        Each row sums to the raw prediction. For classes, that is the score of `label`: by default the log-odds of the
+        later of two classes, or among more classes the softmax score of the row's predicted one.
+        """
+        model = self._explained
+        with model.lock:
+            values, names = contributions(model, model.encode_frame(X), label, frames.unnamed_columns(X))
+        return frames.frame_like(X, values, names)
+
+    def partial_dependence(self, field: Any, X: Any = None) -> Dependence:
+        """The mean prediction as `field` is varied, over a sample of X or of the records that the model holds."""
+        with self._explained.lock:
+            population = Population(self._explained, X)
+        return population.dependence(str(field))
+
+    def rules(self, tree: int = 0) -> str:
+        """One of the `n_trees` trees as text. Its leaves are amounts of the raw prediction."""
+        with self._explained.lock:
+            return Rules(self._explained, tree).text()

@@ -1,0 +1,101 @@
+"""The charts that span the whole run. They share their horizontal axis, and mark the drift alarms."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import FixedLocator
+
+from streamboost.explain.trees import Trees
+from streamboost.inspection.canvas import BLUE, GREEN, GREY, ORANGE, RED, SERIES, SKY, Canvas, Draw, as_percent
+from streamboost.inspection.page import figure
+from streamboost.model import Model
+from streamboost.wording import contenders, headline
+
+FEWEST_LABELS = 200  # for each point of a line, unless the run is very short
+MANY_ALARMS = 30
+
+
+class OverTime:
+    def __init__(self, model: Model, canvas: Canvas) -> None:
+        timeline, self.canvas, self.model = model.engine.timeline, canvas, model
+        self.marks, self.stride, self.alarms = timeline.marks, timeline.stride, timeline.all_alarms()
+        self.streams = model.metrics.judged > 0  # a scan makes most of its proposals after the last record
+        positions = [mark.proposal.position for mark in self.marks]
+        self.places = np.array(positions) if self.streams else 1 + self.stride * np.arange(len(positions))
+        self.end = model.engine.learned if self.streams else timeline.n_proposals
+
+    def charts(self) -> list[str]:
+        charts: list[Callable[[], str]] = [self.error] * self.streams + [self.gate, self.importance] * bool(self.marks)
+        return [chart() for chart in charts]
+
+    def _figure(self, title: str, note: str, legend: dict[str, str], draw: Draw) -> str:
+        def draw_all(axes: Any) -> None:
+            draw(axes)
+            # A thicket of alarms would hide the chart, so they become ticks along its top.
+            foot = 0.94 if len(self.alarms) > MANY_ALARMS else 0
+            axes.vlines(self.alarms, foot, 1, RED, "dashed", linewidth=1, transform=axes.get_xaxis_transform())
+            axes.set(xlim=(0, self.end), xlabel="labels learned" if self.streams else "proposal")
+
+        alarm = {RED: "drift alarm"} if self.alarms else {}
+        return figure(title, note, legend | alarm, self.canvas.full_width(draw_all))
+
+    def error(self) -> str:
+        metrics = self.model.metrics
+        curve = metrics.curve(least=min(FEWEST_LABELS, metrics.judged // 20))
+        name = headline(curve[0]) or ""
+        keys = contenders(name, metrics.summary())
+        lines = {_colour(key, name): np.array([point[key] for point in curve], float) for key in keys.values()}
+        lines = {colour: 1 - each for colour, each in lines.items()} if name == "accuracy" else lines
+
+        def draw(axes: Any) -> None:
+            for colour, values in reversed(lines.items()):
+                axes.plot([point["learned"] for point in curve], values, colour, linewidth=1.8 if colour == BLUE else 1)
+            # The first predictions know no scale, and one wild stretch would flatten all the others.
+            usual = max((np.nanquantile(each, 0.9) for each in lines.values()), default=0)
+            axes.set_ylim(0, min(axes.get_ylim()[1], 3 * usual or np.inf))
+            axes.set_ylabel("error rate" if name == "accuracy" else name)
+            if name == "accuracy":
+                as_percent(axes.yaxis)
+
+        note = "Each record was predicted before it was learned. Lower is better."
+        return self._figure("Error", note, dict(zip(lines, keys, strict=True)), draw)
+
+    def gate(self) -> str:
+        _, rises, _, accepted = np.array([mark.proposal for mark in self.marks]).T
+        sizes = np.abs(rises[rises != 0]) if rises.any() else np.ones(1)
+        least, most = np.floor(np.log10(np.quantile(sizes, 0.25))), np.ceil(np.log10(sizes.max()))
+        powers = 10 ** np.arange(least, most + 1, max(np.ceil((most - least + 1) / 3), 1))
+
+        def draw(axes: Any) -> None:
+            formatter = axes.yaxis.get_major_formatter()
+            axes.set_yscale("symlog", linthresh=powers[0], linscale=max((most - least) / 3, 1))
+            axes.yaxis.set(major_locator=FixedLocator([*-powers[::-1], 0, *powers]), major_formatter=formatter)
+            axes.minorticks_off()
+            for chosen, colour in ((accepted > 0, BLUE), (accepted == 0, ORANGE)):
+                axes.plot(self.places[chosen], rises[chosen], ".", color=colour, markersize=4, alpha=0.8, clip_on=False)
+
+        note = "ΔJ is how much a proposed tree lowered the loss on held-out records. The scale is logarithmic."
+        sample = f" One proposal in {self.stride:,} is shown." if self.stride > 1 else ""
+        return self._figure("ΔJ of proposals", note + sample, {BLUE: "accepted", ORANGE: "rejected"}, draw)
+
+    def importance(self) -> str:
+        trees = Trees(self.model)
+        shares = np.array([trees.shares(mark.columns, mark.importance) for mark in self.marks]).T
+        places, shares = np.append(self.places, self.end), np.column_stack([shares, shares[:, -1]])
+        areas = shares[:, :-1] @ np.diff(places)
+        top = [field for field in np.argsort(-areas, kind="stable")[: len(SERIES)] if areas[field] > 0]
+        legend = {colour: trees.fields[field] for field, colour in zip(top, SERIES, strict=False)}
+        rest = np.delete(shares, top, axis=0).sum(axis=0)
+
+        def draw(axes: Any) -> None:
+            axes.stackplot(places, [*shares[top], rest], colors=[*legend, GREY], alpha=0.85, linewidth=0)
+            axes.set_ylim(0, 1)
+            as_percent(axes.yaxis)
+
+        note = "Each field's share of the gain of the trees that had lately been accepted."
+        return self._figure("Importance", note, legend | ({GREY: "all other fields"} if rest.any() else {}), draw)
+
+
+def _colour(key: str, name: str) -> str:
+    return BLUE if key == name else SKY if "tracker" in key else GREEN if "last_label" in key else GREY

@@ -1,0 +1,107 @@
+"""The facts about a model, and how they are put to people."""
+
+from typing import Any, NamedTuple
+
+from streamboost.checkpoint import Extra, open_model
+from streamboost.encoding.labels import sorted_codes
+from streamboost.explain.trees import Trees
+from streamboost.model import Model
+from streamboost.predictor import Predicting
+from streamboost.wording import SECONDARY, contenders, headline, metric
+
+MOST_SHOWN = 5  # of alarms and files, and twice as many classes
+
+
+def inspect(model: Any) -> dict[str, Any]:
+    """What `streamboost inspect --json` prints. `model` is an estimator, a frozen predictor, or the path of either."""
+    return overview(*open_model(model))
+
+
+def overview(model: Predicting, extra: Extra) -> dict[str, Any]:
+    with model.lock:
+        classes = model.classes
+        facts = {
+            "task": model.task,
+            "version": model.version,  # type: ignore[attr-defined]
+            "frozen": not isinstance(model, Model),
+            "classes": classes and [classes[code] for code in sorted_codes(classes)],
+            "fields": model.encoder.schema.types,
+            "trees": model.engine.n_trees,
+            "importances": Trees(model).importances(),
+        }
+        return facts | _history(model, extra.json) if isinstance(model, Model) else facts
+
+
+def _history(model: Model, run: dict[str, Any]) -> dict[str, Any]:
+    counts, judged, position = model.counts(), model.metrics.judged, run.get("position", {})
+    prefixes = [key.split(":") for key, _ in position.get("files", ())]
+    return counts | {
+        "target": run.get("target"),
+        "records": model.encoder.records + run.get("set_aside", 0) + run.get("unsampled", 0),
+        "set_aside": run.get("set_aside", 0),
+        "acceptance_rate": counts["accepted"] / counts["proposals"] if counts["proposals"] else None,
+        "alarms_at": model.engine.timeline.all_alarms(),
+        "recent": model.metrics.recent() if judged else None,
+        "overall": model.summary() if judged else None,
+        "scan": model.reserved and model.scan_summary(model.reserved),
+        "positions": {
+            "files": [{"bytes": int(size), "crc32": checksum} for _, size, checksum in prefixes],
+            "topics": {name: place["offsets"] for name, place in position.get("kafka", {}).items()},
+        },
+    }
+
+
+class Table(NamedTuple):
+    heading: list[str]
+    rows: list[list[str]]
+
+
+def fact_table(facts: dict[str, Any]) -> Table:
+    rows = [["task", facts["task"] + (f" of {facts['target']}" if facts.get("target") else "")]]
+    if classes := facts["classes"]:
+        rows.append(["classes", _some(list(map(str, classes[: 2 * MOST_SHOWN])), len(classes))])
+    rows += [["version", facts["version"] + ", frozen" * facts["frozen"]], ["trees", f"{facts['trees']:,}"]]
+    if facts["frozen"]:
+        return Table([], rows)
+    rows.append(["records", "{records:,} seen, {learned:,} learned, {set_aside:,} set aside".format(**facts)])
+    if facts["proposals"]:
+        rows.append(["proposals", "{accepted:,} of {proposals:,} accepted ({acceptance_rate:.0%})".format(**facts)])
+    latest = "; ".join(f"{position:,}" for position in facts["alarms_at"][-MOST_SHOWN:])
+    where = f" ({'the latest ' * (facts['alarms'] > MOST_SHOWN)}after {latest} labels)" if latest else ""
+    rows.append(["drift alarms", f"{facts['alarms']:,}{where}"])
+    if files := facts["positions"]["files"]:
+        sizes = ["{bytes:,} bytes (CRC {crc32})".format(**each) for each in files[::-1][:MOST_SHOWN]]
+        rows.append(["files read", _some(sizes, len(files))])
+    for topic, offsets in facts["positions"]["topics"].items():
+        rows.append(["topic", f"{topic}, next offsets by partition: {', '.join(map(str, offsets))}"])
+    return Table([], rows)
+
+
+def _some(shown: list[str], total: int) -> str:
+    return ", ".join(shown) + (f" and {total - len(shown):,} more" if total > len(shown) else "")
+
+
+def score_table(facts: dict[str, Any]) -> Table:
+    """The model beside the baselines, then its other metrics."""
+    periods = {"last 1,000": facts.get("recent"), "whole run": facts.get("overall")}
+    if scan := facts.get("scan"):
+        periods[f"{scan['reserved']:,} reserved by the scan"] = scan
+    known = {words: scores for words, scores in periods.items() if scores}
+    merged = {key: value for scores in known.values() for key, value in scores.items() if value is not None}
+    if (name := headline(merged)) is None:
+        return Table([], [])
+    keys = [(words, key, name) for words, key in contenders(name, merged).items()]
+    keys += [(f"streamboost's {key}", key, key) for key in SECONDARY if key != name and key in merged]
+    rows = [
+        [words, *("" if scores.get(key) is None else metric(kind, scores[key]) for scores in known.values())]
+        for words, key, kind in keys
+    ]
+    return Table([name, *known], rows)
+
+
+def field_table(facts: dict[str, Any], most: int) -> Table:
+    shares = facts["importances"]
+    rows = [[name, facts["fields"][name], f"{share:.1%}"] for name, share in list(shares.items())[:most]]
+    if rest := list(shares.values())[most:]:
+        rows.append([f"({len(rest):,} more)", "", f"{sum(rest):.1%}"])
+    return Table(["field", "type", "importance"], rows)

@@ -1,0 +1,102 @@
+"""HTML. All text passes through `text`, so that a field's name is never markup."""
+
+import html
+from collections.abc import Iterable
+from typing import Any
+
+from streamboost.inspection.overview import Table, fact_table, field_table, score_table
+from streamboost.wording import printable
+
+FIELDS_SHOWN = 10
+# Nothing may load or run, whatever else goes wrong.
+POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+TABLE_STYLE = """
+.streamboost .tables { display: flex; flex-wrap: wrap; gap: 1em 2.5em; align-items: flex-start; margin-bottom: 1.5em }
+.streamboost table { flex: 1 1 22em; border-collapse: collapse; font-variant-numeric: tabular-nums }
+.streamboost th, .streamboost td { padding: .3em .4em; text-align: left; vertical-align: top }
+.streamboost tr { border-bottom: 1px solid #8883 }
+.streamboost .facts td:last-child, .streamboost .fields td:first-child { overflow-wrap: anywhere }
+.streamboost .facts td:first-child { opacity: .7; white-space: nowrap }
+.streamboost .scores tr > :not(:first-child), .streamboost .fields tr > :last-child { text-align: right }
+.streamboost .scores tbody tr:first-child { font-weight: 600 }
+.streamboost .fields td:last-child { width: 35%;
+  background: linear-gradient(to right, #0072b255 var(--share), #0000 0) }
+"""
+PAGE_STYLE = """
+body { max-width: 1040px; margin: 0 auto; padding: 16px 16px 48px; font: 15px/1.45 system-ui, sans-serif;
+  color: #1c2430; background: #fff }
+h1 { font-size: 1.6em; margin: .4em 0 .6em; overflow-wrap: anywhere }
+h2 { font-size: 1.25em; margin: 1.2em 0 .4em; padding-top: .7em; border-top: 2px solid #1c2430 }
+figure { margin: 0 0 1em; min-width: 0; break-inside: avoid }
+figcaption { font-weight: 600; overflow-wrap: anywhere }
+p { margin: .2em 0 .4em; color: #525c6b; font-size: .93em; overflow-wrap: anywhere }
+svg { display: block; width: 100%; height: auto }
+.legend { display: flex; flex-wrap: wrap; gap: 0 1.2em; color: inherit; margin-bottom: 0 }
+.legend i { display: inline-block; width: .8em; height: .8em; margin-right: .4em; border-radius: 2px }
+.grid { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(100%, 310px), 1fr)); gap: 0 1.5em }
+.grid figure { display: flex; flex-direction: column }
+.grid svg, .narrow svg { max-width: 460px; margin-top: auto }
+@media (max-width: 859px) { .wide { display: none } }
+@media (min-width: 860px) { .narrow { display: none } }
+"""
+
+
+def text(value: Any) -> str:
+    return html.escape(printable(str(value)))
+
+
+def paragraph(words: str) -> str:
+    return f"<p>{text(words)}</p>"
+
+
+def figure(title: str, note: str, legend: dict[str, str], drawing: str) -> str:
+    """`legend` maps colours to words. It is HTML so that it can wrap on a phone."""
+    keys = "".join(f'<span><i style="background:{colour}"></i>{text(words)}</span>' for colour, words in legend.items())
+    above = (paragraph(note) if note else "") + (f'<p class="legend">{keys}</p>' if keys else "")
+    return f"<figure><figcaption>{text(title)}</figcaption>{above}{drawing}</figure>"
+
+
+def grid(parts: Iterable[str]) -> str:
+    return f'<div class="grid">{"".join(parts)}</div>'
+
+
+def tables(facts: dict[str, Any], *kinds: str) -> str:
+    made = {"facts": fact_table(facts), "scores": score_table(facts), "fields": field_table(facts, FIELDS_SHOWN)}
+    return f'<div class="tables">{"".join(_table(kind, made[kind]) for kind in kinds if made[kind].rows)}</div>'
+
+
+def _table(kind: str, table: Table) -> str:
+    heading = "".join(f"<th>{text(cell)}</th>" for cell in table.heading)
+    rows = "".join(
+        (f'<tr style="--share:{text(row[-1])}">' if kind == "fields" else "<tr>")
+        + "".join(f"<td>{text(cell)}</td>" for cell in row)
+        + "</tr>"
+        for row in table.rows
+    )
+    return f'<table class="{kind}">{heading and f"<thead><tr>{heading}</tr></thead>"}<tbody>{rows}</tbody></table>'
+
+
+def notebook_view(title: str, facts: dict[str, Any]) -> str:
+    body = tables(facts, "facts", "scores", "fields")
+    return f'<div class="streamboost"><style>{TABLE_STYLE}</style><b>{text(title)}</b>{body}</div>'
+
+
+def document(title: str, opening: str, sections: dict[str, list[str]]) -> str:
+    body = "\n".join(f"<h2>{text(heading)}</h2>{''.join(parts)}" for heading, parts in sections.items() if parts)
+    return f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{POLICY}">
+<link rel="icon" href="data:,">
+<title>{text(title)}</title>
+<style>{TABLE_STYLE}{PAGE_STYLE}</style>
+</head>
+<body class="streamboost">
+<h1>{text(title)}</h1>
+{opening}
+{body}
+</body>
+</html>
+"""
