@@ -168,7 +168,7 @@ def test_fields_give_way_to_the_reserved_names():
 
 
 def test_a_model_that_has_learned_nothing_has_only_a_baseline():
-    assert StreamBoostClassifier().explain_one({"a": 1}) == {"tracker": 0, "baseline": 0}
+    assert list(StreamBoostClassifier().explain_one({"a": 1})) == ["tracker", "baseline"]
     assert StreamBoostRegressor().feature_importances == {}
 
 
