@@ -83,7 +83,7 @@ class OverTime:
         trees = Trees(self.model)
         shares = np.array([trees.shares(mark.columns, mark.importance) for mark in self.marks]).T
         places, shares = np.append(self.places, self.end), np.column_stack([shares, shares[:, -1]])
-        areas = shares[:, :-1] @ np.diff(places)
+        areas = shares[:, :-1] ** 3 @ np.diff(places)  # a field that once led beats one that always mattered a little
         top = [field for field in np.argsort(-areas, kind="stable")[: len(SERIES)] if areas[field] > 0]
         legend = {colour: trees.fields[field] for field, colour in zip(top, SERIES, strict=False)}
         rest = np.delete(shares, top, axis=0).sum(axis=0)

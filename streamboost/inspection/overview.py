@@ -54,6 +54,7 @@ def _history(model: Model, run: dict[str, Any]) -> dict[str, Any]:
 class Table(NamedTuple):
     heading: list[str]
     rows: list[list[str]]
+    bars: tuple[float, ...] = ()  # a length from 0 to 1 for each of the first rows
 
 
 def fact_table(facts: dict[str, Any]) -> Table:
@@ -104,4 +105,5 @@ def field_table(facts: dict[str, Any], most: int) -> Table:
     rows = [[name, facts["fields"][name], f"{share:.1%}"] for name, share in list(shares.items())[:most]]
     if rest := list(shares.values())[most:]:
         rows.append([f"({len(rest):,} more)", "", f"{sum(rest):.1%}"])
-    return Table(["field", "type", "importance"], rows)
+    greatest = max(shares.values(), default=0) or 1
+    return Table(["field", "type", "importance"], rows, tuple(each / greatest for each in shares.values())[:most])

@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Iterable
+from itertools import chain, repeat
 from typing import Any
 
 from streamboost.inspection.overview import Table, fact_table, field_table, score_table
@@ -18,9 +19,11 @@ TABLE_STYLE = """
 .streamboost .facts td:last-child, .streamboost .fields td:first-child { overflow-wrap: anywhere }
 .streamboost .facts td:first-child { opacity: .7; white-space: nowrap }
 .streamboost .scores tr > :not(:first-child), .streamboost .fields tr > :last-child { text-align: right }
+@media (min-width: 500px) { .streamboost .scores th { white-space: nowrap } }
+.streamboost .scores { flex-grow: 5 }
 .streamboost .scores tbody tr:first-child { font-weight: 600 }
-.streamboost .fields td:last-child { width: 35%;
-  background: linear-gradient(to right, #0072b255 var(--share), #0000 0) }
+.streamboost .fields td:last-child { width: 45%;
+  background: linear-gradient(to right, #0072b2 var(--bar, 0%), #0000 0) 0 .6em / calc(100% - 4.2em) .8em no-repeat }
 """
 PAGE_STYLE = """
 body { max-width: 1040px; margin: 0 auto; padding: 16px 16px 48px; font: 15px/1.45 system-ui, sans-serif;
@@ -33,7 +36,8 @@ p { margin: .2em 0 .4em; color: #525c6b; font-size: .93em; overflow-wrap: anywhe
 svg { display: block; width: 100%; height: auto }
 .legend { display: flex; flex-wrap: wrap; gap: 0 1.2em; color: inherit; margin-bottom: 0 }
 .legend i { display: inline-block; width: .8em; height: .8em; margin-right: .4em; border-radius: 2px }
-.grid { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(100%, 310px), 1fr)); gap: 0 1.5em }
+.grid { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(100%, 310px), 1fr)); gap: 0 1.5em;
+  margin-top: .8em }
 .grid figure { display: flex; flex-direction: column }
 .grid svg, .narrow svg { max-width: 460px; margin-top: auto }
 @media (max-width: 859px) { .wide { display: none } }
@@ -67,12 +71,9 @@ def tables(facts: dict[str, Any], *kinds: str) -> str:
 
 def _table(kind: str, table: Table) -> str:
     heading = "".join(f"<th>{text(cell)}</th>" for cell in table.heading)
-    rows = "".join(
-        (f'<tr style="--share:{text(row[-1])}">' if kind == "fields" else "<tr>")
-        + "".join(f"<td>{text(cell)}</td>" for cell in row)
-        + "</tr>"
-        for row in table.rows
-    )
+    cells = ("".join(f"<td>{text(cell)}</td>" for cell in row) for row in table.rows)
+    styles = chain((f' style="--bar:{length:.1%}"' for length in table.bars), repeat(""))
+    rows = "".join(f"<tr{style}>{row}</tr>" for row, style in zip(cells, styles, strict=False))
     return f'<table class="{kind}">{heading and f"<thead><tr>{heading}</tr></thead>"}<tbody>{rows}</tbody></table>'
 
 
