@@ -58,8 +58,11 @@ class OverTime:
             if name == "accuracy":
                 as_percent(axes.yaxis)
 
-        note = "Each record was predicted before it was learned. Lower is better."
-        return self._figure("Error", note, dict(zip(lines, keys, strict=True)), draw)
+        better = "Higher" if name == "concordance" else "Lower"
+        note = f"Each record was predicted before it was learned. {better} is better."
+        return self._figure(
+            "Error" if better == "Lower" else "Concordance", note, dict(zip(lines, keys, strict=True)), draw
+        )
 
     def gate(self) -> str:
         _, rises, _, accepted = np.array([mark.proposal for mark in self.marks]).T
@@ -83,7 +86,7 @@ class OverTime:
         trees = Trees(self.model)
         shares = np.array([trees.shares(mark.columns, mark.importance) for mark in self.marks]).T
         places, shares = np.append(self.places, self.end), np.column_stack([shares, shares[:, -1]])
-        areas = shares[:, :-1] ** 3 @ np.diff(places)  # a field that once led beats one that always mattered a little
+        areas = shares[:, :-1] ** 3 @ np.diff(places)  # cubed, to favour the fields that once led
         top = [field for field in np.argsort(-areas, kind="stable")[: len(SERIES)] if areas[field] > 0]
         legend = {colour: trees.fields[field] for field, colour in zip(top, SERIES, strict=False)}
         rest = np.delete(shares, top, axis=0).sum(axis=0)

@@ -67,8 +67,14 @@ def _outcomes(model: Model, canvas: Canvas, positive: Label | None) -> list[str]
     code = None if positive is None else model.labels.classes.index(positive)
     if metrics is None or not len(outcomes := metrics.outcomes(code)):
         return []
-    if model.classes is None:
-        charts = shapes.residual_charts(canvas, outcomes)
+    loss: Any = model.engine.loss
+    if loss.traits.censored:  # martingale residuals, under the present baseline hazard
+        risks, times, weights = outcomes.T
+        expected = -risks * np.log(loss.curves(np.ones(1), np.abs(times))[0].clip(1e-300))
+        events = np.column_stack([expected, times > 0, weights])
+        charts = shapes.residual_charts(canvas, events, "events", "expected events")
+    elif model.classes is None:
+        charts = shapes.residual_charts(canvas, outcomes, "label", "prediction")
     else:
         event = "the likeliest class was right" if positive is None else f"the class was {positive}"
         charts = shapes.calibration_charts(canvas, outcomes, event)

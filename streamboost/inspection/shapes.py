@@ -84,7 +84,7 @@ def calibration_charts(canvas: Canvas, outcomes: np.ndarray, event: str) -> list
     ]
 
 
-def residual_charts(canvas: Canvas, outcomes: np.ndarray) -> list[str]:
+def residual_charts(canvas: Canvas, outcomes: np.ndarray, seen: str, said: str) -> list[str]:
     ranks = outcomes[:, 0].argsort().argsort()
     _, mean_said, mean_seen, _ = group_means(outcomes, ranks * GROUPS // len(ranks))
     points = np.column_stack([outcomes[:, 0], outcomes[:, 1] - outcomes[:, 0]])
@@ -95,13 +95,13 @@ def residual_charts(canvas: Canvas, outcomes: np.ndarray) -> list[str]:
         axes.plot(*points[near].T, ".", color=BLUE, markersize=4, alpha=0.3, markeredgewidth=0)
         axes.axhline(0, color=GREY, linewidth=1)
         axes.plot(mean_said, mean_seen - mean_said, color=ORANGE)
-        axes.set(xlabel="prediction", ylabel="label − prediction")
+        axes.set(xlabel=said, ylabel=f"{seen} − {said}")
 
     def spread(axes: Any) -> None:
         shares = outcomes[near, 2] / outcomes[:, 2].sum()
         edges = np.linspace(low[1], high[1], 41) if high[1] > low[1] else 1
         axes.hist(points[near, 1], edges, weights=shares, color=BLUE, histtype="stepfilled")
-        axes.set(xlabel="label − prediction", ylabel="share of records")
+        axes.set(xlabel=f"{seen} − {said}", ylabel="share of records")
         as_percent(axes.yaxis)
 
     left_out = "" if near.all() else f"The {(~near).sum():,} most extreme are not drawn."
