@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from streamboost.bagging import Bag as Bag
     from streamboost.errors import StreamBoostError as StreamBoostError
     from streamboost.estimators import StreamBoostClassifier as StreamBoostClassifier
+    from streamboost.estimators import StreamBoostDensity as StreamBoostDensity
     from streamboost.estimators import StreamBoostRegressor as StreamBoostRegressor
     from streamboost.evaluation import evaluate as evaluate
     from streamboost.inspection.overview import inspect as inspect
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Bag": "bagging",
     "StreamBoostClassifier": "estimators",
+    "StreamBoostDensity": "estimators",
     "StreamBoostError": "errors",
     "StreamBoostRegressor": "estimators",
     "demo": "runtime.demo",

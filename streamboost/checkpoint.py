@@ -11,8 +11,8 @@ import numpy as np
 from streamboost.delay import Waiting
 from streamboost.encoding.encoder import Encoder, SavedEncoder
 from streamboost.encoding.labels import MOST_WEIGHT, check_classes
-from streamboost.engine import Engine
 from streamboost.errors import ModelFileError, OptionError
+from streamboost.engines import engine_types
 from streamboost.model import Model
 from streamboost.predictor import Predicting, Predictor
 from streamboost.storage import files
@@ -74,7 +74,8 @@ def restore(contents: Contents, **option_changes: Any) -> tuple[Model, Extra]:
         raise ModelFileError("it is a frozen predictor, which cannot learn")
     header = parse(contents.header, _Header)
     options = header.restore_options(**option_changes)
-    engine = Engine.from_arrays(options, header.task == "classification", contents.section("engine"))
+    classify = header.task == "classification"
+    engine = engine_types(options, classify)[0].from_arrays(options, classify, contents.section("engine"))
     model = Model(options, header.task, engine)
     model.lineage = header.lineage
     model.encoder = Encoder.from_json(options, header.encoder, engine.n_columns)

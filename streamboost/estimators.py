@@ -1,7 +1,7 @@
 """The model in River's conventions."""
 
 from collections.abc import Mapping
-from dataclasses import field, fields, make_dataclass
+from dataclasses import field, fields, make_dataclass, replace
 from typing import Any, ClassVar, Self
 
 from river import base
@@ -14,6 +14,7 @@ from streamboost.encoding.outcomes import NO_OUTCOMES, Outcomes
 from streamboost.explain.methods import Explaining
 from streamboost.inspection.overview import inspect
 from streamboost.inspection.page import notebook_view
+from streamboost.errors import OptionError
 from streamboost.model import Model
 from streamboost.options import Options
 from streamboost.predictions import Predictions
@@ -80,7 +81,8 @@ class StreamBoost(Parameters, Explaining):
 
     def encode(self, X: Any, y: Any, w: Any = None, **outcomes: Any) -> Encoded:
         given = {name: frames.to_column(column) for name, column in outcomes.items() if column is not None}
-        labels, weights = frames.to_column(y), None if w is None else frames.to_column(w)
+        labels = frames.to_column(y) if self.model.engine.loss.traits.labelled else None
+        weights = None if w is None else frames.to_column(w)
         return self.model.encode(
             *frames.to_table(X), labels, weights, outcomes=Outcomes(**given) if given else NO_OUTCOMES
         )
@@ -196,7 +198,43 @@ class StreamBoostRegressor(StreamBoost, base.MiniBatchRegressor):
         return self.model.predict_survival_many(X, times)
 
 
-def as_estimator(model: Model, extra: Extra | None = None) -> StreamBoostClassifier | StreamBoostRegressor:
-    estimator = (StreamBoostRegressor if model.classes is None else StreamBoostClassifier).wrap(model)
+class StreamBoostDensity(StreamBoost, base.AnomalyDetector):
+    """The density of a stream of records, which have no label. A prediction is a log density.
+
+    The parameters are the fields of `streamboost.options.Options`.
+
+    >>> model = StreamBoostDensity(seed=1)
+    >>> for step in range(500):
+    ...     model.learn_one({"volts": 230 + step % 7, "phase": "ABC"[step % 3]})
+    >>> model.score_one({"volts": 250, "phase": "A"}) > model.score_one({"volts": 232, "phase": "A"})
+    True
+    """
+
+    task = "regression"
+
+    def __post_init__(self) -> None:
+        if self.loss not in (None, "density"):
+            raise OptionError(f"a density has its own loss, not {self.loss!r}")
+        self.model = Model(replace(options_of(self), loss="density"), self.task)
+
+    def learn_one(self, x: Mapping[Any, Any], *, w: float = 1.0) -> None:  # type: ignore[override]
+        self.model.learn_one(x, 0.0, w)
+
+    def learn_many(self, X: Any, *, w: Any = None) -> None:  # type: ignore[override]
+        super().learn_many(X, None, w)
+
+    def predict_then_learn(self, X: Any, *, w: Any = None) -> Any:  # type: ignore[override]
+        return super().predict_then_learn(X, None, w=w)
+
+    def score_one(self, x: Mapping[Any, Any]) -> float:
+        return self.model.score_one(x)
+
+    def score_many(self, X: Any) -> Any:
+        return self.model.score_many(X)
+
+
+def as_estimator(model: Model, extra: Extra | None = None) -> Any:
+    of_numbers = StreamBoostRegressor if model.engine.loss.traits.labelled else StreamBoostDensity
+    estimator = (of_numbers if model.classes is None else StreamBoostClassifier).wrap(model)
     estimator.extra = extra
     return estimator

@@ -20,7 +20,7 @@ def around(loss: Loss, predictions: np.ndarray, margins: np.ndarray) -> np.ndarr
 
 class Intervals:
     def __init__(self, coverage: float, loss: Loss) -> None:
-        if loss.traits.classifies or loss.traits.censored:
+        if loss.traits.classifies or loss.traits.censored or not loss.traits.labelled:
             raise OptionError("interval is for a regression that predicts its label")
         self.loss, self.allowed = loss, 1 - coverage
         self.ledger = np.array([(0, 0.0, self.allowed, self.allowed)], LEDGER)

@@ -17,6 +17,7 @@ from streamboost.encoding.matrix import SPAN_ROWS, Encoded
 from streamboost.encoding.survey import Change
 from streamboost.engine import LEARN, PREDICT, RELEASE, Engine
 from streamboost.explain.reasons import Reasons
+from streamboost.engines import engine_types
 from streamboost.interrupts import uninterrupted
 from streamboost.intervals import Intervals
 from streamboost.metrics import Metrics
@@ -44,7 +45,7 @@ class Learner(Predicting):
     def __init__(self, options: Options, task: str, engine: Engine | None = None) -> None:
         classify = task == "classification"
         self.options, self.task = options, task
-        self.engine = engine or Engine(options, classify)
+        self.engine: Engine = engine or engine_types(options, classify)[0](options, classify)
         self.encoder = Encoder(options)
         self.labels = Labels(options.max_classes)
         self.classes = self.labels.classes if classify else None
@@ -58,7 +59,11 @@ class Learner(Predicting):
 
     def new_metrics(self) -> Metrics:
         traits = self.engine.loss.traits
-        return Concordance() if traits.censored else Metrics(traits.classifies, traits.measures, bool(self.intervals))
+        return (
+            Concordance()
+            if traits.censored
+            else Metrics(traits.classifies, traits.measures, bool(self.intervals), traits.labelled)
+        )
 
     def margins(self) -> np.ndarray | None:
         with self.lock:

@@ -104,7 +104,9 @@ class Model(Learner):
     ) -> tuple[np.ndarray, np.ndarray, list[Label]]:
         checked_weights = read_weights(weights, labels, size, bad)
         new_labels: list[Label] = []
-        if labels is None:
+        if not self.engine.loss.traits.labelled:
+            numbered = np.zeros(size)
+        elif labels is None:
             numbered = np.full(size, np.nan)
         elif self.classes is None:
             numbered = read_targets(labels, size, self.engine.loss.allows, self.engine.loss.domain, bad)
@@ -126,6 +128,8 @@ class Model(Learner):
     def check_delay(self, delay: int, size: int) -> None:
         if not isinstance(delay, numbers.Integral) or not 0 <= delay < 2**31 - 1:
             raise OptionError(f"delay must be a whole number of at least 0, not {delay!r}")
+        if delay and not self.engine.loss.traits.labelled:
+            raise OptionError("a density has no labels to delay")
         if (
             delay
             and min(delay, len(self.waiting.labels) + size) * self.engine.slot_bytes > self.options.memory_mb << 20

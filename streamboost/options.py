@@ -45,7 +45,7 @@ class Options:
     seed: int = whole(0, "Seed of the routing and sampling.", 0)
     loss: str | None = option(
         None,
-        "The loss to minimise, such as huber, quantile:0.9, poisson, tweedie:1.5 or survival.",
+        "The loss to minimise, such as huber, quantile:0.9, poisson, tweedie:1.5, survival or density.",
         "the name of a loss",
         lambda v: isinstance(v, str),
     )

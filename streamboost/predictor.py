@@ -14,8 +14,8 @@ from streamboost.encoding.labels import Label, check_classes, read_numbers
 from streamboost.encoding.matrix import Encoded
 from streamboost.encoding.schema import Schema
 from streamboost.encoding.values import quoted
-from streamboost.engine import FrozenEngine
 from streamboost.engine.arrays import restore
+from streamboost.engines import engine_types
 from streamboost.errors import InputError, OptionError
 from streamboost.explain.methods import Explaining
 from streamboost.intervals import around
@@ -105,6 +105,18 @@ class Predicting(ABC):
         with self.lock:
             return frames.frame_like(X, self.engine.loss.curves(self.predict_frame(X).values, moments), list(times))
 
+    def score_one(self, x: Mapping[Any, Any]) -> float:
+        return self.score_many([x])[0]
+
+    def score_many(self, X: Any) -> Any:
+        """Minus the log density, or minus the sum of the fields' own if that is higher. An anomaly scores high."""
+        if self.engine.loss.traits.labelled:
+            raise OptionError("only a model with the loss density has anomaly scores")
+        with self.lock:
+            encoded = self.encode_frame(X)
+            scores = [self.engine.surprise(encoded.matrix(*span)) for span in encoded.spans()]
+        return frames.series_like(X, Predictions(np.concatenate(scores)))
+
     def predict_frame(self, X: Any) -> Predictions:
         with self.lock:
             return self.predict(self.encode_frame(X))
@@ -137,7 +149,8 @@ class Predictor(Predicting, Explaining):
         self.contents = contents
         self.options, self.task, self.version = header.restore_options(), header.task, header.version
         self.classes = header.classes if header.task == "classification" else None
-        self.engine = FrozenEngine.from_arrays(self.options, self.classes is not None, contents.section("engine"))
+        frozen = engine_types(self.options, self.classes is not None)[1]
+        self.engine = frozen.from_arrays(self.options, self.classes is not None, contents.section("engine"))
         self.encoder = Encoder(self.options, Schema.from_json(header.parts, self.engine.n_columns))
         self.encoder.only_digits = set(header.only_digits)
         self._margins = np.empty(2) if self.options.interval else None

@@ -17,7 +17,9 @@ def printable(text: str) -> str:
 
 
 def headline(metrics: dict[str, Any]) -> str | None:
-    """The metric that the baselines have too."""
+    """The metric that the baselines have too. A density has none."""
+    if "log_density" in metrics:
+        return "log_density"
     prefixes = ("majority_", "mean_")
     return next((name for name in metrics if any(prefix + name in metrics for prefix in prefixes)), None)
 

@@ -53,6 +53,8 @@ def describe(summary: dict[str, Any]) -> Iterator[str]:
 def how_measured(summary: dict[str, Any]) -> str:
     if "reserved" in summary:
         return f"on {summary['reserved']:,} reserved records that neither the trees nor the gate saw"
+    if "log_density" in summary:
+        return "of each record before it was learned"
     if summary["delay"] is None:
         return "test-then-train, with labels joined as they arrived"
     when = f"{summary['delay']:,} records late" if summary["delay"] else "known at once (delay 0)"

@@ -30,6 +30,7 @@ class Traits(NamedTuple):
     outputs: Outputs = OneOutput()
     measures: Sequence[Measure] = (RMSE, MAE)  # of a regression; the first is the headline
     censored: bool = False  # the label is a time, which is negative if the event has not happened
+    labelled: bool = True
 
 
 class Loss(Protocol):

@@ -21,14 +21,16 @@ OUTCOMES = 2000
 class Metrics:
     """A regression's first measure is its `headline`, which the baselines get too. A loss may bring its own."""
 
-    def __init__(self, classify: bool, measures: Sequence[Measure] = (RMSE, MAE), intervals: bool = False) -> None:
-        self.classify, self.measures = classify, measures
+    def __init__(
+        self, classify: bool, measures: Sequence[Measure] = (RMSE, MAE), intervals: bool = False, labelled: bool = True
+    ) -> None:
+        self.classify, self.measures, self.labelled = classify, measures, labelled
         own = (
             [("accuracy", float), ("log_loss", float)] if classify else [(each.name, each.finish) for each in measures]
         )
         self.headline, finish = own[0]
         rivals = ("{}_without_tracker", "majority_{}" if classify else "mean_{}", "last_label_{}")
-        self._series = [*own, *((name.format(self.headline), finish) for name in rivals)]
+        self._series = [*own, *((name.format(self.headline), finish) for name in rivals * labelled)]
         self._series += [("coverage", float), ("interval_width", float)] * intervals
         self._curve = Curve(1 + len(self._series))  # the first sum is of the weights
         self._histogram = np.zeros((2, BINS if classify else 0))
@@ -87,7 +89,8 @@ class Metrics:
     ) -> list[np.ndarray]:
         """What each record counts for, and then its term in each series."""
         terms = [np.ones(len(labels)), *(each.term(labels, tracked) for each in self.measures)]
-        return terms + [self.measures[0].term(labels, each) for each in (steady, *forecasts.T[[USUAL, LAST]])]
+        rivals = (steady, *forecasts.T[[USUAL, LAST]]) if self.labelled else ()
+        return terms + [self.measures[0].term(labels, each) for each in rivals]
 
     def _keep_outcomes(self, predictions: np.ndarray, outcomes: np.ndarray, weights: np.ndarray) -> None:
         end, last = self.judged + len(weights), slice(-OUTCOMES, None)
@@ -172,7 +175,8 @@ class Metrics:
             if array.shape[grows:] != blank.shape[grows:] or len(array) < len(blank):
                 raise ModelFileError(f"its metrics have {name} of the wrong shape")
         counts = np.concatenate([arrays["count"], arrays["positions"]])
-        if not ((counts >= 0) & (counts < 2**62)).all() or (arrays["sums"] < 0).any() or (arrays["recent"] < 0).any():
+        negative = self.labelled and ((arrays["sums"] < 0).any() or (arrays["recent"] < 0).any())
+        if negative or not ((counts >= 0) & (counts < 2**62)).all():
             raise ModelFileError("its metrics are out of range")
         curve, naive = self._curve, self.naive
         curve.count, self._histogram = int(arrays["count"][0]), arrays["histogram"]

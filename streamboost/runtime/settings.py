@@ -34,7 +34,7 @@ class Reasoning:
 class Reading:
     """What the fields of a record mean. Every command that learns has these."""
 
-    target: str | None = column("The field to predict. Required.")
+    target: str | None = column("The field to predict. Required, except for the loss density.")
     task: str | None = choice(
         None, "classification or regression. By default the first labels decide.", "classification", "regression"
     )
@@ -48,8 +48,17 @@ class Reading:
 
     def __post_init__(self) -> None:
         check_options(self)
-        if self.target is None:
+
+    def check_fields(self, loss: str | None) -> None:
+        """That the fields which the loss needs are named, and no others."""
+        if loss == "density":
+            for name in ("target", "exposure", "event", "delay", "label_time", "labels_topic"):
+                if getattr(self, name, None):
+                    raise OptionError(f"a density has no label, so --{name.replace('_', '-')} does not go with it")
+        elif self.target is None:
             raise OptionError("name the field to predict with --target")
+        elif loss == "survival" and self.event is None:
+            raise OptionError("the loss survival needs --event, the field that says whether the event happened")
 
 
 @dataclass(frozen=True)
@@ -96,8 +105,7 @@ def divide(given: dict[str, Any], kind: type[Any]) -> tuple[Any, dict[str, Any]]
         raise OptionError(f"there is no option {name!r}.{suggest(name, known)}")
     options = {name: value for name, value in given.items() if value is not None}
     settings = take_out(options, kind)
-    if Options(**options).loss == "survival" and getattr(settings, "event", "") is None:
-        raise OptionError("the loss survival needs --event, the field that says whether the event happened")
+    settings.check_fields(Options(**options).loss)
     return settings, options
 
 
