@@ -11,8 +11,8 @@ import numpy as np
 from streamboost.delay import Waiting
 from streamboost.encoding.encoder import Encoder, SavedEncoder
 from streamboost.encoding.labels import MOST_WEIGHT, check_classes
-from streamboost.errors import ModelFileError, OptionError
 from streamboost.engines import engine_types
+from streamboost.errors import ModelFileError, OptionError
 from streamboost.model import Model
 from streamboost.predictor import Predicting, Predictor
 from streamboost.storage import files

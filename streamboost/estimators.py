@@ -11,10 +11,10 @@ from streamboost.checkpoint import Extra, save_model
 from streamboost.encoding.labels import Label, sorted_codes
 from streamboost.encoding.matrix import SPAN_ROWS, Encoded
 from streamboost.encoding.outcomes import NO_OUTCOMES, Outcomes
+from streamboost.errors import OptionError
 from streamboost.explain.methods import Explaining
 from streamboost.inspection.overview import inspect
 from streamboost.inspection.page import notebook_view
-from streamboost.errors import OptionError
 from streamboost.model import Model
 from streamboost.options import Options
 from streamboost.predictions import Predictions

@@ -16,8 +16,8 @@ from streamboost.encoding.labels import Labels
 from streamboost.encoding.matrix import SPAN_ROWS, Encoded
 from streamboost.encoding.survey import Change
 from streamboost.engine import LEARN, PREDICT, RELEASE, Engine
-from streamboost.explain.reasons import Reasons
 from streamboost.engines import engine_types
+from streamboost.explain.reasons import Reasons
 from streamboost.interrupts import uninterrupted
 from streamboost.intervals import Intervals
 from streamboost.metrics import Metrics

@@ -110,7 +110,7 @@ class DensityEngine(Contrasted):
         timeline = self.contrast.timeline
         for back in range(min(timeline.n_proposals - before, len(timeline.proposals)), 0, -1):
             proposal = timeline.proposals[-back]
-            self.timeline.add_proposal(proposal._replace(position=offset + (proposal.position + 1) // 2))
+            self.timeline.add_proposal(proposal._replace(position=offset + (proposal.position + 1) // 2), np.zeros(0))
 
     def review(self) -> None:
         """Replace the reference if the stream has left it, has new columns, or can support a much better one."""
@@ -184,7 +184,9 @@ class DensityEngine(Contrasted):
         engine = cls(options)
         engine.restore(Engine.from_arrays(contrast_options(options), True, saved), saved)
         engine.add_columns([])
-        engine.timeline.restore({name.removeprefix("own."): array for name, array in saved.items() if "own." in name})
+        engine.timeline.restore(
+            {**saved, **{name.removeprefix("own."): saved[name] for name in saved if "own." in name}}
+        )
         require(length_of(saved, "kept", 2, 1) == VALUES + engine.n_columns, "the kept rows do not fit")
         engine.kept = [np.zeros(saved["kept"].shape)]
         restore({"state": engine.states, "kept": engine.kept[0]}, saved, unbounded=("state.usual", "kept"))

@@ -13,6 +13,7 @@ from streamboost.encoding.matrix import Encoded
 from streamboost.engine import Engine
 from streamboost.engine.arrays import resized
 from streamboost.engine.frozen import as_matrix
+from streamboost.errors import OptionError
 from streamboost.kernels.layout import MAX_LEAVES, VALUE, Array, Forest, Grid
 from streamboost.kernels.route import bin_rows
 from streamboost.kernels.shap import LANES, NODE, NODES, Game, Paths, add_shapley_values
@@ -35,6 +36,8 @@ class Trees:
     """A copy, which stays as it is while the model learns. Make it under the model's lock."""
 
     def __init__(self, model: Explained) -> None:
+        if not model.engine.loss.traits.labelled:
+            raise OptionError("a density has no explanations, since most of it is its reference and not its trees")
         engine, learns = model.engine, isinstance(model.engine, Engine)
         grid, forest = (engine.state.grid, engine.state.forest) if learns else (engine.grid, engine.forest)
         self.grid = Grid._make(array[: engine.n_columns].copy() for array in grid)

@@ -26,7 +26,8 @@ class OverTime:
         self.end = model.engine.learned if self.streams else timeline.n_proposals
 
     def charts(self) -> list[str]:
-        charts: list[Callable[[], str]] = [self.error] * self.streams + [self.gate, self.importance] * bool(self.marks)
+        charts: list[Callable[[], str]] = [self.error] * self.streams + [self.gate] * bool(self.marks)
+        charts += [self.importance] * bool(self.marks and self.model.engine.loss.traits.labelled)
         return [chart() for chart in charts]
 
     def _figure(self, title: str, note: str, legend: dict[str, str], draw: Draw) -> str:
@@ -53,15 +54,19 @@ class OverTime:
                 axes.plot([point["learned"] for point in curve], values, colour, linewidth=1.8 if colour == BLUE else 1)
             # The first predictions know no scale, and one wild stretch would flatten all the others.
             usual = max((np.nanquantile(each, 0.9) for each in lines.values()), default=0)
-            axes.set_ylim(0, min(axes.get_ylim()[1], 3 * usual or np.inf))
+            if name != "log_density":
+                axes.set_ylim(0, min(axes.get_ylim()[1], 3 * usual or np.inf))
             axes.set_ylabel("error rate" if name == "accuracy" else name)
             if name == "accuracy":
                 as_percent(axes.yaxis)
 
-        better = "Higher" if name == "concordance" else "Lower"
+        better = "Higher" if name in ("concordance", "log_density") else "Lower"
         note = f"Each record was predicted before it was learned. {better} is better."
         return self._figure(
-            "Error" if better == "Lower" else "Concordance", note, dict(zip(lines, keys, strict=True)), draw
+            "Error" if better == "Lower" else name.replace("_", " ").capitalize(),
+            note,
+            dict(zip(lines, keys, strict=True)),
+            draw,
         )
 
     def gate(self) -> str:

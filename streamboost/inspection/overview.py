@@ -27,7 +27,7 @@ def overview(model: Predicting, extra: Extra) -> dict[str, Any]:
             "classes": classes and [classes[code] for code in sorted_codes(classes)],
             "fields": model.encoder.schema.types,
             "trees": model.engine.n_trees,
-            "importances": Trees(model).importances(),
+            "importances": Trees(model).importances() if model.engine.loss.traits.labelled else {},
         }
         return facts | _history(model, extra.json) if isinstance(model, Model) else facts
 

@@ -45,6 +45,8 @@ def report(model: Any, output: PathLike = "report.html") -> Path:
 
 
 def _dependence(model: Model, canvas: Canvas, importances: dict[str, float], positive: Label | None) -> list[str]:
+    if not importances:
+        return []
     population = Population(model)
     found = [population.dependence(name) for name, share in list(importances.items())[:TOP_FIELDS] if share > 0]
     if not (found := [each for each in found if each.values]):
@@ -65,7 +67,7 @@ def _outcomes(model: Model, canvas: Canvas, positive: Label | None) -> list[str]
     streams = model.metrics.judged > 0
     metrics = model.metrics if streams else model.reserved
     code = None if positive is None else model.labels.classes.index(positive)
-    if metrics is None or not len(outcomes := metrics.outcomes(code)):
+    if metrics is None or not model.engine.loss.traits.labelled or not len(outcomes := metrics.outcomes(code)):
         return []
     loss: Any = model.engine.loss
     if loss.traits.censored:  # martingale residuals, under the present baseline hazard

@@ -4,7 +4,7 @@ import pytest
 from river import anomaly
 from scipy import stats
 
-from streamboost import StreamBoostDensity, load, predict, replay, scan
+from streamboost import StreamBoostDensity, load, predict, replay, report, scan
 from streamboost.errors import OptionError
 from tests.support import changing_stream, saved_bytes
 
@@ -26,6 +26,7 @@ def test_a_density_is_near_the_truth_and_integrates_to_one(tmp_path, command):
     command(tmp_path / "train.csv", loss="density", model=tmp_path / "model")
     model = load(tmp_path / "model")
     assert isinstance(model, StreamBoostDensity)
+    assert "log_density" in report(model, tmp_path / "report.html").read_text()
     model.frozen().save(tmp_path / "frozen")
     predict(tmp_path / "frozen", tmp_path / "test.csv", output=tmp_path / "out.csv")
     assert 0 < truth.mean() - pd.read_csv(tmp_path / "out.csv").prediction.mean() < 0.12
@@ -79,3 +80,5 @@ def test_batching_and_saving_change_nothing(tmp_path):
 def test_a_density_takes_no_target(tmp_path):
     with pytest.raises(OptionError, match="no label, so --target"):
         replay(tmp_path / "any.csv", loss="density", target="a")
+    with pytest.raises(OptionError, match="no explanations"):
+        StreamBoostDensity().explain_one({"a": 1})
