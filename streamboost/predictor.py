@@ -136,7 +136,7 @@ class Predicting(ABC):
 
 class FrozenHeader(Header):
     parts: list[tuple[str, str]]
-    only_digits: list[str]
+    coded: list[str]
 
 
 class Predictor(Predicting, Explaining):
@@ -152,7 +152,7 @@ class Predictor(Predicting, Explaining):
         frozen = engine_types(self.options, self.classes is not None)[1]
         self.engine = frozen.from_arrays(self.options, self.classes is not None, contents.section("engine"))
         self.encoder = Encoder(self.options, Schema.from_json(header.parts, self.engine.n_columns))
-        self.encoder.only_digits = set(header.only_digits)
+        self.encoder.coded = set(header.coded)
         self._margins = np.empty(2) if self.options.interval else None
         if self._margins is not None:
             restore({"margins": self._margins}, contents.section("intervals"), unbounded=("margins",))
@@ -161,8 +161,8 @@ class Predictor(Predicting, Explaining):
     @classmethod
     def of(cls, model: Predicting, version: str, margins: np.ndarray | None) -> "Predictor":
         options, parts = saved_options(model.options), model.encoder.schema.to_json()
-        only_digits = sorted(model.encoder.only_digits)
-        header = FrozenHeader(True, model.task, options, version, list(model.classes or ()), parts, only_digits)  # type: ignore[arg-type]
+        coded = sorted(model.encoder.coded)
+        header = FrozenHeader(True, model.task, options, version, list(model.classes or ()), parts, coded)  # type: ignore[arg-type]
         intervals = {} if margins is None else {"margins": margins}
         return cls(Contents.of(header, engine=model.engine.frozen().to_arrays(), intervals=intervals))
 

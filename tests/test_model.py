@@ -143,12 +143,12 @@ def test_missing_labels_and_zero_weights_teach_nothing():
 
 
 def test_persistent_text_is_set_aside_briefly_however_it_is_batched():
-    records = [{"postcode": str(10115 + row % 7) if row < 100 else f"SW{row % 2}A"} for row in range(400)]
+    records = [{"size": str(36 + row % 7) if row < 100 else "SL"[row % 2]} for row in range(400)]
     labels, models = [row % 2 for row in range(400)], [new(), new()]
     for model, size in zip(models, (3, 400), strict=True):
         assert len(feed(model, records, labels, size, lenient=True)) == 400 - 7
     assert saved_bytes(models[0]) == saved_bytes(models[1])
-    assert [models[0].frozen().predict_one({"postcode": code}) for code in ("SW0A", "SW1A")] == [0, 1]
+    assert [models[0].frozen().predict_one({"size": size}) for size in "SL"] == [0, 1]
 
 
 def test_schema_changes_are_logged_once_and_counted(caplog):

@@ -4,6 +4,7 @@ import math
 import re
 import time
 from datetime import UTC, date, datetime
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,27 @@ DAY = 86_400
 EARLIEST, LATEST = -62_135_596_800, 253_402_300_799  # the years 1 and 9999
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
-_TIME = r"(?:[ T,]+(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[AaPp][Mm])?(?: ?UTC)?)?"
+# 31/01/2024, 1/31/24 5:30 PM, 31.01.2024, 2024/1/31 or Jan 31, 2024. Arrow reads this pattern too.
+MONTHS = "january february march april may june july august september october november december"
+_DAY = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d"
+    r"|\d\d?(?:st|nd|rd|th|\.)?[-/ ]?[a-z]{3,9}\.?,?[-/ ]?\d\d(?:\d\d)?"
+    r"|[a-z]{3,9}\.?[- ]\d\d?(?:st|nd|rd|th)?,?[- ]\d{4}"
+)
+WRITTEN = (
+    rf"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<day>{_DAY})"
+    r"(?:(?:,? +|T|:)(?P<time>\d\d?:\d\d(?::\d\d)?)(?P<fraction>[.,]\d+)? ?(?P<half>[ap]m)?"
+    r" ?(?P<zone>Z|UTC|GMT|[-+]\d\d:?\d\d)?)?$"
+)
 ISO = re.compile(r"\d{4}-\d\d-\d\d")
-YEAR_FIRST = re.compile(r"(?P<year>\d{4})[-/.](?P<first>\d\d?)[-/.](?P<next>\d\d?)" + _TIME)
-# A short year needs slashes, or the version number 1.2.10 would be a date.
-YEAR_LAST = re.compile(r"(?P<first>\d\d?)[-/.](?P<next>\d\d?)[-/.](?P<year>\d{4}|(?<=/)\d\d)" + _TIME)
+NEEDS_ORDER = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d+")
+# One such value may be a version or a sort code. It takes a whole column to show that they are dates.
+DOUBTFUL = re.compile(r"\d\d[-.]\d\d[-.]\d\d")
+_match_written = re.compile(WRITTEN, re.ASCII).match
 
 
 def to_seconds(value: Any, day_first: bool | None = None) -> float | None:
-    """Epoch seconds, or None for a value that is no date. Text that ends with the year needs `day_first`."""
+    """Epoch seconds, or None for a value that is no date. Text such as 03/04/2025 needs `day_first`."""
     if isinstance(value, str):
         value = _parse(value.strip(), day_first)
     if isinstance(value, np.datetime64):
@@ -35,30 +48,51 @@ def to_seconds(value: Any, day_first: bool | None = None) -> float | None:
 
 
 def _parse(text: str, day_first: bool | None) -> datetime | None:
-    if ISO.match(text):
-        try:
-            return datetime.fromisoformat(text)
-        except ValueError:
-            pass
-    if match := YEAR_FIRST.fullmatch(text):
-        return _assemble(match, day_first=False)
-    if day_first is not None and (match := YEAR_LAST.fullmatch(text)):
-        return _assemble(match, day_first)
-    return None
+    if ISO.match(text) and (moment := _from_iso(text)):
+        return moment
+    if not (written := _match_written(text)):
+        return None
+    day, clock, fraction, half, zone = written.groups("")
+    if DOUBTFUL.fullmatch(day) or (day_first is None and NEEDS_ORDER.fullmatch(day)):
+        return None
+    if (day := iso_day(day, "dmy" if day_first else "mdy")) is None:
+        return None
+    return _from_iso(day + iso_time(f"{clock} {half}") + fraction + ("" if zone.isalpha() else zone))
 
 
-def _assemble(match: re.Match[str], day_first: bool) -> datetime | None:
-    month, day = match.group("next", "first") if day_first else match.group("first", "next")
-    year, hour = int(match["year"]), int(match["hour"] or 0)
-    if len(match["year"]) == 2:
-        year += 2000 if year < 69 else 1900
-    if match["half"]:
-        hour = hour % 12 + (12 if match["half"].lower() == "pm" else 0)
-    second, microsecond = divmod(round(float(match["second"] or 0) * 1e6), 1_000_000)
+def _from_iso(text: str) -> datetime | None:
     try:
-        return datetime(year, int(month), int(day), hour, int(match["minute"] or 0), second, microsecond)
+        return datetime.fromisoformat(text)
     except ValueError:
         return None
+
+
+@lru_cache(2**16)
+def iso_day(text: str, order: str) -> str | None:
+    parts = re.findall(r"\d+|[a-z]{3,}", text.lower())
+    if len(parts) != 3:
+        return None
+    if len(parts[0]) == 4 and parts[0].isdigit():
+        order = "ymd"
+    elif not (parts[0] + parts[1]).isdigit():
+        order = "dmy" if parts[0].isdigit() else "mdy"
+    year, month, day = (parts[order.index(letter)] for letter in "ymd")
+    if not month.isdigit():
+        month = str(next((at for at, name in enumerate(MONTHS.split(), 1) if name.startswith(month)), 0))
+    try:
+        century = 0 if len(year) == 4 else 1900 if int(year) >= 69 else 2000  # as POSIX has it
+        return date(century + int(year), int(month), int(day)).isoformat()
+    except ValueError:
+        return None
+
+
+@lru_cache(2**17)
+def iso_time(text: str) -> str:
+    clock, half = text.lower().split(" ")
+    if not clock:
+        return ""
+    hour, minute, second = [*clock.split(":"), "00"][:3]
+    return f"T{int(hour) % 12 + 12 * (half == 'pm') if half else int(hour):02}:{minute}:{second}"
 
 
 def seconds_of(times: np.ndarray) -> np.ndarray:

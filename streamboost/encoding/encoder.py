@@ -9,7 +9,7 @@ import numpy as np
 
 from streamboost.encoding.cells import Cells
 from streamboost.encoding.changes import SchemaChanges
-from streamboost.encoding.kinds import CATEGORY
+from streamboost.encoding.kinds import CATEGORY, is_code
 from streamboost.encoding.matrix import Encoded, Strip
 from streamboost.encoding.nesting import Table, flatten
 from streamboost.encoding.record import Names, RecordWriter
@@ -25,7 +25,7 @@ MOST_NAMES, LONGEST_NAME = 1024, 100  # of the categories of one field
 class SavedEncoder(msgspec.Struct):
     parts: list[tuple[str, str]]
     records: int
-    only_digits: list[str]
+    coded: list[str]
     strikes: dict[str, Strikes]
     names: list[list[str]]  # for each categorical part
     changes: dict[str, int]
@@ -38,20 +38,20 @@ class Encoder:
         self.options = options
         self.schema = schema or Schema()
         self.records = 0
-        self.only_digits: set[str] = set()
+        self.coded: set[str] = set()  # the fields of numbers that may be codes
         self.strikes: dict[str, Strikes] = {}
         self.names: Names = {}
         self.changes = SchemaChanges()
 
     @cached_property
     def writer(self) -> RecordWriter:
-        return RecordWriter(self.schema, self.options, self.names, self.only_digits)
+        return RecordWriter(self.schema, self.options, self.names)
 
     def encode(self, table: Table, size: int, bad: dict[int, str], lenient: bool, exclude: Collection[str]) -> Encoded:
         """Check a batch, and change nothing. `bad` holds the rows that are known to be unusable."""
         fields = flatten(table, size, {*map(str, self.options.ignore or ()), *exclude}, self.options, bad)
         survey = Survey(self.schema, self.options, fields, lenient)
-        survey.run(bad, self.records, self.only_digits, self.strikes)
+        survey.run(bad, self.records, self.coded, self.strikes)
         return self._assemble(fields, size, bad, lenient, survey.changes, survey.strikes)
 
     def encode_known(self, table: Table, size: int, lenient: bool = False) -> Encoded:
@@ -61,10 +61,13 @@ class Encoder:
             roots = {name.partition(".")[0] for name in known}
             table = {key: column for key, column in table.items() if str(key).partition(".")[0] in roots}
         fields = flatten(table, size, set(map(str, self.options.ignore or ())), self.options, bad)
-        for name in sorted(fields.keys() & known.keys() - self.only_digits):
+        for name in sorted(fields.keys() & known.keys()):
             cells, kind = fields[name], known[name][0].kind
-            for cell in () if self.schema.takes_text(name) else cells.read(kind).misfits[: None if lenient else 1]:
-                bad.setdefault(cells.row(cell), misfit(name, kind, cells.value(cell)))
+            for cell in () if self.schema.takes_text(name) else cells.read(kind).misfits:
+                if not (name in self.coded and is_code(cells.value(cell))):
+                    bad.setdefault(cells.row(cell), misfit(name, kind, cells.value(cell)))
+                    if not lenient:
+                        break
         return self._assemble(fields, size, bad, lenient, {}, self.strikes)
 
     def _assemble(
@@ -103,12 +106,13 @@ class Encoder:
     def apply(self, changes: list[Change], record: int) -> list[bool]:
         """Change the schema as one record demands. Returns whether each new column is categorical."""
         new_columns = []
-        for name, parts, only_digits in changes:
-            (self.only_digits.add if only_digits else self.only_digits.discard)(name)
-            if name in self.schema.fields and parts:
+        for name, parts, may_be_code in changes:
+            if may_be_code:
+                self.coded.add(name)
+            if name in self.schema.fields:
                 gained = "categories" if parts[0].kind is CATEGORY else "numbers or times"
                 self.changes.note("changed_type", name, f"also holds {gained} from record {record + 1} on")
-            elif parts and record:
+            elif record:
                 self.changes.note("appeared", name, f"appeared in record {record + 1}")
             for part in parts:
                 self.schema.add(part)
@@ -147,7 +151,7 @@ class Encoder:
         return SavedEncoder(
             self.schema.to_json(),
             self.records,
-            sorted(self.only_digits),
+            sorted(self.coded),
             dict(sorted(self.strikes.items())),
             [sorted(names) for names in self.names.values()],
             dict(self.changes.counts),
@@ -163,10 +167,10 @@ class Encoder:
             len(saved.names) != len(columns)
             or not len(saved.present) == len(saved.standing) == width
             or not all(0 <= count < 2**62 for count in (saved.records, *saved.present, *saved.standing))
-            or not encoder.schema.fields.keys() >= set(saved.only_digits)
+            or not encoder.schema.fields.keys() >= set(saved.coded)
         ):
             raise ModelFileError("what it knows of its fields is inconsistent")
-        encoder.records, encoder.only_digits, encoder.strikes = saved.records, set(saved.only_digits), saved.strikes
+        encoder.records, encoder.coded, encoder.strikes = saved.records, set(saved.coded), saved.strikes
         for column, texts in zip(columns, saved.names, strict=True):
             encoder.names[column] = {text: category_hash(text) for text in texts}
         encoder.changes.counts.update(saved.changes)

@@ -10,6 +10,7 @@ from streamboost.encoding.values import category_hash, to_number, to_text
 
 PLAUSIBLE_EPOCH = (6.3e8, 2.5e9)  # 1990 to 2049, in seconds
 FIGURES = re.compile(r"[-+]?\.?\d[-+\d.:/ TZeE]*")
+CODE = re.compile(r"[A-Za-z][-_A-Za-z]*\d[-\w ]*")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +55,17 @@ def kinds_for(first_value: Any) -> tuple[Kind, ...]:
     if TIME.read(first_value) is not None:
         return (TIME,)
     return BOTH_ORDERS if BOTH_ORDERS[0].read(first_value) is not None else (CATEGORY,)
+
+
+def may_be_code(first_value: Any) -> bool:
+    """Whether a field that begins so may hold postcodes or ids, and not amounts."""
+    number = to_number(first_value)
+    return number is not None and number >= 100 and number.is_integer()
+
+
+def is_code(value: Any) -> bool:
+    """SW1A and user_17 are, but "oops" and 12kg are not."""
+    return isinstance(value, str) and CODE.fullmatch(value.strip()) is not None
 
 
 def is_quantity(text: str) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from streamboost.encoding.dates import calendar_of_one
 from streamboost.encoding.kinds import CATEGORY, NUMBER, is_quantity
 from streamboost.encoding.nesting import NESTED, SCALARS, leaves
 from streamboost.encoding.schema import Schema
-from streamboost.encoding.values import category_hash, is_absent, is_digits, to_text
+from streamboost.encoding.values import category_hash, is_absent, to_text
 from streamboost.options import Options
 
 Names = dict[int, dict[str, float]]  # for each categorical column, from a category's name to its hash
@@ -32,11 +32,11 @@ class Layout(NamedTuple):
 class RecordWriter:
     """Threads may share one while the schema stays as it is."""
 
-    def __init__(self, schema: Schema, options: Options, names: Names, only_digits: Collection[str] = ()) -> None:
-        self.schema, self.options, self.names, self.only_digits = schema, options, names, only_digits
+    def __init__(self, schema: Schema, options: Options, names: Names) -> None:
+        self.schema, self.options, self.names = schema, options, names
         self.ignored = set(map(str, options.ignore or ()))
         self.named_categorical = set(map(str, options.categorical or ()))
-        self.numeric: dict[str, int] = {}  # the fields that have one column and need no watching
+        self.numeric: dict[str, int] = {}  # the fields that have one column
         self.categorical: dict[str, int] = {}
         self.refresh(schema.fields)
 
@@ -47,7 +47,7 @@ class RecordWriter:
             (_, kind, column), *more = self.schema.fields[name]
             self.numeric.pop(name, None)
             self.categorical.pop(name, None)
-            if kind in (NUMBER, CATEGORY) and not more and name not in self.only_digits:
+            if kind in (NUMBER, CATEGORY) and not more:
                 (self.numeric if kind is NUMBER else self.categorical)[name] = column
 
     def write(self, record: Mapping[Any, Any], row: Any, new_names: list[tuple[int, str]] | None = None) -> bool:
@@ -95,8 +95,6 @@ class RecordWriter:
             return name in self.ignored
         if (parts := self.schema.fields.get(name)) is None:
             return new_names is None or name in self.ignored or is_absent(value)
-        if name in self.only_digits and not is_digits(value) and not is_absent(value):
-            return False
         for _, kind, column in parts:
             if kind is CATEGORY:
                 row[column] = category_hash(text := to_text(value))

@@ -6,15 +6,16 @@ first value, the values that do not fit their field, and the first number in a f
 
 import heapq
 from bisect import bisect_left
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from streamboost.encoding.cells import NOWHERE, Cells
-from streamboost.encoding.kinds import CATEGORY, NUMBER, Kind, is_quantity, kinds_for
+from streamboost.encoding.kinds import CATEGORY, NUMBER, Kind, is_code, is_quantity, kinds_for, may_be_code
 from streamboost.encoding.nesting import too_many_fields
 from streamboost.encoding.schema import Part, Schema
-from streamboost.encoding.values import is_digits, quoted, to_text
+from streamboost.encoding.values import quoted, to_text
 from streamboost.options import Options
 
 # Text persists in a field once it has come RUN times, at most GAP records apart, or TOTAL times in all.
@@ -41,7 +42,7 @@ class Change(NamedTuple):
 
     name: str
     parts: list[Part]  # those that it gains
-    only_digits: bool  # whether it has held nothing but digit strings, as postcodes may
+    may_be_code: bool
 
 
 class Survey:
@@ -53,13 +54,13 @@ class Survey:
         self.changes: dict[int, list[Change]] = {}
         self.strikes: dict[str, Strikes] = {}
         self._kinds: dict[str, Kind] = {}  # the first kind of each field in the batch that has one
-        self._only_digits: set[str] = set()
+        self._coded: set[str] = set()
         self._watched: dict[str, np.ndarray] = {}  # for each field, the cells that need a decision
         self._queue: list[tuple[int, str, int]] = []  # the next of them: row, field, and place in `_watched`
         self._width, self._n_fields = schema.width, len(schema.fields)
 
-    def run(self, bad: dict[int, str], start: int, only_digits: set[str], strikes: dict[str, Strikes]) -> None:
-        self.strikes, self._only_digits = dict(strikes), set(only_digits)
+    def run(self, bad: dict[int, str], start: int, coded: set[str], strikes: dict[str, Strikes]) -> None:
+        self.strikes, self._coded = dict(strikes), set(coded)
         for name, cells in self.fields.items():
             if name not in self.schema.fields:
                 self._watch(name, self._first_values(name, cells))
@@ -89,11 +90,7 @@ class Survey:
         return np.flatnonzero(~np.isnan(cells.read(CATEGORY).numbers))
 
     def _watch_misfits(self, name: str, after: int) -> None:
-        cells = self.fields[name]
-        watched = cells.read(self._kinds[name]).misfits
-        if name in self._only_digits:
-            watched = np.intersect1d(cells.present(), np.flatnonzero(~cells.where(is_digits)))
-        if len(watched):
+        if len(watched := self.fields[name].read(self._kinds[name]).misfits):
             self._watch(name, watched[watched > after])
 
     def _watch_quantities(self, name: str, after: int = -1) -> None:
@@ -122,38 +119,47 @@ class Survey:
             return too_many_fields(self.options)
         reason = None
         for name, cell in cells.items():
-            if self._kinds.get(name, CATEGORY) is CATEGORY or name in self._only_digits:
+            value = self.fields[name].value(cell)
+            if self._kinds.get(name, CATEGORY) is CATEGORY or (name in self._coded and is_code(value)):
                 continue
-            if self.lenient:
-                self.strikes[name] = self.strikes.get(name, Strikes()).add(record)
-            if not (self.lenient and self.strikes[name].persistent):
-                reason = reason or misfit(name, self._kinds[name], self.fields[name].value(cell))
+            if not self._persists(name, record):
+                reason = reason or misfit(name, self._kinds[name], value)
         return reason
+
+    def _persists(self, name: str, record: int) -> bool:
+        """A file's records count as they are set aside. A refused call leaves no trace, so a frame is judged whole."""
+        if self.lenient:
+            self.strikes[name] = self.strikes.get(name, Strikes()).add(record)
+            return self.strikes[name].persistent
+        rows = map(self.fields[name].row, self._watched[name])
+        return any(each.persistent for each in accumulate(rows, Strikes.add, initial=Strikes()))
 
     def _change(self, name: str, cell: int) -> Change:
         value = self.fields[name].value(cell)
-        self._only_digits.discard(name)
         if name not in self._kinds:
             kinds = (CATEGORY,) if name in self.categorical else kinds_for(value)
             self._kinds[name] = kinds[0]
             self._n_fields += 1
-            if not self.lenient and kinds[0] is not CATEGORY and is_digits(value):
-                self._only_digits.add(name)
+            if kinds[0] is not CATEGORY and may_be_code(value):
+                self._coded.add(name)
             if kinds[0] is CATEGORY:
                 self._watch_quantities(name, after=cell)
         elif self._kinds[name] is CATEGORY:
             kinds = kinds_for(to_text(value))
         else:
-            kinds = (CATEGORY,) if self._kinds[name].read(value) is None else ()
+            kinds = (CATEGORY,)
         if CATEGORY not in (*kinds, self._kinds[name]):
             self._watch_misfits(name, after=cell)
         parts = []
         for kind in kinds:
             parts.append(Part(name, kind, self._width))
             self._width += kind.width
-        return Change(name, parts, name in self._only_digits)
+        return Change(name, parts, name in self._coded)
 
 
 def misfit(name: str, kind: Kind, value: object) -> str:
     holds = "numbers" if kind is NUMBER else "times"
-    return f"field {quoted(name)} holds {holds}, but has {quoted(value)}; if it is a category, name it in categorical"
+    return (
+        f"field {quoted(name)} holds {holds}, but has {quoted(value)}; if it is a category, name it in categorical "
+        f"(--categorical), or let this model learn {RUN} such records together"
+    )

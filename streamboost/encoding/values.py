@@ -89,10 +89,6 @@ def category_hash(text: str) -> float:
     return float(zlib.crc32(text.encode(errors="surrogatepass"))) if text else math.nan
 
 
-def is_digits(value: Any) -> bool:
-    return isinstance(value, str) and value.strip().isdigit()
-
-
 def quoted(value: Any) -> str:
     """A value for a message: short, and with its control characters escaped."""
     if isinstance(value, int) and value.bit_length() > 1024:  # Python refuses to print the longest

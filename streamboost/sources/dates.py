@@ -1,27 +1,16 @@
-"""Dates as people write them, to ISO 8601: 31/01/2024, 1/31/24 5:30 PM, 31.01.2024, 2024/1/31, Jan 31, 2024."""
+"""A column of dates as people write them, to ISO 8601. The column settles the order of day and month."""
 
-import re
 from collections.abc import Callable
-from datetime import date, datetime, timedelta
-from functools import lru_cache, partial
+from datetime import datetime, timedelta
+from functools import partial
 from typing import Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamboost.encoding.dates import WRITTEN, iso_day, iso_time
 from streamboost.sources.numbers import share
 
-MONTHS = "january february march april may june july august september october november december"
-_DAY = (
-    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d"
-    r"|\d\d?(?:st|nd|rd|th|\.)?[-/ ]?[a-z]{3,9}\.?,?[-/ ]?\d\d(?:\d\d)?"
-    r"|[a-z]{3,9}\.?[- ]\d\d?(?:st|nd|rd|th)?,?[- ]\d{4}"
-)
-PARTS = (
-    rf"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<day>{_DAY})"
-    r"(?:(?:,? +|T|:)(?P<time>\d\d?:\d\d(?::\d\d)?)(?P<fraction>[.,]\d+)? ?(?P<half>[ap]m)?"
-    r" ?(?P<zone>Z|UTC|GMT|[-+]\d\d:?\d\d)?)?$"
-)
 ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*(Z|[-+][\d:]+)?)?$"
 
 
@@ -60,10 +49,10 @@ class Dates:
 
     def rewrite(self, text: pa.Array) -> pa.Array:
         """Whatever is not a date by the convention stays as it is, for the encoder to judge."""
-        parts = pc.extract_regex(text, PARTS)
+        parts = pc.extract_regex(text, WRITTEN)
         day, time, fraction, half, zone = parts.flatten()
-        day = _each_distinct(day, partial(_iso_day, order=self.convention or "dmy"))
-        time = _each_distinct(pc.binary_join_element_wise(time, half, " "), _iso_time)
+        day = _each_distinct(day, partial(iso_day, order=self.convention or "dmy"))
+        time = _each_distinct(pc.binary_join_element_wise(time, half, " "), iso_time)
         zone = pc.replace_substring_regex(zone, "(?i)UTC|GMT", "Z")
         return pc.coalesce(
             pc.binary_join_element_wise(day, time, pc.replace_substring(fraction, ",", "."), zone, ""), text
@@ -81,37 +70,9 @@ def _iso_serial(days: str) -> str:
 
 
 def _days(text: pa.Array, order: str) -> pa.Array:
-    return _each_distinct(pc.extract_regex(text, PARTS).flatten()[0], partial(_iso_day, order=order))
+    return _each_distinct(pc.extract_regex(text, WRITTEN).flatten()[0], partial(iso_day, order=order))
 
 
 def _each_distinct(text: pa.Array, convert: Callable[[str], str | None]) -> pa.Array:
     encoded = text.dictionary_encode()
     return pa.array(map(convert, encoded.dictionary.to_pylist()), pa.string()).take(encoded.indices)
-
-
-@lru_cache(2**16)
-def _iso_day(text: str, order: str) -> str | None:
-    parts = re.findall(r"\d+|[a-z]{3,}", text.lower())
-    if len(parts) != 3:
-        return None
-    if len(parts[0]) == 4 and parts[0].isdigit():
-        order = "ymd"
-    elif not (parts[0] + parts[1]).isdigit():
-        order = "dmy" if parts[0].isdigit() else "mdy"
-    year, month, day = (parts[order.index(letter)] for letter in "ymd")
-    if not month.isdigit():
-        month = str(next((at for at, name in enumerate(MONTHS.split(), 1) if name.startswith(month)), 0))
-    try:
-        century = 0 if len(year) == 4 else 1900 if int(year) >= 69 else 2000  # as POSIX has it
-        return date(century + int(year), int(month), int(day)).isoformat()
-    except ValueError:
-        return None
-
-
-@lru_cache(2**17)
-def _iso_time(text: str) -> str:
-    clock, half = text.lower().split(" ")
-    if not clock:
-        return ""
-    hour, minute, second = [*clock.split(":"), "00"][:3]
-    return f"T{int(hour) % 12 + 12 * (half == 'pm') if half else int(hour):02}:{minute}:{second}"

@@ -23,6 +23,9 @@ MOMENT = datetime(2024, 3, 9, 17, 30, tzinfo=UTC)
         "2024-03-09 19:30+02:00",
         "2024-03-09 17:30:00 UTC",
         "2024/3/9 5:30 PM",
+        "Sat, 09 Mar 2024 17:30:00 GMT",
+        "09/Mar/2024:18:30:00 +0100",
+        "March 9, 2024 5:30 pm",
     ],
 )
 def test_one_moment_in_many_forms(value):
@@ -32,7 +35,7 @@ def test_one_moment_in_many_forms(value):
 def test_a_date_that_ends_with_its_year_needs_an_order():
     assert to_seconds("09/03/2024") is None
     assert to_seconds("09.03.2024", day_first=True) == to_seconds("3/9/24", False) == to_seconds(date(2024, 3, 9))
-    assert [to_seconds(text, True) for text in ("1.2.10", "31/02/2024", "2024-13-01")] == [None] * 3
+    assert [to_seconds(text, True) for text in ("10.11.12", "31/02/2024", "2024-13-01")] == [None] * 3
 
 
 @given(st.datetimes(timezones=st.just(UTC)).map(lambda moment: moment.replace(microsecond=0)))

@@ -149,11 +149,14 @@ def test_ignored_and_categorical_fields():
     assert X.tolist() == [[zlib.crc32(b"2024-03-09"), zlib.crc32(b"10115")]]
 
 
-def test_from_python_only_digit_strings_turn_into_categories():
+@pytest.mark.parametrize(
+    ("earlier", "text"), [(3.5, "SW1A"), (1, "E4"), ("2024-03-09", "SW1A"), ("10115", "oops"), (10115, "12kg")]
+)
+def test_only_a_code_among_whole_numbers_turns_a_field_at_once(earlier, text):
     assert encode([{"a": "10115"}, {"a": None}, {"a": "SW1A"}])[0].schema.types == {"a": "number and category"}
-    for earlier in ([10115], ["3.5"], ["10115", "3.5"], ["2024-03-09"]):
-        with pytest.raises(InputError, match=f"row {len(earlier)}: field 'a' holds .* 'SW1A'"):
-            encode([{"a": value} for value in [*earlier, "SW1A"]])
+    with pytest.raises(InputError, match=f"row 1: field 'a' holds .* '{text}'.*categorical"):
+        encode([{"a": earlier}, *[{"a": text}] * 7])
+    assert encode([{"a": earlier}, *[{"a": text}] * 8])[0].schema.types["a"].endswith("and category")
 
 
 def test_stray_text_is_set_aside_and_brings_no_field():
