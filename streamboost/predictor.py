@@ -16,8 +16,9 @@ from streamboost.encoding.schema import Schema
 from streamboost.encoding.values import quoted
 from streamboost.engine.arrays import restore
 from streamboost.engines import engine_types
-from streamboost.errors import InputError, OptionError
+from streamboost.errors import InputError, ModelFileError, OptionError
 from streamboost.explain.methods import Explaining
+from streamboost.explain.population import Population
 from streamboost.intervals import around
 from streamboost.options import Options
 from streamboost.predictions import Predictions
@@ -43,6 +44,10 @@ class Predicting(ABC):
     @abstractmethod
     def margins(self) -> np.ndarray | None:
         """The least and greatest residual within an interval, if the model has intervals."""
+
+    def importances(self) -> dict[str, float]:
+        with self.lock:
+            return Population(self).importances() if self.engine.loss.traits.labelled else {}
 
     def _predict_unusual(self, record: Mapping[Any, Any]) -> list[float]:
         X = self.encoder.encode_known([record], 1).matrix(0, 1)
@@ -137,6 +142,7 @@ class Predicting(ABC):
 class FrozenHeader(Header):
     parts: list[tuple[str, str]]
     coded: list[str]
+    importances: list[tuple[str, float]]  # which take records to work out
 
 
 class Predictor(Predicting, Explaining):
@@ -156,13 +162,17 @@ class Predictor(Predicting, Explaining):
         self._margins = np.empty(2) if self.options.interval else None
         if self._margins is not None:
             restore({"margins": self._margins}, contents.section("intervals"), unbounded=("margins",))
+        self._importances = dict(header.importances)
+        if self._importances.keys() - self.encoder.schema.fields.keys():
+            raise ModelFileError("its importances do not match its fields")
         check_classes(self.classes, self.engine.loss.predictions(self.engine.predict(self._blank_row())))
 
     @classmethod
     def of(cls, model: Predicting, version: str, margins: np.ndarray | None) -> "Predictor":
         options, parts = saved_options(model.options), model.encoder.schema.to_json()
         coded = sorted(model.encoder.coded)
-        header = FrozenHeader(True, model.task, options, version, list(model.classes or ()), parts, coded)  # type: ignore[arg-type]
+        shares = list(model.importances().items())
+        header = FrozenHeader(True, model.task, options, version, list(model.classes or ()), parts, coded, shares)  # type: ignore[arg-type]
         intervals = {} if margins is None else {"margins": margins}
         return cls(Contents.of(header, engine=model.engine.frozen().to_arrays(), intervals=intervals))
 
@@ -171,6 +181,9 @@ class Predictor(Predicting, Explaining):
 
     def _blank_row(self) -> np.ndarray:
         return np.full((1, self.engine.n_columns), np.nan)
+
+    def importances(self) -> dict[str, float]:
+        return dict(self._importances)
 
     @property
     def _explained(self) -> Predicting:

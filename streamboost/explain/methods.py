@@ -6,9 +6,9 @@ from typing import Any
 from streamboost import frames
 from streamboost.encoding.labels import Label
 from streamboost.explain.contributions import contributions
-from streamboost.explain.dependence import Dependence, Population
+from streamboost.explain.population import Dependence, Population
 from streamboost.explain.rules import Rules
-from streamboost.explain.trees import Explained, Trees
+from streamboost.explain.trees import Explained
 
 
 class Explaining:
@@ -20,9 +20,8 @@ class Explaining:
 
     @property
     def feature_importances(self) -> dict[str, float]:
-        """Each field's share of the gain of the present trees' splits, greatest first."""
-        with self._explained.lock:
-            return Trees(self._explained).importances()
+        """Each field's share of the mean absolute contribution, greatest first."""
+        return self._explained.importances()
 
     def explain_one(self, x: Mapping[Any, Any], label: Label | None = None) -> dict[str, float]:
         """One row of `explain_many`."""

@@ -10,7 +10,7 @@ from streamboost.encoding.kinds import KINDS
 from streamboost.encoding.labels import sorted_codes
 from streamboost.errors import InputError
 from streamboost.explain.contributions import class_code
-from streamboost.explain.dependence import category_name
+from streamboost.explain.population import category_name
 from streamboost.explain.trees import Explained, Trees
 from streamboost.kernels.layout import CATEGORY_SET, MAX_LEAVES, MISSING_BIN, MISSING_LEFT, OTHER_BIN
 from streamboost.wording import printable

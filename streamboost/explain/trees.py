@@ -1,6 +1,5 @@
 """A model's accepted trees, in terms of its fields."""
 
-from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, Protocol
@@ -30,6 +29,8 @@ class Explained(Protocol):
     lock: AbstractContextManager[Any]
 
     def encode_frame(self, X: Any) -> Encoded: ...
+
+    def importances(self) -> dict[str, float]: ...
 
 
 class Trees:
@@ -73,18 +74,9 @@ class Trees:
         splits, gains = self.forest.splits[self.is_split], self.forest.gains[self.is_split]
         return np.bincount(splits["column"], np.maximum(gains, 0), len(self.columns))
 
-    def importances(self) -> dict[str, float]:
-        """Each field's share of the gain of all splits, greatest first."""
-        shares = self.shares(np.arange(len(self.columns)), self.column_gains())
-        return dict(greatest_first(zip(self.fields, shares.tolist(), strict=True)))
-
     def shares(self, columns: Array, gains: Array) -> Array:
         """Some columns' gains, as a share for every field."""
         return np.bincount(self.game.players[columns], gains, len(self.fields)) / (gains.sum() or 1)
-
-
-def greatest_first(pairs: Iterable[tuple[str, float]]) -> list[tuple[str, float]]:
-    return sorted(pairs, key=lambda pair: -pair[1])
 
 
 @cache

@@ -91,7 +91,7 @@ class OverTime:
         trees = Trees(self.model)
         shares = np.array([trees.shares(mark.columns, mark.importance) for mark in self.marks]).T
         places, shares = np.append(self.places, self.end), np.column_stack([shares, shares[:, -1]])
-        areas = shares[:, :-1] ** 3 @ np.diff(places)  # cubed, to favour the fields that once led
+        areas = shares[:, :-1] ** 3 @ np.diff(places)  # cubed, to favour those that once led
         top = [field for field in np.argsort(-areas, kind="stable")[: len(SERIES)] if areas[field] > 0]
         legend = {colour: trees.fields[field] for field, colour in zip(top, SERIES, strict=False)}
         rest = np.delete(shares, top, axis=0).sum(axis=0)
@@ -101,8 +101,10 @@ class OverTime:
             axes.set_ylim(0, 1)
             as_percent(axes.yaxis)
 
-        note = "Each field's share of the gain of the trees that had lately been accepted."
-        return self._figure("Importance", note, legend | ({GREY: "all other fields"} if rest.any() else {}), draw)
+        note = "Each field's share of the recent trees' gain. Chance gives every field some, so watch the changes."
+        return self._figure(
+            "Importance over time", note, legend | ({GREY: "all other fields"} if rest.any() else {}), draw
+        )
 
 
 def _colour(key: str, name: str) -> str:

@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 from streamboost.checkpoint import Extra, open_model
 from streamboost.encoding.labels import sorted_codes
-from streamboost.explain.trees import Trees
 from streamboost.model import Model
 from streamboost.predictor import Predicting
 from streamboost.wording import SECONDARY, contenders, headline, metric
@@ -27,7 +26,7 @@ def overview(model: Predicting, extra: Extra) -> dict[str, Any]:
             "classes": classes and [classes[code] for code in sorted_codes(classes)],
             "fields": model.encoder.schema.types,
             "trees": model.engine.n_trees,
-            "importances": Trees(model).importances() if model.engine.loss.traits.labelled else {},
+            "importances": model.importances(),
         }
         return facts | _history(model, extra.json) if isinstance(model, Model) else facts
 

@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from streamboost.encoding.dates import PARTS
 from streamboost.encoding.kinds import CATEGORY, NUMBER
 from streamboost.encoding.labels import Label
-from streamboost.explain.dependence import Dependence
+from streamboost.explain.population import Dependence
 from streamboost.explain.rules import spelled
 from streamboost.inspection.canvas import BLUE, GREY, ORANGE, SERIES, Canvas, as_percent
 from streamboost.inspection.page import figure
@@ -84,24 +84,24 @@ def calibration_charts(canvas: Canvas, outcomes: np.ndarray, event: str) -> list
     ]
 
 
-def residual_charts(canvas: Canvas, outcomes: np.ndarray, seen: str, said: str) -> list[str]:
+def residual_charts(canvas: Canvas, outcomes: np.ndarray, residuals: np.ndarray, name: str) -> list[str]:
     ranks = outcomes[:, 0].argsort().argsort()
-    _, mean_said, mean_seen, _ = group_means(outcomes, ranks * GROUPS // len(ranks))
-    points = np.column_stack([outcomes[:, 0], outcomes[:, 1] - outcomes[:, 0]])
+    points = np.column_stack([outcomes[:, 0], residuals])
+    _, *means, _ = group_means(np.column_stack([points, outcomes[:, 2]]), ranks * GROUPS // len(ranks))
     low, high = np.quantile(points, [0.002, 0.998], axis=0, method="nearest")
     near = ((points >= low) & (points <= high)).all(axis=1)
 
     def scatter(axes: Any) -> None:
         axes.plot(*points[near].T, ".", color=BLUE, markersize=4, alpha=0.3, markeredgewidth=0)
         axes.axhline(0, color=GREY, linewidth=1)
-        axes.plot(mean_said, mean_seen - mean_said, color=ORANGE)
-        axes.set(xlabel=said, ylabel=f"{seen} − {said}")
+        axes.plot(*means, color=ORANGE)
+        axes.set(xlabel="prediction", ylabel=name)
 
     def spread(axes: Any) -> None:
         shares = outcomes[near, 2] / outcomes[:, 2].sum()
         edges = np.linspace(low[1], high[1], 41) if high[1] > low[1] else 1
         axes.hist(points[near, 1], edges, weights=shares, color=BLUE, histtype="stepfilled")
-        axes.set(xlabel=f"{seen} − {said}", ylabel="share of records")
+        axes.set(xlabel=name, ylabel="share of records")
         as_percent(axes.yaxis)
 
     left_out = "" if near.all() else f"The {(~near).sum():,} most extreme are not drawn."

@@ -38,6 +38,13 @@ def test_importances_rank_a_planted_signal(model):
     assert sklearn.StreamBoostRegressor().fit(X, Y).feature_importances_.argsort().tolist() == [0, 2, 3, 1]
 
 
+def test_a_useless_field_with_many_places_to_split_is_not_important():
+    noisy = np.random.default_rng(1).logistic(size=len(X)) < X.a * 2
+    model = StreamBoostClassifier()
+    model.learn_many(X[["a"]].assign(at=pd.date_range("2024-01-01", periods=len(X), freq="h")), noisy)
+    assert model.feature_importances["a"] > 2 * model.feature_importances["at"]
+
+
 def test_partial_dependence_recovers_a_planted_signal(model):
     found = model.partial_dependence("a")
     assert np.polyfit(found.values, found.predictions, 1)[0] == pytest.approx(3, rel=0.2)

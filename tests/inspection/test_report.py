@@ -11,7 +11,7 @@ from streamboost.cli import main
 from streamboost.errors import OptionError
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-OVER_TIME = ["Error", "ΔJ of proposals", "Importance"]
+OVER_TIME = ["Error", "ΔJ of proposals", "Importance over time"]
 # For each label in view: its text, its size on the screen, and whether it is whole and clear of the others.
 LABELS = """() => [...document.querySelectorAll("svg")].filter(svg => svg.checkVisibility()).flatMap(svg => {
     const frame = svg.getBoundingClientRect(), texts = [...svg.querySelectorAll("text")];

@@ -1,4 +1,4 @@
-"""How the mean prediction changes as one field is varied."""
+"""What a model does over many records: how much each field matters, and how the prediction depends on it."""
 
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from streamboost.encoding.matrix import SPAN_CELLS
 from streamboost.encoding.values import category_hash, quoted
 from streamboost.engine import Engine
 from streamboost.errors import InputError
+from streamboost.explain.contributions import outputs_of, predicted_codes
 from streamboost.explain.trees import Explained, Trees
 from streamboost.kernels.layout import Array
 
@@ -48,6 +49,17 @@ class Population:
     def _sample(self, size: int) -> Array:
         most = min(MOST_ROWS, max(SPAN_CELLS // max(self.engine.n_columns, 1), 1))
         return np.random.default_rng(0).choice(size, min(size, most), replace=False)
+
+    def importances(self) -> dict[str, float]:
+        """Unlike the gain of splits, this does not favour a useless field for offering many places to split."""
+        sizes = np.zeros(len(self.trees.fields))
+        if self.engine.n_trees and len(self.rows):
+            codes = predicted_codes(self.engine.predict(self.rows), self.classes)
+            sizes = np.abs(self.trees.shapley_values(self.rows, outputs_of(codes, self.engine.n_outputs)[0])).sum(
+                axis=0
+            )
+        shares = zip(self.trees.fields, (sizes / (sizes.sum() or 1)).tolist(), strict=True)
+        return dict(sorted(shares, key=lambda pair: -pair[1]))
 
     def dependence(self, field: str) -> Dependence:
         """Of a field with several columns, such as a time, the one with the most gain is varied."""
