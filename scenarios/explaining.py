@@ -45,7 +45,7 @@ def payments(start: int, stop: int, total: int) -> tuple[pd.DataFrame, np.ndarra
         6 * new + 1.5 * X.attempts + 2 * (shops == 2) + large - 6.5,
     ]
     odds = np.choose(np.digitize(np.arange(start, stop) / total, [0.4, 0.7]), patterns) + X.signal_0 * X.signal_1 / 2
-    return X, np.where(rng.logistic(size=size) < odds, "fraud", "fine")
+    return X, np.where(rng.logistic(scale=0.4, size=size) < odds, "fraud", "fine")
 
 
 def seconds(work: Callable[[], Any]) -> float:

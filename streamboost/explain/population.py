@@ -55,9 +55,8 @@ class Population:
         sizes = np.zeros(len(self.trees.fields))
         if self.engine.n_trees and len(self.rows):
             codes = predicted_codes(self.engine.predict(self.rows), self.classes)
-            sizes = np.abs(self.trees.shapley_values(self.rows, outputs_of(codes, self.engine.n_outputs)[0])).sum(
-                axis=0
-            )
+            outputs, _ = outputs_of(codes, self.engine.n_outputs)
+            sizes = np.abs(self.trees.shapley_values(self.rows, outputs)).sum(axis=0)
         shares = zip(self.trees.fields, (sizes / (sizes.sum() or 1)).tolist(), strict=True)
         return dict(sorted(shares, key=lambda pair: -pair[1]))
 

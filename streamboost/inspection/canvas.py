@@ -73,7 +73,7 @@ def as_percent(*axes: Any) -> None:
 
 
 def short(value: float) -> str:
-    for least, unit, suffix in ((1e12, 1, ""), (1e9, 1e9, "G"), (1e6, 1e6, "M"), (1e4, 1e3, "k")):
+    for least, unit, suffix in ((1e12, 1, ""), (1e9, 1e9, "G"), (1e6, 1e6, "M"), (2500, 1e3, "k")):  # not years
         if abs(value) >= least:
             return f"{value / unit:.5g}{suffix}"
     return f"{value:.5g}"

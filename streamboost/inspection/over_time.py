@@ -91,8 +91,10 @@ class OverTime:
         trees = Trees(self.model)
         shares = np.array([trees.shares(mark.columns, mark.importance) for mark in self.marks]).T
         places, shares = np.append(self.places, self.end), np.column_stack([shares, shares[:, -1]])
-        areas = shares[:, :-1] ** 3 @ np.diff(places)  # cubed, to favour those that once led
-        top = [field for field in np.argsort(-areas, kind="stable")[: len(SERIES)] if areas[field] > 0]
+        spans = np.diff(places) / self.end
+        means = shares[:, :-1] @ spans
+        interest = means / 4 + np.abs(shares[:, :-1] - means[:, None]) @ spans  # above all, the fields that changed
+        top = [field for field in np.argsort(-interest, kind="stable")[: len(SERIES)] if interest[field] > 0]
         legend = {colour: trees.fields[field] for field, colour in zip(top, SERIES, strict=False)}
         rest = np.delete(shares, top, axis=0).sum(axis=0)
 

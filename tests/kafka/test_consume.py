@@ -46,6 +46,16 @@ def test_predictions_name_their_record_and_model_and_match_test_then_train(broke
             model.learn_one(record, label)
 
 
+def test_predictions_carry_their_reasons_while_labels_come_late(broker, learn):
+    (topic, labels), output = two_topics(broker, records := payments(1500)), broker.topic()
+    learn(topic, labels_topic=labels, predictions_topic=output, reasons=1)
+    by_id = {each["id"]: each for each in (json.loads(message.value) for message in broker.read(output))}
+    first, last = by_id[records[0]["id"]], by_id[records[-1]["id"]]
+    assert first.get("reason_1") is None  # there were no trees yet
+    assert last["reason_1"] in records[-1].keys() - {"id", "fraud"}
+    assert last["contribution_1"] != 0
+
+
 def test_awkward_values_give_the_same_model_as_dicts(broker, learn, tmp_path):
     records = payments(4000)
     for n, record in enumerate(records):
