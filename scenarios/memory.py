@@ -4,35 +4,30 @@ python scenarios/memory.py replay [ROWS]   peak resident memory of `streamboost 
 python scenarios/memory.py soak [ROWS]     ten stages of a drifting stream whose categories keep changing
 """
 
-import os
 import resource
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import pyarrow.csv
-from drifting import blocks
+from common import RSS_UNITS_PER_MIB, blocks, peak_memory
 
 from streamboost.batch import Batch, Origin, Position
 
 STAGES = 10
-RSS_UNITS_PER_MIB = 2**20 if sys.platform == "darwin" else 2**10
 
 
 def replay_peak(rows: int, model: Path) -> float:
     """In MiB, of a process that reads CSV from a pipe."""
-    command = [sys.executable, "-m", "streamboost", "replay", "-", "--target", "y", "--model", str(model)]
-    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
-    with process.stdin as pipe:
+
+    def feed(pipe: BinaryIO) -> None:
         for number, block in enumerate(blocks(rows)):
             pyarrow.csv.write_csv(block, pipe, pyarrow.csv.WriteOptions(include_header=number == 0))
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit("replay failed")
-    return usage.ru_maxrss / RSS_UNITS_PER_MIB
+
+    return peak_memory("replay", "-", "--target", "y", "--model", model, feed=feed)
 
 
 def compare_replays(rows: int, folder: Path) -> None:

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+from common import blocks
 from distributed import Client, LocalCluster
-from drifting import blocks
 
 from streamboost.runtime.scan import Scan, run_scan
 
