@@ -1,5 +1,8 @@
 """Files out: predictions and dead letters that hold each row once, however often the run is killed and resumed."""
 
+import bz2
+import gzip
+import lzma
 import os
 from pathlib import Path
 from typing import Protocol
@@ -16,6 +19,7 @@ FORMATS = {
     ".parquet": "parquet",
     ".pq": "parquet",
 }
+CODECS = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
 
 
 class Sink(Protocol):
@@ -32,17 +36,29 @@ class Sink(Protocol):
         """Finish the output. Positions from earlier flushes stay valid."""
 
 
-def file_sink(path: str | os.PathLike[str], stream_format: str = "csv") -> Sink:
-    """A sink, not yet open, in the format of the path's extension. `-` is standard output, in `stream_format`."""
+def file_sink(path: str | os.PathLike[str], may_wait: bool = False) -> Sink:
+    """A sink, not yet open, in the format of the path's extension.
+
+    `-` is CSV on standard output. If it `may_wait`, it is printed at the end, with the classes that came late.
+    """
     from streamboost.sinks.parquet import ParquetSink
+    from streamboost.sinks.staged import CompressedSink, HeldOutput
     from streamboost.sinks.text import Delimited, JsonLines, StreamSink, TextSink
 
     path = Path(path)
+    if str(path) == "-" and may_wait:
+        return HeldOutput(Delimited(","))
     is_stream = str(path) == "-" or path.is_char_device() or path.is_fifo()
-    name = FORMATS.get(path.suffix.lower(), stream_format if is_stream else None)
-    if name is None:
-        raise OptionError(f"cannot tell the format of {path}: end its name with .csv, .tsv, .jsonl or .parquet")
+    codec = None if is_stream else CODECS.get(path.suffix.lower())
+    name = FORMATS.get(Path(path.stem if codec else path).suffix.lower(), "csv" if is_stream else None)
+    if name is None or (codec and name == "parquet"):
+        raise OptionError(
+            f"cannot tell the format of {path}: end its name with .parquet, or with .csv, .tsv or .jsonl "
+            "and perhaps .gz, .bz2 or .xz"
+        )
     if name == "parquet":
         return ParquetSink(path)
     text_format = JsonLines() if name == "jsonl" else Delimited("\t" if name == "tsv" else ",")
+    if codec:
+        return CompressedSink(path, text_format, codec)
     return StreamSink(path, text_format) if is_stream else TextSink(path, text_format)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 import pyarrow as pa
@@ -150,6 +150,11 @@ class TextSink:
         self.journal.close()
 
 
+def show(data: bytes, stream: BinaryIO) -> None:
+    stream.write(CONTROLS.sub(lambda found: b"\\u%04x" % found[0][-1], data) if stream.isatty() else data)
+    stream.flush()
+
+
 class StreamSink:
     """Writes to standard output or a pipe, where nothing can be taken back."""
 
@@ -176,11 +181,8 @@ class StreamSink:
             log.warning("the columns %r came after the header and are left out; write to a file to keep them", late)
         self.names = names
         data += self.format.lines(columns, self.header)
-        if self.stream.isatty():
-            data = CONTROLS.sub(lambda found: b"\\u%04x" % found[0][-1], data)
         with writing(self.path):
-            self.stream.write(data)
-            self.stream.flush()
+            show(data, self.stream)
 
     def flush(self) -> Position:
         return {}

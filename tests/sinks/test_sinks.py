@@ -1,6 +1,8 @@
 import base64
 import csv
+import gzip
 import json
+import lzma
 import random
 from datetime import datetime
 
@@ -14,14 +16,14 @@ from streamboost.errors import InputError, OptionError
 from streamboost.sinks import file_sink
 from streamboost.sinks.dead_letters import DeadLetterFile
 
-formats = pytest.mark.parametrize("name", ["p.csv", "p.tsv", "p.jsonl", "p.parquet"])
+formats = pytest.mark.parametrize("name", ["p.csv", "p.tsv", "p.jsonl", "p.parquet", "p.csv.gz", "p.jsonl.xz"])
 
 
 def read(path):
     if path.suffix == ".parquet":
         return pq.read_table(path).to_pylist()
-    with path.open(newline="", encoding="utf-8") as file:
-        if path.suffix == ".jsonl":
+    with {".gz": gzip.open, ".xz": lzma.open}.get(path.suffix, open)(path, "rt", newline="", encoding="utf-8") as file:
+        if ".jsonl" in path.suffixes:
             return [json.loads(line) for line in file]
         rows = csv.DictReader(file, delimiter="\t" if path.suffix == ".tsv" else ",")
         return [{k: None if not v else float(v) if "proba_" in k else v for k, v in row.items()} for row in rows]
@@ -118,7 +120,7 @@ def test_carried_columns_may_be_of_any_type(tmp_path, name):
     assert str(rows[0]["huge"]) == str(2**70) and str(rows[0]["time"]).startswith("2024-01-02")
 
 
-def test_standard_output_keeps_its_first_header_and_says_so(capsys, caplog):
+def test_live_standard_output_keeps_its_first_header_and_says_so(capsys, caplog):
     write("-", {"prediction": ["a"], "proba_a": [1.0]}, {"prediction": ["b"], "proba_a": [0.25], "proba_b": [0.75]})
     assert capsys.readouterr().out == "prediction,proba_a\na,1\nb,0.25\n"
     assert "proba_b" in caplog.text
