@@ -24,11 +24,11 @@ class Files:
         verbatim: Iterable[str | None],
         remember: bool,
         rate: float | None = None,
-        fields: dict[str, str] | None = None,
+        **known: Any,
     ) -> None:
         self.rate = rate
         kept = [name for name in verbatim if name]
-        self.source = FileSource(paths, options, remember=remember, verbatim=kept, fields=fields)
+        self.source = FileSource(paths, options, remember=remember, verbatim=kept, **known)
         if rate:
             self.source.batch_rows = max(1, min(self.source.batch_rows, int(rate / BATCHES_A_SECOND)))
 

@@ -31,11 +31,13 @@ def replay(
     with Run(settings, given) as run:
         verbatim = [settings.id, *(settings.keep or ()), *(run.options.categorical or ()), *(run.options.ignore or ())]
         fields = run.model.encoder.schema.types if run.model and not transform else None
-        source = Files(files, file_options, verbatim, settings.model is not None, settings.rate, fields)
+        known = {"fields": fields, "target": settings.target, "task": run.model.task if run.model else settings.task}
+        source = Files(files, file_options, verbatim, settings.model is not None, settings.rate, **known)
+        is_live = settings.model or settings.rate or source.share_done is None
         source.protect_from(model=settings.model, predictions=settings.predictions, dead_letters=settings.dead_letters)
         return run.follow(
             source,
-            predictions=settings.predictions and file_sink(settings.predictions),
+            predictions=settings.predictions and file_sink(settings.predictions, may_wait=not is_live),
             dead_letters=dead_letter_file(settings.dead_letters),
             transform=transform,
             label_time=settings.label_time,

@@ -57,7 +57,7 @@ def run_scan(
     file_options = take_out(options, FileOptions)
     settings, given = divide(options, Scanning)
     verbatim = [settings.id, *given.get("categorical", ()), *given.get("ignore", ())]
-    source = Files(files, file_options, verbatim, remember=False)
+    source = Files(files, file_options, verbatim, remember=False, target=settings.target, task=settings.task)
     source.protect_from(model=settings.model, dead_letters=settings.dead_letters)
     job = Scan(source, settings, Options(**given), watch or (lambda _: None))
     with ExitStack() as stack:

@@ -14,7 +14,7 @@ from streamboost.errors import InputError, OptionError
 from streamboost.sources.blocks import Blocks, Unreadable
 from streamboost.sources.dates import from_serials
 from streamboost.sources.ledger import Ledger
-from streamboost.sources.options import FileOptions
+from streamboost.sources.options import FileOptions, Uses
 from streamboost.sources.parquet import ParquetReader, count_row_groups
 from streamboost.sources.paths import File, find_files
 from streamboost.sources.text import TextReader, quiet_batch
@@ -27,6 +27,7 @@ class FileSource:
 
     With `remember=False` nothing is hashed or skipped, and every position is empty: for scanning and predicting.
     Columns in `verbatim` (ids, categories, ignored fields) keep their spelling even if they look like numbers or dates.
+    So does the `target` if its values name classes.
     `fields` has a model's type for each of its fields. A header may spell them, or an earlier file's, in another case.
     """
 
@@ -39,6 +40,8 @@ class FileSource:
         remember: bool = True,
         verbatim: Collection[str] = (),
         fields: Mapping[str, str] | None = None,
+        target: str | None = None,
+        task: str | None = None,
     ) -> None:
         if batch_rows < 1:
             raise OptionError(f"batch_rows must be at least 1, not {batch_rows!r}")
@@ -46,6 +49,7 @@ class FileSource:
         self.options = options or FileOptions()
         self.batch_rows, self.remember, self.verbatim = batch_rows, remember, verbatim
         self.fields = dict(fields or {})
+        self.target, self.task = target, task
         self.may_be_empty = False
         self.bytes_done = 0
         self.bytes_total = None if any(file.is_pipe for file in self.files) else sum(map(_size, self.files))
@@ -95,7 +99,7 @@ class FileSource:
             raise InputError(f"cannot read {file.name}: {error}") from error
         if head.startswith((b"PAR1\x15", b"PAR1\0")) or file.path.suffix.lower() in (".parquet", ".pq"):
             return ParquetReader(file, chain([head], rest), must_copy=file.is_pipe or blocks.compressed)
-        return TextReader(file, chain([head], rest), self.options, self.verbatim)
+        return TextReader(file, chain([head], rest), self.options, Uses(self.verbatim, self.target, self.task))
 
     def pieces(self) -> list["FileSource"]:
         """A source for each text file and each Parquet row group, to pickle and to read anywhere with `read({})`."""

@@ -1,7 +1,8 @@
 """How to read files. Importing this is cheap, so that `--help` can read it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from streamboost.options import check_options, choice, option, whole
 
@@ -23,6 +24,14 @@ def _is_encoding(value: Any) -> bool:
         return bool("a".encode(value))
     except (LookupError, TypeError, ValueError):
         return False
+
+
+class Uses(NamedTuple):
+    """What a run does with some columns, which decides whether their spelling is kept."""
+
+    verbatim: Collection[str] = ()  # ids, categories and ignored fields
+    target: str | None = None
+    task: str | None = None
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,17 @@
 """Decides which columns hold numbers or dates in a local spelling, and rewrites those in the plain one."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamboost.batch import Column, Origin
+from streamboost.encoding.values import MARKERS, to_text
 from streamboost.errors import InputError
 from streamboost.sources.dates import Dates
 from streamboost.sources.numbers import Numbers
-from streamboost.sources.options import FileOptions
+from streamboost.sources.options import FileOptions, Uses
 
 SAMPLE_VALUES = 1000
 
@@ -22,11 +23,12 @@ class Spelling:
         self,
         options: FileOptions,
         delimiter: str | None,
-        verbatim: Collection[str],
+        uses: Uses,
         look_ahead: Callable[[], Iterator[dict[str, Column]]],
     ) -> None:
         self.options, self.delimiter, self.look_ahead = options, delimiter, look_ahead
-        self.verbatim = {name.casefold() for name in verbatim}
+        self.verbatim = {name.casefold() for name in uses.verbatim}
+        self.target, self.task = uses.target and uses.target.casefold(), uses.task
         self.kinds: dict[str, Numbers | Dates | None] = {}
 
     def observe(self, columns: dict[str, Column]) -> None:
@@ -44,9 +46,21 @@ class Spelling:
             sample = pc.utf8_trim_whitespace(text.filter(pc.match_substring_regex(text, "[0-9]"))[:SAMPLE_VALUES])
             if len(sample):
                 numbers = Numbers.found_in(sample, self.options.decimal) if self.delimiter else None
-                self.kinds[name] = numbers or Dates.found_in(sample, self.options.date_order)
+                if name.casefold() == self.target:
+                    self.kinds[name] = None if self._names_classes(text, sample) else numbers
+                else:
+                    self.kinds[name] = numbers or Dates.found_in(sample, self.options.date_order)
             elif pc.count_distinct(text).as_py() > 3:  # more words than the ways to write "missing"
                 self.kinds[name] = None
+
+    def _names_classes(self, labels: pa.Array, with_digits: pa.Array) -> bool:
+        """Whether labels such as 10% are names. If no task was given, it takes mostly words to show that."""
+        if self.task is None:
+            values = [value for value in labels[:SAMPLE_VALUES].to_pylist() if to_text(value).lower() not in MARKERS]
+            classifies = 2 * sum(any(map(str.isdigit, value)) for value in values) <= len(values)
+        else:
+            classifies = self.task == "classification"
+        return classifies and pc.match_substring_regex(with_digits, r"[^-\d.,]").true_count > 0
 
     def rewrite(self, columns: dict[str, Column], origin: Callable[[int], Origin]) -> dict[str, Column]:
         self.observe(columns)

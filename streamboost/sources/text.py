@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Collection, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from functools import cache
 from itertools import chain
@@ -15,7 +15,7 @@ from streamboost.sources.blocks import Blocks, Unreadable, as_utf8
 from streamboost.sources.formats import Delimited, JsonLines, Records, Rows
 from streamboost.sources.layout import SAMPLE_LINES, find_layout
 from streamboost.sources.ledger import Ledger, Prefix
-from streamboost.sources.options import FileOptions, too_long
+from streamboost.sources.options import FileOptions, Uses, too_long
 from streamboost.sources.paths import File
 from streamboost.sources.spelling import Spelling
 from streamboost.sources.splitting import count_lines, split_lines
@@ -28,8 +28,8 @@ SAMPLE_ROWS = 1000
 class TextReader:
     """The number that it keeps in the ledger is the length of a last line that had no end: negative if rejected."""
 
-    def __init__(self, file: File, blocks: Iterator[bytes], options: FileOptions, verbatim: Collection[str]) -> None:
-        self.file, self.options, self.verbatim = file, options, verbatim
+    def __init__(self, file: File, blocks: Iterator[bytes], options: FileOptions, uses: Uses) -> None:
+        self.file, self.options, self.uses = file, options, uses
         self.blocks = as_utf8(blocks, options.encoding)
         self.prefix = Prefix()
         self.bytes_seen = self.bytes_passed = self.lines_passed = 0
@@ -124,14 +124,14 @@ class TextReader:
                 log.info("%s: the header is on line %d; what is above it is left out", self.file.name, layout.line)
             if not layout.names[0]:
                 log.info("%s: the first column has no name, so it is left out as an index", self.file.name)
-        spelling = Spelling(self.options, delimiter, self.verbatim, self._look_ahead)
+        spelling = Spelling(self.options, delimiter, self.uses, self._look_ahead)
         for rows in self.format.parse(self._split(self.head[self.format.start :], False).between(0, SAMPLE_ROWS)):
             spelling.observe(rows.columns)
         return spelling
 
     def _look_ahead(self) -> Iterator[dict[str, Column]]:
         """The whole file, or what there is of a pipe, for a value that settles an ambiguity."""
-        scout = TextReader(self.file, iter(()), self.options, ())
+        scout = TextReader(self.file, iter(()), self.options, self.uses)
         scout.blocks, scout.format = iter([self.head]) if self.file.is_pipe else self._from_the_start(), self.format
         with suppress(Unreadable):
             for records in scout._records(self.format.start, None):
