@@ -88,10 +88,11 @@ class Learner(Predicting):
     def _learn_row(self, target: float, weight: float, new_names: list[tuple[int, str]]) -> None:
         """Learn the record that has been written to the engine's row. It is judged later, with many others."""
         encoder, engine = self.encoder, self.engine
-        if new_names or not encoder.records % STRIDE:
-            encoder.observe(engine.row[None], [(column, [text]) for column, text in new_names])
-        else:
-            encoder.records += 1
+        for column, text in new_names:
+            encoder.remember(column, [text])
+        if not encoder.records % STRIDE:
+            encoder.changes.look_at_one(engine.row, encoder.records, encoder.schema)
+        encoder.records += 1
         engine.learn_row(target, weight)
         self._unjudged += pack_pair(target, weight) + engine.row_scores.tobytes()
 

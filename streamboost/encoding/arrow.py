@@ -63,6 +63,7 @@ def distinct_text(text: Any) -> tuple[list[str | None], np.ndarray]:
 def parse_numbers(text: Any) -> np.ndarray | None:
     """None unless Arrow reads every cell as a number. Whatever it reads, `values.to_number` reads alike."""
     try:
+        _floats(text[:16])  # failing on every cell is slow
         return _floats(text)
     except pa.ArrowInvalid:
         return None

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamboost.batch import Column
 from streamboost.encoding.dates import seconds_of
-from streamboost.encoding.kinds import CATEGORY, NUMBER, Kind
+from streamboost.encoding.kinds import CATEGORY, Kind
 from streamboost.encoding.values import category_hash, to_text
 
 NOWHERE = np.empty(0, np.intp)
@@ -65,11 +65,11 @@ class Cells:
         values, indexes = self.distinct()
         return np.fromiter(map(test, values), bool, len(values))[indexes]
 
-    def present(self) -> np.ndarray:
+    def present(self, kind: Kind) -> np.ndarray:
         """The cells that could give a new field its kind."""
         if isinstance(self.values, np.ndarray):
             return np.flatnonzero(self.values == self.values)
-        numbers, misfits, _ = self.read(NUMBER)
+        numbers, misfits, _ = self.read(kind)
         present = numbers == numbers
         present[misfits] = True
         return np.flatnonzero(present)

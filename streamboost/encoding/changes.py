@@ -42,10 +42,14 @@ class SchemaChanges:
         for window in range(start - start % WINDOW, stop, WINDOW):
             first = max(window, start + -start % STRIDE)
             looked_at = X[first - start : window + WINDOW - start : STRIDE, : schema.width]
-            present = looked_at == looked_at
-            self.present += present[0] if len(present) == 1 else present.sum(axis=0)
+            self.present += (looked_at == looked_at).sum(axis=0)
             if first <= window + WINDOW - STRIDE < stop:
                 self._close_window(window, schema)
+
+    def look_at_one(self, row: np.ndarray, record: int, schema: Schema) -> None:
+        self.present += row == row
+        if record % WINDOW == WINDOW - STRIDE:
+            self._close_window(record - record % WINDOW, schema)
 
     def _close_window(self, window: int, schema: Schema) -> None:
         gone = (self.standing == REGULAR) & (self.present == 0)

@@ -126,14 +126,13 @@ class Encoder:
     def observe(self, X: np.ndarray, categories: Iterable[tuple[int, list[str]]]) -> None:
         """Take note of the next records, once their changes have been applied."""
         for column, texts in categories:
-            for text in texts:
-                self.remember(column, text)
+            self.remember(column, texts)
         self.changes.look(X, self.records, self.schema)
         self.records += len(X)
 
-    def remember(self, column: int, text: str) -> None:
-        if 0 < len(text) <= LONGEST_NAME and text not in self.names[column]:
-            self.names[column][text] = category_hash(text)
+    def remember(self, column: int, texts: Iterable[str]) -> None:
+        names = self.names[column]
+        names |= {text: category_hash(text) for text in texts if text not in names and 0 < len(text) <= LONGEST_NAME}
 
     def prune_names(self, in_use: Callable[[int], Iterable[float]]) -> None:
         for column, names in self.names.items():

@@ -13,7 +13,7 @@ from streamboost.encoding.dates import calendar_of_one
 from streamboost.encoding.kinds import CATEGORY, NUMBER, is_quantity
 from streamboost.encoding.nesting import NESTED, SCALARS, leaves
 from streamboost.encoding.schema import Schema
-from streamboost.encoding.values import category_hash, is_absent, to_text
+from streamboost.encoding.values import category_hash, is_absent, to_number, to_text
 from streamboost.options import Options
 
 Names = dict[int, dict[str, float]]  # for each categorical column, from a category's name to its hash
@@ -64,12 +64,17 @@ class RecordWriter:
             except struct.error:
                 pack(row, 0, *[math.nan if value is None else value for value in get_numbers(record)])
             for key, column, names in categories:
-                if (known := names.get(record[key])) is not None:
+                if (known := names.get(value := record[key])) is not None:
                     row[column] = known
-                elif not self._place(f"{key}", record[key], row, new_names):
+                elif value is None:
+                    row[column] = math.nan
+                elif not self._place(f"{key}", value, row, new_names):
                     break
             else:
-                if not others or all(self._place(f"{key}", record[key], row, new_names) for key in others):
+                for key in others:
+                    if not self._place(f"{key}", record[key], row, new_names):
+                        break
+                else:
                     return True
         except (KeyError, TypeError, struct.error):
             pass
@@ -91,14 +96,18 @@ class RecordWriter:
         return True
 
     def _place(self, name: str, value: Any, row: Any, new_names: list[tuple[int, str]] | None) -> bool:
-        if type(value) not in SCALARS and isinstance(value, NESTED):
+        if type(value) in SCALARS:
+            if name in self.numeric and (number := to_number(value)) is not None:
+                row[self.numeric[name]] = number
+                return True
+        elif isinstance(value, NESTED):
             return name in self.ignored
         if (parts := self.schema.fields.get(name)) is None:
             return new_names is None or name in self.ignored or is_absent(value)
         for _, kind, column in parts:
             if kind is CATEGORY:
                 row[column] = category_hash(text := to_text(value))
-                if new_names is not None:
+                if new_names is not None and text and text not in self.names[column]:
                     if len(parts) == 1 and is_quantity(text) and name not in self.named_categorical:
                         return False
                     new_names.append((column, text))

@@ -20,6 +20,7 @@ from streamboost.options import Options
 
 # Text persists in a field once it has come RUN times, at most GAP records apart, or TOTAL times in all.
 RUN, GAP, TOTAL = 8, 20, 1000
+FIRST = np.zeros(1, np.intp)
 
 
 class Strikes(NamedTuple):
@@ -63,7 +64,7 @@ class Survey:
         self.strikes, self._coded = dict(strikes), set(coded)
         for name, cells in self.fields.items():
             if name not in self.schema.fields:
-                self._watch(name, self._first_values(name, cells))
+                self._watch_first_values(name, cells)
             elif not self.schema.takes_text(name):
                 self._kinds[name] = self.schema.fields[name][0].kind
                 self._watch_misfits(name, after=-1)
@@ -80,14 +81,20 @@ class Survey:
                 set_aside += 1
             if row in bad:
                 for name, place in places.items():
-                    self._enqueue(name, place + 1)
+                    if self._watched[name] is FIRST:
+                        self._watch_first_values(name, self.fields[name])
+                    else:
+                        self._enqueue(name, place + 1)
             else:
                 self.changes[accepted] = [self._change(name, cell) for name, cell in cells_due.items()]
 
-    def _first_values(self, name: str, cells: Cells) -> np.ndarray:
-        if name not in self.categorical:
-            return cells.present()
-        return np.flatnonzero(~np.isnan(cells.read(CATEGORY).numbers))
+    def _watch_first_values(self, name: str, cells: Cells) -> None:
+        """Nearly always the first cell settles it, and then a column of words is never tried as numbers."""
+        kind = CATEGORY if name in self.categorical else NUMBER
+        if len(cells.values) and (first := kind.read(cells.value(0))) == first and name not in self._watched:
+            self._watch(name, FIRST)
+        else:
+            self._watch(name, cells.present(kind), place=int(name in self._watched))
 
     def _watch_misfits(self, name: str, after: int) -> None:
         if len(watched := self.fields[name].read(self._kinds[name]).misfits):
@@ -99,9 +106,9 @@ class Survey:
             watched = np.flatnonzero(np.array(found)[indexes])
             self._watch(name, watched[watched > after])
 
-    def _watch(self, name: str, cells: np.ndarray) -> None:
+    def _watch(self, name: str, cells: np.ndarray, place: int = 0) -> None:
         self._watched[name] = cells
-        self._enqueue(name, 0)
+        self._enqueue(name, place)
 
     def _enqueue(self, name: str, place: int) -> None:
         if place < len(self._watched[name]):

@@ -34,8 +34,10 @@ def is_absent(value: Any) -> bool:
 
 def to_number(value: Any) -> float | None:
     """NaN for a missing value, and None for one that is no number. Durations and times of day are seconds."""
+    if type(value) is float or (type(value) is int and abs(value) < 2**64):
+        return float(value)
     if isinstance(value, str):
-        return _parse_number(value.strip().lower())
+        return _parse_number(value)
     if is_absent(value):
         return math.nan
     if isinstance(value, timedelta | np.timedelta64):
@@ -47,19 +49,19 @@ def to_number(value: Any) -> float | None:
             return math.inf if value > 0 else -math.inf
     if isinstance(value, time):
         return value.hour * 3600 + value.minute * 60 + value.second + value.microsecond / 1e6
-    return _parse_number(to_text(value).lower()) if isinstance(value, bytes) else None
+    return _parse_number(to_text(value)) if isinstance(value, bytes) else None
 
 
 def _parse_number(text: str) -> float | None:
-    if text in MARKERS:
-        return math.nan
-    if text in BOOLEANS:
-        return float(BOOLEANS[text])
     if "_" not in text:  # Python would read the code 12_34 as a number
         try:
             return float(text)
         except ValueError:
             pass
+    if (text := text.strip().lower()) in MARKERS:
+        return math.nan
+    if text in BOOLEANS:
+        return float(BOOLEANS[text])
     if clock := CLOCK.fullmatch(text):
         return int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3] or 0)
     return math.nan if ANNOTATED_NAN.fullmatch(text) else None
