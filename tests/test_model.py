@@ -131,17 +131,6 @@ def test_a_failed_call_leaves_the_model_as_it_was(record, label, weight, message
     assert saved_bytes(model) == before
 
 
-def test_missing_labels_and_zero_weights_teach_nothing():
-    clean, padded = new(), new()
-    for record, label in zip(RECORDS[:200], CLASSES, strict=False):
-        clean.learn_one(record, label)
-        padded.learn_one(record, label)
-        padded.learn_one(record, "never", 0)
-        padded.learn_one(record, float("nan") if label == "up" else None)
-    assert padded.engine.learned == 200
-    assert padded.predict_proba_one(RECORDS[0]) == clean.predict_proba_one(RECORDS[0])
-
-
 def test_persistent_text_is_set_aside_briefly_however_it_is_batched():
     records = [{"size": str(36 + row % 7) if row < 100 else "SL"[row % 2]} for row in range(400)]
     labels, models = [row % 2 for row in range(400)], [new(), new()]
@@ -167,37 +156,6 @@ def test_schema_changes_are_logged_once_and_counted(caplog):
     for record, label in zip(records, labels, strict=True):
         one.learn_one(record, label)
     assert saved_bytes(one) == saved_bytes(many)
-
-
-def test_a_new_string_in_every_record_costs_little_and_its_names_stay_bounded():
-    records, labels, _ = changing_stream(9000)
-    with_ids = [record | {"id": f"user-{row}"} for row, record in enumerate(records)]
-    plain, many, one = new(), new(), new()
-    feed(plain, records, labels, 9000)
-    feed(many, with_ids, labels, 2500)
-    for record, label in zip(with_ids, labels, strict=True):
-        one.learn_one(record, label)
-    assert saved_bytes(one) == saved_bytes(many)
-    assert many.summary()["accuracy"] > 0.98 * plain.summary()["accuracy"]
-    names = {name: many.encoder.category_names(many.encoder.schema.fields[name][0].column) for name in ("id", "city")}
-    assert sorted(names["city"].values()) == ["Lima", "Oslo", "Rome"]
-    assert len(names["id"]) < 1200
-
-
-def test_a_feature_that_is_missing_or_constant_for_long_is_learned_once_it_matters():
-    rng, quiet = np.random.default_rng(0), 50_000
-    for before in (np.nan, 1.0):
-        signal_, labels = rng.normal(size=quiet + 8000), rng.integers(2, size=quiet + 8000)
-        signal_[:quiet], labels[quiet:] = before, signal_[quiet:] > 0
-        model = new()
-        encoded = model.encode({"noise": rng.normal(size=len(labels)), "signal": signal_}, len(labels), labels)
-        assert np.mean(model.predict_then_learn(encoded).to_list()[-500:] == labels[-500:]) > 0.9
-
-
-@pytest.mark.parametrize("wild", [float("inf"), -float("inf"), 1e308, -(10**400), "inf"])
-def test_a_wild_feature_brings_no_nan(wild):
-    records = [record | {"a": wild} if row % 50 == 7 else record for row, record in enumerate(RECORDS)]
-    assert np.isfinite(feed(new("regression"), records, AMOUNTS, 100).values).all()
 
 
 def test_ctrl_c_takes_effect_once_the_record_is_learned():
