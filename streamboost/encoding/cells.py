@@ -7,7 +7,7 @@ import numpy as np
 
 from streamboost.batch import Column
 from streamboost.encoding.dates import seconds_of
-from streamboost.encoding.kinds import CATEGORY, Kind
+from streamboost.encoding.kinds import CATEGORY, NUMBER, Kind
 from streamboost.encoding.values import category_hash, to_text
 
 NOWHERE = np.empty(0, np.intp)
@@ -65,7 +65,7 @@ class Cells:
         values, indexes = self.distinct()
         return np.fromiter(map(test, values), bool, len(values))[indexes]
 
-    def present(self, kind: Kind) -> np.ndarray:
+    def present(self, kind: Kind = NUMBER) -> np.ndarray:
         """The cells that could give a new field its kind."""
         if isinstance(self.values, np.ndarray):
             return np.flatnonzero(self.values == self.values)

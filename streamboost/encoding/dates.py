@@ -55,9 +55,9 @@ def _parse(text: str, day_first: bool | None) -> datetime | None:
     day, clock, fraction, half, zone = written.groups("")
     if DOUBTFUL.fullmatch(day) or (day_first is None and NEEDS_ORDER.fullmatch(day)):
         return None
-    if (day := iso_day(day, "dmy" if day_first else "mdy")) is None:
+    if (iso := iso_day(day, "dmy" if day_first else "mdy")) is None:
         return None
-    return _from_iso(day + iso_time(f"{clock} {half}") + fraction + ("" if zone.isalpha() else zone))
+    return _from_iso(iso + iso_time(f"{clock} {half}") + fraction + ("" if zone.isalpha() else zone))
 
 
 def _from_iso(text: str) -> datetime | None:

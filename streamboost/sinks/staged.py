@@ -36,7 +36,7 @@ class CompressedSink(TextSink):
             replacing(self.destination) as temporary,
             self.path.open("rb") as plain,
             # By descriptor, or gzip would store the temporary name, and some tools would unpack to it.
-            open(os.open(temporary, os.O_WRONLY | os.O_TRUNC), "wb") as file,
+            os.fdopen(os.open(temporary, os.O_WRONLY | os.O_TRUNC), "wb") as file,
             self.codec.open(file, "wb") as packed,
         ):
             shutil.copyfileobj(plain, packed)
