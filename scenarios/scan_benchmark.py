@@ -129,7 +129,7 @@ class Benchmark:
 
     def order(self) -> Rows:
         """Loss when the file is sorted by its label"""
-        for name, data in self.examples("airlines", "covtype").items():
+        for name, data in self.examples("flights", "covtype").items():
             for memory_mb in (256, SMALL_MEMORY_MB):
                 test = self.split(data)
                 shuffled, _ = self.ours(test, memory_mb=memory_mb)
@@ -182,10 +182,10 @@ class Benchmark:
 
     def threads(self) -> Rows:
         """Seconds from file to model on one thread and on two"""
-        for name, data in self.generated.items():
-            test = self.split(data)
-            (loss_one, one), (loss_two, two) = (self.ours(test, threads=threads) for threads in (1, 2))
-            yield {"table": name, "one": one, "two": two, "gain": one / two, "same loss": str(loss_one == loss_two)}
+        name = "interactions and categories"
+        test = self.split(self.generated[name])
+        (loss_one, one), (loss_two, two) = (self.ours(test, threads=threads) for threads in (1, 2))
+        yield {"table": name, "one": one, "two": two, "gain": one / two, "same loss": str(loss_one == loss_two)}
 
 
 def each(call: Any, inputs: Any) -> list[Any]:
