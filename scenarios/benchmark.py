@@ -39,6 +39,7 @@ Written by `scenarios/benchmark.py`, with {VERSIONS}.
 Errors are test-then-train error rates or RMSEs, and streamboost's are means of {len(SEEDS)} seeds.
 The ratio is to the best peer on that stream, picked in hindsight. LightGBM is refitted on the last 10,000 labels every
 1,000 records. Late error is with labels {DELAY} records late, from the first label on. Means are geometric.
+The best peer of a stream that is listed in the folder's `peers.csv` comes from that file alone.
 
 Rates are records a second on one thread, all from one run. The batch is `predict_then_learn` on the whole stream as a
 pandas frame. The loop of `predict_one` and `learn_one`, River's ARF and Vowpal Wabbit (VW) are timed on the first
