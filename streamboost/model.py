@@ -219,13 +219,12 @@ class Model(Learner):
                     target = float(label) if isinstance(label, PLAIN) else math.nan
                     usual = -math.inf < target < math.inf and self.engine.loss.allows(target)
                 else:
-                    target = self.labels.code_of(label)
-                    usual = target >= 0
-                usual = usual and isinstance(weight, PLAIN) and 0 < float(weight) <= MOST_WEIGHT
+                    usual = (target := self.labels.code_of(label)) >= 0
+                usual = usual and isinstance(weight, PLAIN) and 0.0 < (weight := float(weight)) <= MOST_WEIGHT
             except (TypeError, OverflowError):
                 usual = False
             if usual and encoder.records % SPAN_ROWS and encoder.writer.write(record, self._row, new_names):
-                uninterrupted(self._learn_row, float(target), float(weight), new_names)
+                uninterrupted(self._learn_row, target, weight, new_names)
             else:
                 self.learn(self.encode([record], 1, [label], [weight]))
 

@@ -67,7 +67,9 @@ class Predicting(ABC):
         values, classes = self.predict_record(x), self.classes
         if classes is None:
             return values[0]
-        if len(classes) > 1:
+        if len(classes) == 2:  # quicker than the general case
+            return classes[values[1] > values[0]]
+        if len(classes) > 2:
             return classes[values.index(max(values))]
         return classes[0] if classes else None
 

@@ -3,8 +3,9 @@
 import math
 import struct
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,9 +18,11 @@ from streamboost.encoding.values import category_hash, is_absent, to_number, to_
 from streamboost.options import Options
 
 Names = dict[int, dict[str, float]]  # for each categorical column, from a category's name to its hash
+NewNames = list[tuple[int, str]] | None  # by column; None while only predicting
 
 
-class Layout(NamedTuple):
+@dataclass(slots=True)
+class Layout:
     """How to write a record that has exactly the keys of an earlier one."""
 
     size: int
@@ -27,6 +30,7 @@ class Layout(NamedTuple):
     pack: Callable[..., None]
     categories: list[tuple[Any, int, dict[str, float]]]  # key, column and names
     others: list[Any]
+    only_numbers: bool
 
 
 class RecordWriter:
@@ -50,37 +54,30 @@ class RecordWriter:
             if kind in (NUMBER, CATEGORY) and not more:
                 (self.numeric if kind is NUMBER else self.categorical)[name] = column
 
-    def write(self, record: Mapping[Any, Any], row: Any, new_names: list[tuple[int, str]] | None = None) -> bool:
+    def write(self, record: Mapping[Any, Any], row: Any, new_names: NewNames = None) -> bool:
         """Fill `row`, a memoryview. Pass `new_names` to learn: then a record that changes the schema is declined."""
         layout = self.layout
-        if layout is None or type(record) is not dict or len(record) != layout[0]:
-            return self._write_any(record, row, new_names)
-        _, get_numbers, pack, categories, others = layout
-        try:
+        if layout is not None and type(record) is dict and len(record) == layout.size:
             try:
-                pack(row, 0, *get_numbers(record))
-                if not (categories or others):
+                try:
+                    layout.pack(row, 0, *layout.get_numbers(record))
+                except struct.error:
+                    layout.pack(row, 0, *[math.nan if value is None else value for value in layout.get_numbers(record)])
+                if layout.only_numbers or self._write_rest(layout, record, row, new_names):
                     return True
-            except struct.error:
-                pack(row, 0, *[math.nan if value is None else value for value in get_numbers(record)])
-            for key, column, names in categories:
-                if (known := names.get(value := record[key])) is not None:
-                    row[column] = known
-                elif value is None:
-                    row[column] = math.nan
-                elif not self._place(f"{key}", value, row, new_names):
-                    break
-            else:
-                for key in others:
-                    if not self._place(f"{key}", record[key], row, new_names):
-                        break
-                else:
-                    return True
-        except (KeyError, TypeError, struct.error):
-            pass
+            except (KeyError, TypeError, struct.error):
+                pass
         return self._write_any(record, row, new_names)
 
-    def _write_any(self, record: Mapping[Any, Any], row: Any, new_names: list[tuple[int, str]] | None) -> bool:
+    def _write_rest(self, layout: Layout, record: Mapping[Any, Any], row: Any, new_names: NewNames) -> bool:
+        for key, column, names in layout.categories:
+            if (known := math.nan if (value := record[key]) is None else names.get(value)) is not None:
+                row[column] = known
+            elif not self._place(f"{key}", value, row, new_names):
+                return False
+        return not layout.others or all(self._place(f"{key}", record[key], row, new_names) for key in layout.others)
+
+    def _write_any(self, record: Mapping[Any, Any], row: Any, new_names: NewNames) -> bool:
         if not (type(record) is dict or isinstance(record, Mapping)) or len(record) > self.options.max_fields:
             return False
         row[:] = self.blank
@@ -95,7 +92,7 @@ class RecordWriter:
             self.layout = self._lay_out(record)
         return True
 
-    def _place(self, name: str, value: Any, row: Any, new_names: list[tuple[int, str]] | None) -> bool:
+    def _place(self, name: str, value: Any, row: Any, new_names: NewNames) -> bool:
         if type(value) in SCALARS:
             if name in self.numeric and (number := to_number(value)) is not None:
                 row[self.numeric[name]] = number
@@ -135,4 +132,6 @@ class RecordWriter:
         categories = [(keys.pop(name), column, self.names.get(column, {})) for name, column in self.categorical.items()]
         pack = struct.Struct("".join("d" if column in numbers else "8x" for column in range(self.schema.width)))
         get_numbers = itemgetter(*numbers.values()) if numbers else lambda _: ()
-        return Layout(len(record), get_numbers, pack.pack_into, categories, list(keys.values()))
+        return Layout(
+            len(record), get_numbers, pack.pack_into, categories, list(keys.values()), not (categories or keys)
+        )
