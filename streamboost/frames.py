@@ -91,9 +91,11 @@ def _from_pandas(series: Any) -> Any:
     import pyarrow as pa
 
     try:
-        return pa.array(series)
+        array = pa.array(series)
     except (pa.ArrowException, TypeError):  # sparse columns, and categories of mixed types
         return series.tolist()
+    # Periods and intervals would show only how they are stored.
+    return series.tolist() if isinstance(getattr(array.type, "value_type", array.type), pa.ExtensionType) else array
 
 
 def series_like(X: Any, predictions: Predictions) -> Any:

@@ -4,6 +4,7 @@ import csv
 import gzip
 import json
 from datetime import datetime, timedelta
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -151,6 +152,38 @@ def test_classes_come_late_are_kept_and_come_back_as_given(way, names):
     assert set(outcome.predictions[1:50]) == {names[0]}
     assert outcome.model.classes == sorted(names)
     assert sum(outcome.model.predict_proba_one({}).values()) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("classes", "dtype"), [([False, True], "boolean"), ([1, 2], "Int64"), ([1, 2], "category")])
+def test_labels_with_gaps_keep_their_type(classes, dtype):
+    assert repr(learn("pandas", [{"a": 1}] * 3, pd.Series([*classes, None], dtype=dtype)).model.classes) == repr(
+        classes
+    )
+
+
+@pytest.mark.parametrize(("labels", "classes"), [([Decimal("1.0"), Decimal(2)], [1, 2]), ([b"a", b"b"], ["a", "b"])])
+def test_parquet_may_hold_classes_of_other_types(labels, classes):
+    assert learn("parquet", [{"a": 1}] * 2, labels).model.classes == classes
+
+
+@pytest.mark.parametrize("way", ["records", "pandas"])
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        ([1.5, np.array(2.0), np.ma.masked], "number"),
+        (["10:30", "9:30", None], "number"),
+        (["2024-03-09", "0000-00-00", None], "time"),
+        (pd.period_range("2024", periods=3, freq="D"), "time"),
+        (pd.cut([1, 2, 3], 2), "category"),
+    ],
+)
+def test_rarer_values_make_one_field(way, values, kind):
+    model = StreamBoostClassifier()
+    if way == "pandas":
+        model.learn_many(pd.DataFrame({"a": pd.Series(values, dtype=getattr(values, "dtype", object))}), [0, 1, 0])
+    for value in values if way == "records" else ():
+        model.learn_one({"a": value}, 0)
+    assert types(Outcome(model, [])) == {"a": kind}
 
 
 def test_classes_keep_their_spelling_when_the_task_is_guessed():

@@ -21,8 +21,8 @@ def simplify(array: Any) -> Any:
             return _data(array, kind.to_pandas_dtype())
         floats = _floats(array)
         return array.to_pylist() if (np.abs(floats) >= 2**53).any() else floats  # ids must stay exact
-    if pa.types.is_boolean(kind):
-        return array.cast(pa.string()) if array.null_count else _data(array.cast(pa.uint8()), np.bool_)
+    if pa.types.is_boolean(kind) and not array.null_count:
+        return _data(array.cast(pa.uint8()), np.bool_)
     if pa.types.is_string_view(kind):
         return array.cast(pa.large_string())
     if pa.types.is_dictionary(kind):

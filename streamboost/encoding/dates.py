@@ -37,6 +37,7 @@ def to_seconds(value: Any, day_first: bool | None = None) -> float | None:
     """Epoch seconds, or None for a value that is no date. Text such as 03/04/2025 needs `day_first`."""
     if isinstance(value, str):
         value = _parse(value.strip(), day_first)
+    value = getattr(value, "start_time", value)  # of a period in pandas
     if isinstance(value, np.datetime64):
         return float(seconds_of(np.array([value]))[0])
     if isinstance(value, datetime):

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -124,6 +126,8 @@ class Labels:
     ) -> tuple[np.ndarray, list[Label]]:
         """Each row's label number, and the labels that are new. It changes nothing."""
         cells = _cells(column, len(weights), "labels")
+        if getattr(column, "null_count", 0):  # as an array, whole numbers with gaps would come back as floats
+            cells = Cells(column.to_pylist())
         values, indexes = cells.distinct()
         numbers = np.array([self._known(value) for value in values], float)[indexes]
         new: dict[Label, tuple[int, Label]] = {}
@@ -150,6 +154,8 @@ class Labels:
 
     def _number(self, value: Any, new: dict[Label, tuple[int, Label]], lenient: bool) -> int | None:
         label = value.item() if isinstance(value, np.generic) else value
+        if lenient and isinstance(label, bytes | Decimal | date):  # as Parquet may hold
+            label = to_text(label)
         if not isinstance(label, Label):
             if is_absent(label):
                 return None

@@ -37,6 +37,8 @@ def leaves(items: Iterable[tuple[Any, Any]], ignored: Collection[str], options: 
             )
         for key, value in children:
             name = f"{prefix}{key}"
+            if isinstance(value, np.ndarray) and not value.ndim:
+                value = value.tolist()
             if name in ignored or value is None:
                 continue
             if type(value) not in SCALARS and isinstance(value, NESTED):
@@ -55,9 +57,7 @@ def leaves(items: Iterable[tuple[Any, Any]], ignored: Collection[str], options: 
 
 
 def _children(value: Any) -> Iterable[tuple[Any, Any]]:
-    if isinstance(value, Mapping):
-        return value.items()
-    return enumerate(np.atleast_1d(value) if isinstance(value, np.ndarray) else value)
+    return value.items() if isinstance(value, Mapping) else enumerate(value)
 
 
 def flatten(
@@ -74,7 +74,7 @@ def flatten(
 
 
 def _items(record: Mapping[Any, Any]) -> Iterable[tuple[Any, Any]]:
-    if not isinstance(record, Mapping):
+    if not hasattr(record, "items") or getattr(record, "ndim", 1) != 1:  # a frame's row will do, but not the frame
         raise TypeError(f"a record must be a dict, not {quoted(record)}")
     return record.items()
 

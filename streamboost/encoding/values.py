@@ -6,7 +6,7 @@ import re
 import reprlib
 import unicodedata
 import zlib
-from collections.abc import Sized
+from collections.abc import Set, Sized
 from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -16,8 +16,9 @@ import numpy as np
 from streamboost.encoding.dates import to_seconds
 
 MARKERS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "?", "-", "."})
+ZERO_DATES = ("0000-00-00", "0000-00-00 00:00:00")  # how MySQL says that a date is missing
 BOOLEANS = {"true": True, "false": False}
-CLOCK = re.compile(r"([01]\d|2[0-3]):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
+CLOCK = re.compile(r"([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
 ANNOTATED_NAN = re.compile(r"[-+]?nan\(\w*\)", re.ASCII)  # as C libraries print it
 NUMBERS: Any = (float, int, numbers.Real, Decimal, np.bool_)
 
@@ -58,7 +59,7 @@ def _parse_number(text: str) -> float | None:
             return float(text)
         except ValueError:
             pass
-    if (text := text.strip().lower()) in MARKERS:
+    if (text := text.strip().lower()) in MARKERS or text in ZERO_DATES:
         return math.nan
     if text in BOOLEANS:
         return float(BOOLEANS[text])
@@ -84,7 +85,7 @@ def to_text(value: Any) -> str:
         return str(int(value))
     if (number := to_number(value)) is not None:
         return str(int(number)) if number.is_integer() else str(number)
-    return str(value)
+    return str(sorted(map(to_text, value)) if isinstance(value, Set) else value)  # a set's order differs between runs
 
 
 def category_hash(text: str) -> float:
