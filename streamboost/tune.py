@@ -111,3 +111,7 @@ T.update(
     cat_handicap=1.0,
 )
 T.update({f"k{i}": 0.0 for i in range(24, 32)})
+T.update(adecay=0,arounds=3,aforget=1,aforget2=1,aslow=1,apace=0,pace=0,pace_rate=.1,b0=2,early=500,k24=4,k25=.04,k26=.005,k27=.5,k22=10.,k21=.0005,k9=.001,k11=.6,k8=.8,l2=.6,k6=8.,least_gain=2.,explore=.6)
+T.update(pace=2,bdiv=40,bsqrt=.7,early=500,apace=1,bmin=8,early_k=0,k14=.5,k13=.01,window=2048,k2=5.)
+T.update(k12=1e6,k11=25,col_share=.65,sshare=.25,leaves=.9,leaves_min=8,cat_smooth=6,fresh=.03,fresh_min=16,bdiv=32,bsqrt=.9,sig=8,focus_g=.7,k17=0)
+T.update(k11=.025,k30=500.,k31=40.,bins_big=64,bins_n=8000)

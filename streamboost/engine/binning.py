@@ -8,7 +8,7 @@ import numpy as np
 from streamboost.engine.arrays import Arrays, length_of, require, resized, restore
 from streamboost.engine.ensemble import Ensemble, sum_trees
 from streamboost.engine.history import History
-from streamboost.kernels.bins import BIN_SPREAD, describe, rebin, refine
+from streamboost.kernels.bins import describe, rebin, refine
 from streamboost.kernels.layout import CHUNK, MAX_BINS, Array, Columns, Grid, Outputs
 from streamboost.kernels.route import move_splits
 
@@ -29,7 +29,7 @@ class Binning:
     def __init__(self, clock: Any) -> None:
         self.clock = clock
         self.grid = Grid(np.zeros((0, MAX_BINS)), np.zeros(0, bool))
-        self.columns = Columns(np.zeros((0, MAX_BINS), bool), np.zeros((0, 3)), np.zeros(0))
+        self.columns = Columns(np.zeros((0, MAX_BINS), bool), np.zeros((0, 2)), np.zeros(0, bool), np.zeros(0))
         self.n_usable = 0
 
     @property
@@ -48,7 +48,7 @@ class Binning:
 
     def count_usable(self) -> None:
         """Only the columns that varied in the last sample are searched."""
-        self.n_usable = int(np.count_nonzero(self.moments[:, BIN_SPREAD] > 0))
+        self.n_usable = int(np.count_nonzero(self.columns.usable))
 
     def redraw(self, outputs: Outputs, history: History, ensemble: Ensemble, picks: Array) -> None:
         """Adapt the bins to the picked rows, and carry the trees and the history over to them.
@@ -57,7 +57,7 @@ class Binning:
         bins, and the few rows which that sends another way are scored again.
         """
         rows, kept, n_columns = history.rows, history.kept, int(self.clock["n_columns"])
-        work = np.zeros((5, len(picks) + 2 * MAX_BINS))
+        work = np.zeros((4, len(picks) + 2 * MAX_BINS))
         changed, moved = np.zeros(n_columns, bool), np.zeros(kept.stop - kept.start, bool)
         step = max(CELLS // max(len(picks), MAX_BINS), 1)
         for first in range(0, n_columns, step):
@@ -65,7 +65,7 @@ class Binning:
             samples.sort()
             heirs = np.zeros((len(samples), MAX_BINS), np.uint8)
             describe(first, samples, self.moments)
-            refine(self.grid, first, samples, work, heirs, self.columns.occupied, changed, self.moments)
+            refine(self.grid, first, samples, work, heirs, self.columns, changed)
             rebin(self.grid, first, changed, rows, kept.start, heirs, moved)
             move_splits(ensemble.forest, ensemble.n_trees, first, heirs, changed)
         self.count_usable()

@@ -11,7 +11,6 @@ from streamboost.engine.ahead import has_second_thread
 from streamboost.engine.arrays import Arrays, padded_outputs, plain, require, restore
 from streamboost.engine.booster import Booster
 from streamboost.engine.frozen import FrozenEngine, as_list, as_matrix
-from streamboost.engine.proposal import aligned_empty
 from streamboost.engine.refit import loss_arrays, restore_loss
 from streamboost.engine.scan import Reserved, Scan
 from streamboost.engine.stream import Stream
@@ -139,8 +138,10 @@ class Engine:
             reached=np.zeros((2, n_slots), np.uint32),
             terms=np.zeros((2, padded_outputs(self.n_outputs), TERMS), np.float32),
             inputs=np.zeros(INPUTS, np.float32),
-            distances=aligned_empty((MAX_WINDOW,)),
-            rates=np.zeros(n_slots, np.float32),
+            marks=np.zeros(INPUTS, np.uint16),
+            hands=np.zeros(256, np.uint16),
+            entries=np.zeros((INPUTS, 2), np.uint32),
+            identity=np.zeros(self.n_outputs),
             means=np.zeros(4 * self.n_outputs),
             receipt=np.zeros((self.n_outputs, RECEIPT)),
             previous=np.zeros(1 + self.n_columns),

@@ -19,7 +19,6 @@ def empty_forest(n_trees: int, n_outputs: int, terms: int = TERMS) -> Forest:
         sets=np.zeros((n_trees, MAX_LEAVES, SET_BYTES), np.uint8),
         n_leaves=np.ones(n_trees, np.int64),
         leaves=np.zeros((n_trees, MAX_LEAVES, padded_outputs(n_outputs), terms), np.float32),
-        visits=np.zeros((n_trees, MAX_LEAVES), np.float32),
         cover=np.zeros((n_trees, MAX_LEAVES), np.float32),
         gains=np.zeros((n_trees, MAX_LEAVES), np.float32),
         intercept=np.zeros(n_outputs),

@@ -28,8 +28,17 @@ LONG_HORIZON = 24_576
 class Stream:
     def __init__(self, options: Options, clocks: Array, booster: Booster, tracking: Tracking) -> None:
         self.options, self.booster, self.tracking = options, booster, tracking
+        self.decay = T["decay"]
         self.clocks, self.clock = clocks, booster.clock
         self.paper, self.pastes_blocks = options.recipe == "paper", options.pasting == "block"
+
+    def spacing(self, n):
+        early = 1 + min(T["early"] * self.booster.ensemble.n_outputs ** T["early_k"] / max(int(self.clock["learned"]), 1), 3)
+        return (n / T["bdiv"] + T["bsqrt"] * math.sqrt(n) + T["b0"]) / early / self.options.effort * 2 ** -min(max(T["pace"] * float(self.clock["pace"]), -1), 2)
+
+    def note(self, proposal):
+        z = min(max(proposal.delta_j / proposal.standard_error, -3), 3) if proposal and proposal.standard_error else 0.0
+        self.clock["pace"] += T["pace_rate"] * (z - self.clock["pace"])
 
     def start(self) -> None:
         """The per-record loop has done this, as each label arrived."""
@@ -38,7 +47,7 @@ class Stream:
         clock, ensemble, end = self.clock, self.booster.ensemble, self.booster.history.end
         evicted = ensemble.due_for_eviction(budget.max_trees(self.options, ensemble.n_outputs, T["trees"]))
         plan = self.plan(int(clock["block_size"]) if clock["lagging"] else 0)
-        return Round(plan, slice(end - int(clock["fresh"]), end), 0.0 if self.paper else T["decay"], evicted)
+        return Round(plan, slice(end - int(clock["fresh"]), end), 0.0 if self.paper else self.decay, evicted)
 
     def max_rows(self, n_columns: int, n_outputs: int) -> int:
         return min(budget.max_rows(self.options, n_columns, n_outputs, HISTORY_SHARE), MAX_HISTORY)
@@ -55,7 +64,7 @@ class Stream:
         clock, options, booster = self.clock, self.options, self.booster
         limit = self.trim(int(clock["n_columns"]), booster.ensemble.n_outputs)
         n = int(min(clock["learned"], 4096) * 8 if self.pastes_blocks else clock["horizon"])
-        size = options.block_size or max(int((n / T["bdiv"] + T["bsqrt"] * math.sqrt(n)) / options.effort), T["bmin"])
+        size = options.block_size or max(int(self.spacing(n)), T["bmin"])
         clock["block_size"] = clock["block_left"] = min(size, limit // 5)
         booster.history.make_room(min(size, limit // 5), limit)
         if n >= LONG_HORIZON and not self.pastes_blocks and not options.block_size:
@@ -67,13 +76,13 @@ class Stream:
         clock, booster = self.clock, self.booster
         arrived = int(clock["block_size"] - clock["block_left"])
         clock["until_redraw"] -= arrived
-        if clock["alarm"]:
+        if alarm := int(clock["alarm"]):
             booster.drop_ahead()
             booster.timeline.add_alarm(int(clock["learned"]))
             clock["horizon"] = min(clock["alarm"], clock["horizon"])
             clock["alarm"] = clock["until_redraw"] = clock["lagging"] = 0
         if clock["lagging"]:
-            booster.boost(self)
+            self.note(booster.boost(self))
             self.redraw()
         else:
             n = int(clock["horizon"])
@@ -84,14 +93,10 @@ class Stream:
             )
             clock["fresh"] = min(int(clock["fresh"]), fresh, n)
             self.redraw()
-            extra = (
-                0
-                if self.paper or self.pastes_blocks or self.options.block_size
-                else max(T["early"] // int(clock["learned"]), T["early_h"] // n)
-            )
-            for _ in range(1 + min(extra, T["early_max"])):
-                booster.boost(self)
-        self.refocus()
+            if alarm:
+                clock["pace"] = max(clock["pace"], T["apace"])
+            for _ in range(min(max(round(T["bmin"] / self.spacing(n)), 1), T["early_max"] + 1)):
+                self.note(booster.boost(self))
         self.open_block()
 
     def redraw(self) -> None:
@@ -111,10 +116,11 @@ class Stream:
         clock["until_redraw"] = min(n // 2, max(n // 8, 4096))
         if clock["translates"] and clock["tracking"] and T["trend"]:
             follow_trend(booster, n)
+        self.refocus()
 
     def refocus(self) -> None:
         binning = self.booster.binning
-        refocus(self.clocks, binning.grid.categorical, binning.moments, binning.importance, self.tracking.tracker)
+        refocus(self.clocks, binning.grid, binning.columns, self.booster.history.rows, self.tracking.tracker, np.empty(len(binning.importance)))
 
     def plan(self, lag: int) -> Plan:
         """A plan for the rows as they were `lag` records ago."""

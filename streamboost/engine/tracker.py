@@ -24,6 +24,11 @@ from streamboost.kernels.layout import (
 )
 
 
+def empty_identities(n_outputs: int) -> Array:
+    """About 400 KB, whatever the number of outputs."""
+    return np.zeros((2**17 >> (2 + n_outputs).bit_length(), 2 + n_outputs), np.float32)
+
+
 class Tracking:
     def __init__(self, clock: Any, n_outputs: int = 1) -> None:
         self.clock = clock
@@ -32,6 +37,8 @@ class Tracking:
             input_terms=np.zeros((INPUTS, padded_outputs(n_outputs), TERMS), np.float32),
             linear=np.zeros((n_outputs, 2 + INPUTS, INPUTS), np.float32),
             blend=np.zeros((2 + SIGNALS, SIGNALS)),
+            marks=np.zeros((MAX_FOCUS, 2 * MAX_WINDOW + 32), np.uint16),
+            identities=empty_identities(n_outputs),
             residuals=np.zeros((MAX_WINDOW, n_outputs), np.float32),
             memories=np.zeros((n_outputs, MEMORIES)),
             losses=np.zeros((N_BUCKETS, 2)),
@@ -46,13 +53,15 @@ class Tracking:
         self.tracker = old._replace(
             input_terms=with_new_class(old.input_terms, 1, padded_outputs(n_outputs)),
             linear=resized(old.linear[:0] if was_binary else old.linear, n_outputs),
+            identities=empty_identities(n_outputs),
             residuals=with_new_class(old.residuals, 1, n_outputs),
             memories=memories,
         )
 
     def forget(self, forest: Forest) -> None:
         """What was learned under another scale of the loss would outweigh the present for a long time."""
-        for array in (self.tracker.input_terms, self.tracker.linear, self.tracker.blend, forest.leaves[..., SLOW:]):
+        tracker = self.tracker
+        for array in (tracker.input_terms, tracker.linear, tracker.blend, tracker.identities, forest.leaves[..., SLOW:]):
             array[:] = 0
         self.clock["squares"] = self.clock["curvature"] = self.clock["tracked"] = 0
 
@@ -63,6 +72,6 @@ class Tracking:
     def restore(self, saved: Mapping[str, Array]) -> None:
         restore(self.to_arrays(), saved)
         require(self.clock["n_focus"] <= MAX_FOCUS, "the tracker reads too many columns")
-        focus = self.tracker.focus[: self.clock["n_focus"]]
-        require((focus["column"] >= 0) & (focus["column"] < self.clock["n_columns"]), "the tracker reads no column")
-        require((focus["closeness"] >= 0) & (focus["closeness"] < 1e20), "a distance is out of range")
+        focus = self.tracker.focus
+        require((focus["column"] >= 0) & (focus["column"] < max(self.clock["n_columns"], 1)), "the tracker reads no column")
+        require((focus["closeness"] >= 0) & (focus["closeness"] <= 1), "a distance is out of range")

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from streamboost.kernels.jit import helper, kernel
-from streamboost.kernels.layout import MAX_BINS, MISSING_BIN, OTHER_BIN, Array, Grid, Rows
+from streamboost.kernels.layout import MAX_BINS, MISSING_BIN, OTHER_BIN, Array, Columns, Grid, Rows
 from streamboost.kernels.numerics import u
 
 MAX_EDGES = MAX_BINS - 2
-CENTRE, SPREAD, BIN_SPREAD = 0, 1, 2
+CENTRE, SPREAD = 0, 1
 SHARES = 110  # a bin is divided once it holds more than one share of the sample
 
 
@@ -156,35 +156,19 @@ def admit_categories(old: Array, sample: Array, counts: Array, n_values: int, wo
     return size + 1
 
 
-@helper
-def bin_spread(grid: Grid, column: int, values: Array, counts: Array, missing: float) -> float:
-    """Half the mean distance between two rows: the squared gap between their bins, or 1 for two categories."""
-    size, total, squares, same, tally = missing, 0.0, 0.0, missing**2, 0.0
-    for at in range(len(values)):
-        found = float(bin_of(grid, column, values[at]))
-        size, total, squares = size + counts[at], total + counts[at] * found, squares + counts[at] * found * found
-        tally += counts[at] * (found == OTHER_BIN)
-        same += counts[at] ** 2 * (found != OTHER_BIN)
-    if grid.categorical[column]:
-        return (1 - (same + tally**2) / size**2) / 2
-    return max(squares * size - total**2, 0.0) / size**2
-
-
 @kernel
 def refine(
-    grid: Grid, first: int, samples: Array, work: Array, heirs: Array, occupied: Array, changed: Array, moments: Array
+    grid: Grid, first: int, samples: Array, work: Array, heirs: Array, known: Columns, changed: Array
 ) -> None:
     """Adapt the edges of columns from `first` on to their sorted samples.
 
-    `heirs` maps each new bin to the old one whose way down the trees it takes. `occupied` marks the bins in use.
+    `heirs` maps each new bin to the old one whose way down the trees it takes.
     """
     for at in range(len(samples)):
         column, sample, counts = first + at, samples[at], work[3]
         edges, categorical = grid.edges[column], grid.categorical[column]
         n_values = count_runs(sample, counts)
-        present = 0.0
-        for value in range(n_values):
-            work[4, value], present = counts[value], present + counts[value]
+        known.usable[column] = n_values + np.isnan(sample[-1]) > 1
         if categorical:
             size = admit_categories(edges, sample, counts, n_values, work)
         else:
@@ -194,5 +178,6 @@ def refine(
             source, new_bin = min(place, size - 1), place + 1 + categorical
             changed[column] |= edges[place] != work[0, source]
             edges[place], heirs[at, new_bin] = work[0, source], work[1, source]
-            occupied[column, new_bin] = place < size and work[2, source] > 0
-        moments[column, BIN_SPREAD] = bin_spread(grid, column, sample[:n_values], work[4], len(sample) - present)
+            known.occupied[column, new_bin] = place < size and work[2, source] > 0
+        if categorical and size == 1 and not np.isnan(sample[-1]):  # no category is ever repeated
+            known.usable[column] = False

@@ -1,9 +1,12 @@
 """Choosing the few columns that the tracker reads."""
 
-from streamboost.kernels.bins import BIN_SPREAD, CENTRE, SPREAD
+from typing import Any
+
+from streamboost.kernels.bins import CENTRE, SPREAD
 from streamboost.kernels.blend import FIRST_COLUMN
 from streamboost.kernels.jit import helper, kernel
-from streamboost.kernels.layout import INPUTS, TERMS, Array, Tracker
+from streamboost.kernels.layout import INPUTS, MAX_BINS, MAX_FOCUS, RELATIVE, TERMS, Array, Columns, Grid, Rows, Tracker
+from streamboost.kernels.neighbours import mark_of, store_mark
 from streamboost.kernels.newton import COEFFICIENTS, HESSIAN, SLOPES
 
 
@@ -18,39 +21,65 @@ def clear_place(tracker: Tracker, place: int) -> None:
             tracker.linear[k, HESSIAN + at, other] = tracker.linear[k, HESSIAN + other, at] = 0
 
 
-@kernel
-def refocus(clocks: Array, categorical: Array, moments: Array, importance: Array, tracker: Tracker) -> None:
-    """Fill the places with the columns that have gained most of late. A holder yields only to one far better."""
-    clock, focus = clocks[0], tracker.focus
-    for _ in range(len(focus)):
-        weakest, best = 0, -1
-        for place in range(clock.n_focus):
-            weakest = place if importance[focus[place].column] < importance[focus[weakest].column] else weakest
-        full = clock.n_focus == len(focus)
-        bar = 3 * importance[focus[weakest].column] if full else -1.0
-        for column in range(clock.n_columns):
-            if importance[column] > bar and moments[column, BIN_SPREAD] > 0:
+@helper
+def fill_places(tracker: Tracker, first: int, last: int, merits: Array) -> int:
+    """Give some places to the columns of most merit. A holder yields only to one far better. Returns the first free."""
+    focus, free = tracker.focus, first
+    while free < last and focus[free].taken:
+        free += 1
+    for _ in range(first, last):
+        weakest, best = first, -1
+        for place in range(first, free):
+            weakest = place if merits[focus[place].column] < merits[focus[weakest].column] else weakest
+        bar = 3 * max(merits[focus[weakest].column], 0.0) if free == last else -1.0
+        for column in range(len(merits)):
+            if merits[column] > bar:
                 held = False
-                for place in range(clock.n_focus):
+                for place in range(first, free):
                     held |= focus[place].column == column
                 if not held:
-                    best, bar = column, importance[column]
+                    best, bar = column, merits[column]
         if best < 0:
             break
-        place = weakest if full else clock.n_focus
-        focus[place].column, clock.n_focus = best, clock.n_focus + (not full)
+        place, free = (weakest, free) if free == last else (free, free + 1)
+        focus[place].column, focus[place].taken, focus[place].scale = best, True, 0.0
         clear_place(tracker, place)
+    return free
 
-    top = 1e-9
+
+@kernel
+def refocus(clocks: Array, grid: Grid, known: Columns, rows: Rows, tracker: Tracker, merits: Array) -> None:
+    """Point the tracker at the columns that have gained most of late."""
+    clock, moments, top = clocks[0], known.moments, 1e-9
+    for column in range(len(merits)):
+        merits[column] = known.importance[column] if known.usable[column] else -1.0
+        top = max(top, merits[column])
+    clock.n_focus = fill_places(tracker, RELATIVE, MAX_FOCUS, merits)
+    for column in range(len(merits)):
+        merits[column] = -1.0 if grid.categorical[column] else merits[column]
+    fill_places(tracker, 0, RELATIVE, merits)
     for place in range(clock.n_focus):
-        top = max(top, importance[focus[place].column])
-    for place in range(clock.n_focus):
-        entry = focus[place]
-        centre, spread, bin_spread = (
-            moments[entry.column, CENTRE],
-            moments[entry.column, SPREAD],
-            moments[entry.column, BIN_SPREAD],
-        )
-        entry.centre, entry.scale = centre, 1 / spread if spread > 1e-300 and not categorical[entry.column] else 0.0
-        share = (importance[entry.column] + 1e-9) / top
-        entry.closeness = share ** clock.k[14] / bin_spread if share > clock.k[19] and bin_spread > 0 else 0.0
+        entry = tracker.focus[place]
+        if entry.taken and (place >= RELATIVE or entry.scale == 0):
+            spread = moments[entry.column, SPREAD]
+            entry.centre = moments[entry.column, CENTRE]
+            entry.scale = 1 / spread if spread > 1e-150 and not grid.categorical[entry.column] else 0.0
+            entry.categorical, share = grid.categorical[entry.column], (known.importance[entry.column] + 1e-9) / top
+            n_bins = 0
+            for found in range(MAX_BINS):
+                n_bins += known.occupied[entry.column, found]
+            entry.varied = n_bins > 4 or entry.categorical
+            entry.closeness = share ** clock.k[14] if share > clock.k[19] else 0.0
+            for back in range(1, (place >= RELATIVE) * min(clock.window, clock.kept) + 1):
+                value, found = rows.values[entry.column, clock.end - back], rows.bins[entry.column, clock.end - back]
+                store_mark(tracker, place, clock.learned - back, mark_of(entry, value, found))
+
+
+@helper
+def follow_columns(clock: Any, focus: Array, inputs: Array) -> None:
+    """The first places read how far a column is from its recent values, so their centres and scales move."""
+    for place in range(RELATIVE):
+        entry, standard = focus[place], inputs[FIRST_COLUMN + place]
+        if entry.scale > 0 and standard != 0:
+            entry.centre += clock.k[25] * standard / entry.scale
+            entry.scale = min(entry.scale * (1 + clock.k[26] * (clock.k[27] - abs(standard))), 1e150)

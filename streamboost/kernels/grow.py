@@ -22,6 +22,8 @@ from streamboost.kernels.loss import blank_channels
 from streamboost.kernels.numerics import f32, u
 from streamboost.kernels.search import Growth
 
+SPARSE = 200  # so few rows may leave empty bins beside a cut
+
 
 @helper
 def build_histogram(blank: Any, search: Search, grower: Grower, leaf: int) -> None:
@@ -88,20 +90,22 @@ def find_split(blank: Any, growth: Growth, search: Search, grower: Grower, leaf:
 def partition(search: Search, grower: Grower, leaf: int) -> tuple[int, int]:
     """Move the leaf's left rows before its right ones. Returns where the right begin, and the cut mid-way between."""
     node, order, spill = grower.leaves[leaf], grower.order[0], grower.order[1]
-    middle, n_right, cut = u(node.begin), u(0), np.uint8(node.cut - node.kind)
-    highest_left, lowest_right = 0, MAX_BINS - 1
+    middle, n_right, cut, kind = u(node.begin), u(0), np.uint8(node.cut - node.kind), node.kind
+    values = search.binned[:, u(node.column)]
     for place in range(u(node.begin), u(node.end)):
         row = order[place]
-        value: Any = np.uint8(search.binned[row, u(node.column)] - node.kind)
-        right = value > cut
+        right = u(np.uint8(values[row] - kind) > cut)
         order[middle] = spill[n_right] = row
-        middle, n_right = middle + u(not right), n_right + u(right)
-        highest_left, lowest_right = (
-            max(highest_left, value * (not right)),
-            min(lowest_right, value | 255 * (not right)),
-        )
+        middle, n_right = middle + u(1) - right, n_right + right
     for place in range(n_right):
         order[middle + place] = spill[place]
+    if node.end - node.begin > SPARSE:
+        return int(middle), node.cut
+    highest_left, lowest_right = 0, MAX_BINS - 1
+    for place in range(u(node.begin), middle):
+        highest_left = max(highest_left, (values[order[place]] - kind) & 255)
+    for place in range(middle, u(node.end)):
+        lowest_right = min(lowest_right, (values[order[place]] - kind) & 255)
     if lowest_right == MAX_BINS - 1 or (highest_left == MISSING_BIN and not node.kind):
         return int(middle), MAX_BINS if node.kind else node.cut  # missing values against all others
     return int(middle), (highest_left + lowest_right - 1) // 2 + node.kind
@@ -165,9 +169,11 @@ def grow_splits(
                 root_mass = root_mass if new else mass
         middle = cut = -1
         while middle < 0:
-            for candidate in range(n_leaves):
-                leaf = candidate if leaves[candidate].gain > leaves[leaf].gain else leaf
-            if not leaves[leaf].gain > growth.least_gain:
+            leaf, best = 0, 0.0
+            for candidate in range(u(n_leaves)):
+                if leaves[candidate].gain > best:
+                    leaf, best = np.int64(candidate), leaves[candidate].gain
+            if not best > growth.least_gain:
                 break
             middle, cut = partition(search, grower, leaf)
             leaves[leaf].gain = 0.0

@@ -104,12 +104,23 @@ def count(typing: Any, lanes: Any) -> Any:
 
 @primitive
 def floats(typing: Any, lanes: Any) -> Any:
-    """Bytes as float32."""
+    """Unsigned whole numbers as float32."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.uitofp(values[0], context.get_value_type(signature.return_type))
 
     return Lanes(types.float32, lanes.width)(lanes), emit
+
+
+@primitive
+def saturating_add(typing: Any, left: Any, right: Any) -> Any:
+    """Unsigned sums that stop at the largest value. LLVM knows this pattern as one instruction."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        total = builder.add(*values)
+        return builder.select(builder.icmp_unsigned("<", total, values[0]), ir.Constant(total.type, -1), total)
+
+    return left(left, right), emit
 
 
 @primitive

@@ -59,7 +59,8 @@ class Columns(NamedTuple):
     """What the latest sample and trees have shown about each column."""
 
     occupied: Array  # (columns, MAX_BINS) bool: the bins in use
-    moments: Array  # (columns, 3) float64: the centre and spread of the values, and the spread of the bins
+    moments: Array  # (columns, 2) float64: the centre and spread of the values
+    usable: Array  # (columns,) bool: it varies
     importance: Array  # (columns,) float64: recent gain
 
 
@@ -68,7 +69,6 @@ class Forest(NamedTuple):
     sets: Array  # (trees, MAX_LEAVES, 32) uint8: for a CATEGORY_SET, a bit for each bin that goes right
     n_leaves: Array  # (trees,) int64
     leaves: Array  # (trees, MAX_LEAVES, outputs or a few more, TERMS or 1) float32
-    visits: Array  # (trees, MAX_LEAVES) float32: the records that the tracker has seen in each leaf
     cover: Array  # (trees, MAX_LEAVES) float32: the weight of the rows that each leaf was fitted on
     gains: Array  # (trees, MAX_LEAVES) float32: each split's gain, in units of the noise
     intercept: Array  # (outputs,) float64
@@ -124,7 +124,7 @@ class Grower(NamedTuple):
 BUCKET, N_BUCKETS = 32, 8192  # the alarm keeps its losses by the bucket
 MAX_WINDOW = 2048  # records searched for neighbours
 INPUTS = 32  # of the tracker's linear model: a constant, the trees, and the columns in focus
-MAX_FOCUS = INPUTS - 2
+MAX_FOCUS, RELATIVE = INPUTS - 2, 4
 
 # The engine's scalars, as one record.
 CLOCK = np.dtype(
@@ -159,6 +159,7 @@ CLOCK = np.dtype(
         (name, "f8")
         for name in (
             "validation_fraction",
+            "pace",  # a running mean of ΔJ in standard errors
             "weight_sum",
             "last_label",
             "earlier_label",
@@ -176,8 +177,8 @@ CLOCK = np.dtype(
     + [("k", "f8", 32)]
 )
 
-FOCUS = np.dtype([("column", "i8"), ("centre", "f8"), ("scale", "f8"), ("closeness", "f8")])
-LABEL_SUM, LAST, BEFORE_LAST, RECENT, RECENTER, MEMORIES = 0, 1, 2, 3, 4, 5
+FOCUS = np.dtype([("column", "i8"), ("centre", "f8"), ("scale", "f8"), ("closeness", "f8"), ("taken", "?"), ("categorical", "?"), ("varied", "?")])
+LABEL_SUM, LAST, RECENT, RECENTER, MEMORIES = 0, 1, 2, 3, 4
 
 
 class Tracker(NamedTuple):
@@ -185,6 +186,8 @@ class Tracker(NamedTuple):
     input_terms: Array  # (INPUTS, outputs as in the leaves, TERMS) float32
     linear: Array  # (outputs, 2 + INPUTS, INPUTS) float32: see `newton`
     blend: Array  # (2 + SIGNALS, SIGNALS) float64: see `newton`
+    marks: Array  # (MAX_FOCUS, 2 * MAX_WINDOW and a little more) uint16: see `neighbours`
+    identities: Array  # (a power of two, 2 + outputs) float32: see `identities`
     residuals: Array  # (MAX_WINDOW, outputs) float32: a ring of the steady score's pulls
     memories: Array  # (outputs, MEMORIES) float64
     losses: Array  # (N_BUCKETS, 2) float64: a ring of the sums of the trees' loss and its square
@@ -205,8 +208,10 @@ class Desk(NamedTuple):
     reached: Array  # (2, trees) uint32: the record's leaves
     terms: Array  # (2, outputs as in the leaves, TERMS) float32: the record's totals, and its steps
     inputs: Array  # (INPUTS,) float32
-    rates: Array  # (trees,) float32: the slow rate of each of its leaves
-    distances: Array  # (MAX_WINDOW,) float32
+    entries: Array  # (INPUTS, 2) uint32: its places and tags among the identities
+    identity: Array  # (outputs,) float64: their total
+    marks: Array  # (MAX_FOCUS,) uint16: see `neighbours`
+    hands: Array  # (256,) uint16
     means: Array  # (4 * outputs,) float64
     receipt: Array  # (outputs, RECEIPT) float64
     previous: Array  # (1 + columns,) float64: 1 if all this still describes a record, then that record

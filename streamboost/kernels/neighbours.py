@@ -1,46 +1,67 @@
-"""Finding recent records that resemble the one in hand."""
+"""Finding recent records that resemble the one in hand.
+
+Each column in focus has a ring of recent values as 16-bit marks, scaled by the column's importance, so that a squared
+distance costs three instructions for 32 records. A ring is stored twice over, which makes every window one run.
+"""
 
 from typing import Any
 
 import numpy as np
 
 from streamboost.kernels.jit import helper
-from streamboost.kernels.lanes import floats, full, group_sums, lane, load, store, where
-from streamboost.kernels.layout import Array, Grid, Rows
-from streamboost.kernels.numerics import f32, u
+from streamboost.kernels.lanes import floats, full, group_sums, lane, load, saturating_add, store, where
+from streamboost.kernels.layout import MAX_WINDOW, RELATIVE, Array, Desk, Tracker
+from streamboost.kernels.numerics import clip, f32, u
 
-NEAREST = 16
+NEAREST, STRIDE = 16, 128
+UNIT = 40.0  # marks in a standard deviation of the most important column
+FARTHEST = 65_535
 
 
 @helper
-def find_neighbours(
-    clock: Any, grid: Grid, focus: Array, rows: Rows, bins: Array, distances: Array, at: int
-) -> tuple[Any, Any]:
-    """Deal the window's rows into NEAREST hands, and take the nearest of each, which needs no sorting.
+def mark_of(entry: Any, value: float, found_bin: int) -> Any:
+    if entry.categorical:
+        return np.uint16(found_bin)
+    standard = (value - entry.centre) * entry.scale
+    return np.uint16(128.5 + (0.0 if np.isnan(standard) else clip(standard, 3.0) * entry.closeness * UNIT))
 
-    Distances are between bins, so scales and outliers do not matter. Returns them, and how far back each hand's last
-    card must be counted from the end.
+
+@helper
+def store_mark(tracker: Tracker, place: int, record_number: int, mark: Any) -> None:
+    at = u(record_number) % u(MAX_WINDOW)
+    tracker.marks[place, at] = tracker.marks[place, at + u(MAX_WINDOW)] = mark
+
+
+@helper
+def find_neighbours(clock: Any, tracker: Tracker, desk: Desk) -> tuple[Any, Any]:
+    """Deal the window's records into NEAREST hands, and take the nearest of each, which needs no sorting.
+
+    Returns their squared distances, and how many records ago each one came.
     """
-    stride, size = u(rows.bins.shape[1]), min(clock.window, clock.kept) // NEAREST * NEAREST
-    first, blank = u(clock.end - size), full(f32(0), NEAREST)
-    for place in range(u(0), u(size), u(NEAREST)):
-        store(distances, place, blank)
-    for entry in focus[: clock.n_focus]:
-        column, closeness = u(entry.column), entry.closeness
-        own, start = f32(bins[column, u(at)]), column * stride + first
-        if closeness > 0 and grid.categorical[column]:
-            for place in range(u(0), u(size), u(NEAREST)):
-                same, so_far = floats(load(rows.bins, start + place, NEAREST)) == own, load(distances, place, NEAREST)
-                store(distances, place, where(same, so_far, so_far + closeness))
-        elif closeness > 0:
-            for place in range(u(0), u(size), u(NEAREST)):
-                gap = floats(load(rows.bins, start + place, NEAREST)) - own
-                store(distances, place, load(distances, place, NEAREST) + gap * gap * closeness)
-    nearest, backs = blank + np.inf, blank + NEAREST
-    for back in range(NEAREST, size + 1, NEAREST):
-        aged = (load(distances, size - back, NEAREST) + clock.k[17]) * (1 + clock.k[18] * back / 1024)
-        backs, nearest = where(aged < nearest, back, backs), where(aged < nearest, aged, nearest)
-    return nearest, backs
+    size, blank = min(clock.window, clock.kept), full(np.uint16(0), STRIDE)
+    newest, ages = u(clock.learned) % u(MAX_WINDOW) + u(MAX_WINDOW), load(AGES, 0, STRIDE)
+    nearest, backs = blank + FARTHEST, blank + 1
+    for passed in range(0, size, STRIDE):
+        distances = blank
+        for place in range(u(RELATIVE), u(clock.n_focus)):
+            entry = tracker.focus[place]
+            if entry.closeness > 0:
+                gaps = load(tracker.marks, place * u(tracker.marks.shape[1]) + newest - u(passed + STRIDE), STRIDE)
+                gaps = gaps - desk.marks[place]
+                if entry.categorical:
+                    squares = where(gaps == 0, blank, blank + int(2 * (entry.closeness * UNIT) ** 2))
+                else:
+                    squares = gaps * gaps
+                distances = saturating_add(distances, squares)
+        closer = (distances < nearest) & (ages + passed < size + 1)
+        nearest, backs = where(closer, distances, nearest), where(closer, ages + passed, backs)
+    store(desk.hands, 0, nearest)
+    store(desk.hands, STRIDE, backs)
+    best, best_backs = full(np.uint16(FARTHEST), NEAREST), full(np.uint16(1), NEAREST)
+    for first in range(STRIDE - NEAREST, -1, -NEAREST):
+        some = load(desk.hands, first, NEAREST)
+        best, best_backs = where(some < best, some, best), where(some < best, load(desk.hands, STRIDE + first, NEAREST), best_backs)
+    return floats(best), best_backs
 
 
 @helper
@@ -49,8 +70,12 @@ def weigh_neighbours(clock: Any, distances: Any) -> tuple[Any, Any]:
     least = lane(distances, 0)
     for hand in range(NEAREST):
         least = min(least, lane(distances, hand))
-    spread = lane(group_sums(distances, 1), 0) / NEAREST - least + 1e-9
+    spread = lane(group_sums(distances, 1), 0) / NEAREST - least + 1
     ones = full(f32(1), NEAREST)
     broad = ones / (ones + (distances - least) * (clock.k[2] / spread))
-    sharp = ones * (least + 1e-3 * spread) / (distances + 1e-3 * spread)
-    return broad * broad, sharp * sharp * sharp
+    sharp = ones * (least + 1) / (distances + 1)
+    sharp = sharp * sharp
+    return broad * broad, sharp * sharp if clock.k[29] else sharp
+
+
+AGES: Array = np.arange(STRIDE, 0, -1, dtype=np.uint16)

@@ -15,12 +15,18 @@ f32: Any = np.float32
 
 
 @helper
-def uniform(seed: int, counter: int) -> float:
-    """A draw from [0, 1) that depends on its arguments alone: the SplitMix64 finaliser."""
+def mix(seed: int, counter: int) -> Any:
+    """64 well-mixed bits, by the SplitMix64 finaliser."""
     mixed = (u(counter) + u(1)) * u(0x9E3779B97F4A7C15) + u(seed) * u(0xC2B2AE3D27D4EB4F)
     mixed = (mixed ^ (mixed >> u(30))) * u(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> u(27))) * u(0x94D049BB133111EB)
-    return float(np.int64(mixed >> u(11))) * 2.0**-53
+    return mixed ^ (mixed >> u(31))
+
+
+@helper
+def uniform(seed: int, counter: int) -> float:
+    """A draw from [0, 1) that depends on its arguments alone."""
+    return float(np.int64(mix(seed, counter) >> u(11))) * 2.0**-53
 
 
 @kernel

@@ -134,7 +134,7 @@ def install(change: Change, n_trees: int, slot: int, importance: Array) -> None:
         old.gains[slot, at] = new.gains[0, at] if is_split else 0
         if is_split:
             importance[new.splits[0, at].column] += new.gains[0, at]
-        old.visits[slot, at], old.cover[slot, at] = 0, new.cover[0, at] if at < size else 0
+        old.cover[slot, at] = new.cover[0, at] if at < size else 0
         for k in range(old.leaves.shape[2]):
             for term in range(TERMS):
                 old.leaves[slot, at, k, term] = new.leaves[0, at, k, VALUE] if at < size and term == VALUE else 0

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamboost.kernels.bins import BIN_SPREAD, count_edges
+from streamboost.kernels.bins import count_edges
 from streamboost.kernels.jit import helper, kernel
 from streamboost.kernels.lanes import count
 from streamboost.kernels.layout import CHUNK, MAX_BINS, MISSING_BIN, Array, Columns, Grid, Outputs, Sample, Search
@@ -34,11 +34,11 @@ def choose_columns(growth: Growth, known: Columns, keys: Array, columns: Array) 
     """Draw columns without replacement, by taking those with the least exponential keys."""
     total = n_usable = 1e-9
     for column in range(len(keys)):
-        if known.moments[column, BIN_SPREAD] > 0:
+        if known.usable[column]:
             total, n_usable = total + known.importance[column], n_usable + 1
     for column in range(len(keys)):
         keys[column] = np.inf
-        if known.moments[column, BIN_SPREAD] > 0:
+        if known.usable[column]:
             chance = known.importance[column] / total + growth.explore / n_usable
             keys[column] = -np.log(1 - uniform(growth.seed, column)) / chance
     for place in range(len(columns)):

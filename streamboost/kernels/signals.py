@@ -2,11 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
 from streamboost.kernels.blend import linear_inputs
 from streamboost.kernels.jit import helper
 from streamboost.kernels.lanes import full, lane, store
 from streamboost.kernels.layout import (
-    BEFORE_LAST,
     FAST,
     FASTER,
     LAST,
@@ -14,12 +15,12 @@ from streamboost.kernels.layout import (
     RECEIPT,
     RECENT,
     RECENTER,
+    RELATIVE,
     SIGNALS,
     SLOW,
     STEADY_SCORE,
     Array,
     Desk,
-    Grid,
     Outputs,
     Rows,
     Tracker,
@@ -38,7 +39,7 @@ from streamboost.kernels.numerics import u
     LAST_LABEL_LINKED,
     EARLIER_LABEL,
     LAST_PULL,
-    EARLIER_PULL,
+    IDENTITIES,
     RECENT_PULL,
     RECENTER_PULL,
     NEAR_LABELS,
@@ -60,14 +61,14 @@ def linked(loss: Any, clock: Any, label: float, mean: float) -> float:
 
 @helper
 def add_votes(
-    loss: Any, outputs: Outputs, clock: Any, grid: Grid, rows: Rows, tracker: Tracker, desk: Desk, at: int
+    loss: Any, outputs: Outputs, clock: Any, rows: Rows, tracker: Tracker, desk: Desk
 ) -> None:
     receipt, width = desk.receipt, u(len(desk.receipt)) if pick(outputs, 0, 1) else u(1)
-    distances, backs = find_neighbours(clock, grid, tracker.focus, rows, desk.bins, desk.distances, at)
+    distances, backs = find_neighbours(clock, tracker, desk)
     broad, sharp = weigh_neighbours(clock, distances)
     near_total = nearest_total = 0.0
     for hand in range(NEAREST):
-        back = int(lane(backs, hand)) - hand
+        back = np.int64(lane(backs, hand))
         row, past = u(clock.end - back), u(clock.learned - back) % u(MAX_WINDOW)
         near, nearest = lane(broad, hand) * rows.weights[row], lane(sharp, hand) * rows.weights[row]
         near_total, nearest_total = near_total + near, nearest_total + nearest
@@ -84,12 +85,14 @@ def add_votes(
         signals[NEAREST_LABELS] = loss.pull(clock.level + nearest, mean)
         signals[NEAR_LABELS_LINKED] = linked(loss, clock, near, mean)
         signals[NEAR_PULLS] /= near_total
+        if clock.classifies:
+            signals[EARLIER_LABEL] = linked(loss, clock, nearest, mean)
         signals[NEAREST_PULLS] /= nearest_total
 
 
 @helper
 def write_signals(
-    loss: Any, outputs: Outputs, clock: Any, grid: Grid, rows: Rows, tracker: Tracker, desk: Desk, at: int
+    loss: Any, outputs: Outputs, clock: Any, rows: Rows, tracker: Tracker, desk: Desk
 ) -> None:
     receipt, width = desk.receipt, u(len(desk.receipt)) if pick(outputs, 0, 1) else u(1)
     for k in range(width):
@@ -105,10 +108,10 @@ def write_signals(
         last = target(outputs, clock.last_label, k)
         signals[LAST_LABEL], signals[LAST_LABEL_LINKED] = loss.pull(last, mean), linked(loss, clock, last, mean)
         signals[EARLIER_LABEL] = loss.pull(target(outputs, clock.earlier_label, k), mean)
-        signals[LAST_PULL], signals[EARLIER_PULL] = tracker.memories[k, LAST], tracker.memories[k, BEFORE_LAST]
+        signals[LAST_PULL], signals[IDENTITIES] = tracker.memories[k, LAST], desk.identity[k]
         signals[RECENT_PULL], signals[RECENTER_PULL] = tracker.memories[k, RECENT], tracker.memories[k, RECENTER]
-    if min(clock.window, clock.kept) >= NEAREST:
-        add_votes(loss, outputs, clock, grid, rows, tracker, desk, at)
+    if clock.kept >= NEAREST and clock.n_focus > RELATIVE:
+        add_votes(loss, outputs, clock, rows, tracker, desk)
 
 
 @helper
@@ -120,7 +123,7 @@ def remember(
     for k in range(u(len(tracker.memories)) if pick(outputs, 0, 1) else u(1)):
         wanted, memories = target(outputs, label, k), tracker.memories[k]
         pull = tracker.residuals[u(clock.learned) % u(MAX_WINDOW), k] = loss.pull(wanted, means[k])
-        memories[BEFORE_LAST], memories[LAST] = memories[LAST], pull
+        memories[LAST] = pull
         memories[RECENT] += clock.k[15] * (pull - memories[RECENT])
         memories[RECENTER] += clock.k[16] * (pull - memories[RECENTER])
         squares, curvature = squares + loss.gradient(wanted, means[k]) ** 2, curvature + loss.hessian(wanted, means[k])

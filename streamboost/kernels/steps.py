@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 from streamboost.kernels.alarm import watch
 from streamboost.kernels.bins import bin_of
 from streamboost.kernels.blend import blended, update_blend, update_linear
+from streamboost.kernels.focus import follow_columns
+from streamboost.kernels.identities import find_identities, update_identities
 from streamboost.kernels.jit import helper, kernel
 from streamboost.kernels.layout import (
     CHUNK,
@@ -13,6 +15,7 @@ from streamboost.kernels.layout import (
     LEARN,
     MAX_LEAVES,
     RECEIPT,
+    RELATIVE,
     RELEASE,
     SLOW,
     STEADY_SCORE,
@@ -30,6 +33,7 @@ from streamboost.kernels.layout import (
 )
 from streamboost.kernels.level import tame
 from streamboost.kernels.loss import count_outputs, row_loss, target, to_means
+from streamboost.kernels.neighbours import mark_of, store_mark
 from streamboost.kernels.numerics import u, uniform
 from streamboost.kernels.route import sweep, walk
 from streamboost.kernels.signals import remember, write_signals
@@ -72,6 +76,10 @@ def score(outputs: Outputs, state: State, record: Array, at: int, swept: bool) -
     else:
         walk(state.forest, clock.n_trees, desk.bins, at, desk.reached)
     sum_terms(outputs, clock, state.forest, state.tracker, desk, record)
+    find_identities(outputs, clock, state.tracker, desk, record)
+    for place in range(u(RELATIVE), u(clock.n_focus)):
+        entry = state.tracker.focus[place]
+        desk.marks[place] = mark_of(entry, record[u(entry.column)], desk.bins[u(entry.column), u(at)])
     for k in range(count_outputs(outputs, state.forest.intercept)):
         desk.receipt[k, TREES_SCORE] = clock.level + state.forest.intercept[k] + desk.terms[0, k, VALUE]
         desk.receipt[k, STEADY_SCORE] = desk.receipt[k, TREES_SCORE] + desk.terms[0, k, SLOW]
@@ -128,6 +136,10 @@ def learn(loss: Any, outputs: Outputs, state: State, record: Array, at: int, ste
         if informed:
             update_blend(loss, outputs, clock, tracker.blend, receipt, desk.means, label, weight)
         update_linear(loss, outputs, clock, tracker, desk, label, weight)
+        update_identities(loss, outputs, clock, tracker.identities, desk, label, weight)
+        follow_columns(clock, tracker.focus, desk.inputs)
+        for place in range(u(RELATIVE), u(clock.n_focus)):
+            store_mark(tracker, place, clock.learned, desk.marks[place])
     if clock.n_trees == 0:
         start_from_constant(loss, outputs, state, above_level, step.weight)
     route(outputs, state, record, at, above_level, step.weight)
@@ -182,7 +194,7 @@ def run_steps(loss: Any, outputs: Outputs, state: State, values: Array, steps: A
             if not ready:
                 score(outputs, state, record, at, size > FEW)
             if not ready and not late:
-                write_signals(loss, outputs, clock, state.grid, state.rows, state.tracker, desk, at)
+                write_signals(loss, outputs, clock, state.rows, state.tracker, desk)
                 for k in range(width):
                     receipt[k, TRACKED_SCORE] = blended(state.tracker.blend, receipt, k)
             for k in range(width):

@@ -28,7 +28,7 @@ from streamboost.kernels.numerics import clip, f32, u
 def sum_terms(outputs: Outputs, clock: Any, forest: Forest, tracker: Tracker, desk: Desk, values: Array) -> None:
     """Total each term over the record's leaves and columns."""
     desk.inputs[CONSTANT], desk.inputs[TREES_INPUT] = 1.0, 0.0
-    for place in range(u(clock.n_focus)):
+    for place in range(u(clock.n_focus * (clock.n_columns > 0))):
         column = tracker.focus[place]
         standard = (values[u(column.column)] - column.centre) * column.scale
         desk.inputs[u(FIRST_COLUMN) + place] = 0.0 if np.isnan(standard) else clip(standard, 3.0)
@@ -84,26 +84,16 @@ def update_terms(
         steps[k, FASTER] = faster / clock.faster_scale
 
     blank, per_leaf = full(f32(0), pick(outputs, 4, 16)), u(desk.terms.shape[1] * TERMS)
-    is_slow = load(IS_SLOW, 0, blank)
-    for tree in range(u(clock.n_trees)):
-        leaf = desk.reached[0, tree]
-        visits = load(forest.visits, leaf, 1) + 1
-        store(forest.visits, leaf, visits)
-        store(desk.rates, tree, visits)
-    for tree in range(u(clock.n_trees)):
-        desk.rates[tree] = f32(1) / np.sqrt(desk.rates[tree] + f32(clock.k[12]))
     for first in range(u(0), per_leaf, count(blank)):
         step = load(desk.terms, per_leaf + first, blank)
-        slow = step * is_slow
-        fast = step - slow
         for tree in range(u(clock.n_trees)):
             at = desk.reached[0, tree] * per_leaf + first
-            store(forest.leaves, at, load(forest.leaves, at, blank) + (fast + slow * desk.rates[tree]))
-        fast = fast * emphasis
+            store(forest.leaves, at, load(forest.leaves, at, blank) + step)
+        fast = step * load(IS_FAST, 0, blank) * emphasis
         for place in range(u(FIRST_COLUMN + clock.n_focus)):
             at = place * per_leaf + first
             store(tracker.input_terms, at, load(tracker.input_terms, at, blank) + fast * desk.inputs[place])
     forget(clock, forest, tracker)
 
 
-IS_SLOW = (np.arange(16) % TERMS == SLOW).astype(np.float32)
+IS_FAST = (np.arange(16) % TERMS >= FAST).astype(np.float32)
