@@ -115,3 +115,7 @@ T.update(adecay=0,arounds=3,aforget=1,aforget2=1,aslow=1,apace=0,pace=0,pace_rat
 T.update(pace=2,bdiv=40,bsqrt=.7,early=500,apace=1,bmin=8,early_k=0,k14=.5,k13=.01,window=2048,k2=5.)
 T.update(k12=1e6,k11=25,col_share=.65,sshare=.25,leaves=.9,leaves_min=8,cat_smooth=6,fresh=.03,fresh_min=16,bdiv=32,bsqrt=.9,sig=8,focus_g=.7,k17=0)
 T.update(k11=.025,k30=500.,k31=40.,bins_big=64,bins_n=8000)
+T.update(k31=15.,k30=300.,k14=.6,set_rows=1000,set_h=.7,s_set_rows=500,s_set_h=.7,s_release=0,s_l2=.4,s_least=.4,s_patience=40,s_valid=.1)
+T.update(s_stages=2,s_grow=3,s_cool=.4,s_patience=14,s_release=.4,s_release_n=50000,s_release_care=0,s_lam_max=.2,s_set_h=1.2,set_h=1.,s_l2=.6)
+T.update(local=1e9,power=1,long=200000,s_patience=20)
+T.update(local=1,s_cols=.6,s_lam_max=.17)

@@ -94,16 +94,18 @@ class Workbench:
             keys=np.empty(n_columns),
             coarse=np.empty((chosen, MAX_BINS), np.uint8),
             handicaps=np.zeros(groups * GROUP, np.float32),
+            leading=np.empty(chosen, np.int64),
             has_missing=np.zeros(groups * GROUP, bool),
             binned=np.empty((size, groups * GROUP), np.uint8),
             channels=np.empty((size, n_channels), np.float32),
-            tallies=np.empty((3, MAX_BINS), np.float32),
+            tallies=np.empty((4, MAX_BINS), np.float32),
         )
         self.grower = Grower(
             leaves=np.zeros(MAX_LEAVES, GROWING),
+            sides=np.zeros((MAX_LEAVES, MAX_BINS), np.uint8),
             order=np.empty((2, size), np.uint32),
             histograms=aligned_empty((n_leaves, groups, n_bins, GROUP, n_channels)),
-            totals=np.empty((2 * MAX_LEAVES, 3, n_outputs)),
+            totals=np.empty((2 * MAX_LEAVES, 4, n_outputs)),
         )
         self.tree = empty_forest(1, n_outputs, terms=1)
 

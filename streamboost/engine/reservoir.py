@@ -79,6 +79,17 @@ class Reservoir:
             rows.bins[:n_columns, some] = bins
         booster.binning.rescore(booster.loss.traits.outputs, self.history, booster.ensemble, places)
 
+    def release(self) -> None:
+        """Let the validation rows be fitted, and hold out as many others in their place."""
+        old, end = self.validation, self.fit.stop
+        self.validation = slice(end - (old.stop - old.start), end)
+        self.fit = slice(old.start, self.validation.start)
+        self.history.rows.held_out[self.validation] = True
+
+    @property
+    def n_reserved(self) -> int:
+        return min(self.validation.start, self.fit.start)
+
     def shrink(self, size: int) -> None:
         """Keep `size` rows, because each now takes more memory."""
         if self.settled:

@@ -39,6 +39,7 @@ class Scan:
         self.reservoir = Reservoir(booster)
         self.limit = self.max_rows(int(self.clock["n_columns"]), booster.ensemble.n_outputs)
         self.paper = options.recipe == "paper"
+        self.care = 0
         self.rounds, self.started, self.constant = 0, False, np.zeros(0)
 
     def max_rows(self, n_columns: int, n_outputs: int) -> int:
@@ -78,8 +79,14 @@ class Scan:
         booster = self.booster
         if booster.history.end:
             self.settle(booster.history.end)
-            self.boost_until(self.max_trees(), self.max_trees(), T["s_patience"], progress)
-        rows, reserved = booster.history.rows, slice(self.reservoir.validation.start)
+            for self.care in range(1 if self.paper else T["s_stages"]):
+                self.boost_until(self.max_trees(), self.max_trees(), T["s_patience"], progress)
+            if not self.paper and T["s_release"] and self.reservoir.settled < T["s_release_n"]:
+                self.reservoir.release()
+                self.care = T["s_release_care"]
+                for _ in range(int(T["s_release"] * booster.ensemble.n_trees)):
+                    booster.boost(self)
+        rows, reserved = booster.history.rows, slice(self.reservoir.n_reserved)
         scores = self.clock["level"] + booster.ensemble.forest.intercept + rows.sums[reserved]
         return Reserved(scores, self.clock["level"] + rows.labels[reserved], rows.weights[reserved].copy())
 
@@ -146,7 +153,7 @@ class Scan:
     def plan(self, number: int) -> Plan:
         options, traits, fit = self.options, self.booster.loss.traits, self.reservoir.fit
         seed, n = (options.seed * 1_000_003 + 8 * number) % 2**62, fit.stop - fit.start
-        size = min(T["s_share"] * n, T["s_base"] + T["s_slope"] * n, T["s_max"])
+        size = min(T["s_share"] * n, min(T["s_base"] + T["s_slope"] * n, T["s_max"]) * T["s_grow"] ** self.care)
         if self.paper:
             halves = np.empty(n)
             fill_uniform(seed + 6, 0, halves)
@@ -162,14 +169,18 @@ class Scan:
             n_bins=T["s_bins_small"] if n < 20_000 else T["s_bins"],
             max_leaves=8 if self.paper else min(max(int(T["s_leaves"] * math.sqrt(n)), 8), MAX_LEAVES),
             max_depth=T["s_depth"],
-            l2=traits.l2 * T["s_l2"] * max(n / size / max(int(n / (T["s_stretch"] * size)), 1), 1),
+            l2=traits.l2 * T["s_l2"],
             least_gain=T["s_least"],
             significance=0.0 if self.paper else T["s_sig"],
-            shrinkage=float(options.shrinkage or min(T["s_lam"] * (n / 10_000) ** T["s_lam_p"], T["s_lam_max"])),
+            shrinkage=float(options.shrinkage or min(T["s_lam"] * (n / 10_000) ** T["s_lam_p"], T["s_lam_max"]) * T["s_cool"] ** self.care),
             max_step=traits.max_step,
             category_smoothing=T["s_cat_smooth"] * traits.l2,
             category_handicap=T["s_cat_handicap"],
             explore=T["s_explore"],
+            set_rows=T["s_set_rows"],
+            set_handicap=T["s_set_h"],
+            local=float(T["local"]),
+            power=float(T["power"]),
         )
         return Plan(
             draw, growth, columns_to_search(self.booster.binning.n_usable, 1.0 if self.paper else T["s_cols"], 32)

@@ -32,6 +32,12 @@ class Stream:
         self.clocks, self.clock = clocks, booster.clock
         self.paper, self.pastes_blocks = options.recipe == "paper", options.pasting == "block"
 
+    def patience(self):
+        return 1 + min(int(self.clock["horizon"]) - self.lag(), 200000) / T["long"]
+
+    def lag(self):
+        return int(self.clock["block_size"] - self.clock["block_left"]) if self.clock["lagging"] else 0
+
     def spacing(self, n):
         early = 1 + min(T["early"] * self.booster.ensemble.n_outputs ** T["early_k"] / max(int(self.clock["learned"]), 1), 3)
         return (n / T["bdiv"] + T["bsqrt"] * math.sqrt(n) + T["b0"]) / early / self.options.effort * 2 ** -min(max(T["pace"] * float(self.clock["pace"]), -1), 2)
@@ -47,7 +53,7 @@ class Stream:
         clock, ensemble, end = self.clock, self.booster.ensemble, self.booster.history.end
         evicted = ensemble.due_for_eviction(budget.max_trees(self.options, ensemble.n_outputs, T["trees"]))
         plan = self.plan(int(clock["block_size"]) if clock["lagging"] else 0)
-        return Round(plan, slice(end - int(clock["fresh"]), end), 0.0 if self.paper else self.decay, evicted)
+        return Round(plan, slice(end - int(clock["fresh"]), end), 0.0 if self.paper else T["decay"] / self.patience() ** 2, evicted)
 
     def max_rows(self, n_columns: int, n_outputs: int) -> int:
         return min(budget.max_rows(self.options, n_columns, n_outputs, HISTORY_SHARE), MAX_HISTORY)
@@ -128,7 +134,7 @@ class Stream:
         end, fresh = booster.history.end, int(self.clock["fresh"])
         n = max((fresh if self.pastes_blocks else int(self.clock["horizon"])) - lag, 1)
         seed = (options.seed * 1_000_003 + 8 * booster.timeline.n_proposals + 1) % 2**62
-        share = 4.0 if self.pastes_blocks else min(T["sbase"] / n + T["sshare"], T["smax"] / n)
+        share = 4.0 if self.pastes_blocks else min(T["sbase"] / n + T["sshare"] * self.patience() ** 1.4, T["smax"] / n)
         draw = Draw(seed + 7, end - lag - n, end - fresh, end - lag, share, 0.0 if self.paper else T["focus_g"])
         growth = Growth(
             seed,
@@ -138,11 +144,15 @@ class Stream:
             traits.l2 * T["l2"],
             T["least_gain"],
             0.0 if self.paper else T["sig"],
-            float(options.shrinkage or T["lam"] * (1 + T["lam_early"] / (n + 200))),
+            float(options.shrinkage or T["lam"] / self.patience()),
             traits.max_step,
             T["cat_smooth"] * traits.l2,
             T["cat_handicap"],
             T["explore"],
+            T["set_rows"],
+            T["set_h"],
+            float(T["local"]),
+            float(T["power"]),
         )
         return Plan(
             draw,

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from streamboost.kernels.categories import RANKS, best_set, order_categories
 from streamboost.kernels.jit import helper, kernel
 from streamboost.kernels.lanes import count, full, group_lasts, group_sums, lane, load, store, tile, where
 from streamboost.kernels.layout import (
@@ -83,6 +84,15 @@ def find_split(blank: Any, growth: Growth, search: Search, grower: Grower, leaf:
                 if lane(gains, column) > node.gain:
                     node.gain, node.column = lane(gains, column), group * u(GROUP) + column
                     node.cut, node.kind = lane(cuts, column), kind
+    for column in range(len(search.columns) * (node.end - node.begin >= growth.set_rows and node.depth > 0)):
+        if search.leading[column] >= 0:
+            freedom = order_categories(blank, growth.category_smoothing, search, histogram, column, total)
+            score, cut = best_set(load(search.tallies, 0, blank), l2, search, histogram, column, total)
+            gain = score - lane(unsplit, 0) - growth.set_handicap * freedom
+            if gain > node.gain:
+                node.gain, node.column, node.kind = gain, column, CATEGORY_SET
+                for coarse in range(n_bins):
+                    grower.sides[leaf, coarse] = search.tallies[RANKS, coarse] > cut
     return mass
 
 
@@ -91,15 +101,15 @@ def partition(search: Search, grower: Grower, leaf: int) -> tuple[int, int]:
     """Move the leaf's left rows before its right ones. Returns where the right begin, and the cut mid-way between."""
     node, order, spill = grower.leaves[leaf], grower.order[0], grower.order[1]
     middle, n_right, cut, kind = u(node.begin), u(0), np.uint8(node.cut - node.kind), node.kind
-    values = search.binned[:, u(node.column)]
+    values, sides = search.binned[:, u(node.column)], grower.sides[leaf]
     for place in range(u(node.begin), u(node.end)):
         row = order[place]
-        right = u(np.uint8(values[row] - kind) > cut)
+        right = u(sides[values[row]] if kind == CATEGORY_SET else np.uint8(values[row] - kind) > cut)
         order[middle] = spill[n_right] = row
         middle, n_right = middle + u(1) - right, n_right + right
     for place in range(n_right):
         order[middle + place] = spill[place]
-    if node.end - node.begin > SPARSE:
+    if node.end - node.begin > SPARSE or kind == CATEGORY_SET:
         return int(middle), node.cut
     highest_left, lowest_right = 0, MAX_BINS - 1
     for place in range(u(node.begin), middle):
@@ -112,7 +122,7 @@ def partition(search: Search, grower: Grower, leaf: int) -> tuple[int, int]:
 
 
 @helper
-def write_split(categorical: Array, search: Search, node: Any, cut: int, tree: Forest, number: int) -> None:
+def write_split(categorical: Array, search: Search, node: Any, cut: int, sides: Array, tree: Forest, number: int) -> None:
     """State a cut of the coarse bins in terms of the fine ones."""
     split, coarse = tree.splits[0, number], search.coarse[node.column]
     split.column, split.depth = search.columns[node.column], node.depth
@@ -121,7 +131,8 @@ def write_split(categorical: Array, search: Search, node: Any, cut: int, tree: F
         for byte in range(MAX_BINS // 8):
             members = 0
             for bit in range(8):
-                members |= (coarse[8 * byte + bit] > cut) << bit
+                found = coarse[8 * byte + bit]
+                members |= (sides[found] > 0 if node.kind == CATEGORY_SET else found > cut) << bit
             tree.sets[0, number, byte] = members
     else:
         n_left = 0
@@ -182,7 +193,7 @@ def grow_splits(
         if middle < 0:
             break
         left, right, number = leaves[leaf], leaves[n_leaves], n_leaves - 1
-        write_split(categorical, search, left, cut, tree, number)
+        write_split(categorical, search, left, cut, grower.sides[leaf], tree, number)
         link_split(tree, left.parent, leaf, number)
         right.begin, right.end, right.depth, right.parent, right.gain = middle, left.end, left.depth + 1, number, 0.0
         left.end, left.depth, left.parent = middle, right.depth, number

@@ -103,10 +103,11 @@ class Search(NamedTuple):
     keys: Array  # (all columns,) float64: scratch
     coarse: Array  # (chosen, MAX_BINS) uint8: each bin's coarse bin
     handicaps: Array  # (chosen, padded to GROUP) float32: gain that a column shows at the root by chance
+    leading: Array  # (chosen,) int64: the channel that ranks a column's categories, or -1 for numbers
     has_missing: Array  # (chosen, padded to GROUP) bool
     binned: Array  # (size, chosen padded to GROUP) uint8
     channels: Array  # (size, 2 or 8) float32: the gradient or a sketch of it, then the Hessian
-    tallies: Array  # (3, MAX_BINS) float32: scratch
+    tallies: Array  # (4, MAX_BINS) float32: scratch
 
 
 GROWING = np.dtype(
@@ -116,6 +117,7 @@ GROWING = np.dtype(
 
 class Grower(NamedTuple):
     leaves: Array  # (MAX_LEAVES,) GROWING: a leaf's range in `order`, and its best split
+    sides: Array  # (MAX_LEAVES, MAX_BINS) uint8: 1 for each coarse bin that a leaf's best set sends right
     order: Array  # (2, size) uint32: the sample's rows by leaf, and scratch
     histograms: Array  # (leaves, groups, coarse bins, GROUP, channels) float32
     totals: Array  # (2 * MAX_LEAVES, 3, outputs) float64: each node's G, H and value

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamboost.kernels.bins import count_edges
+from streamboost.kernels.categories import rank_steps
 from streamboost.kernels.jit import helper, kernel
 from streamboost.kernels.lanes import count
 from streamboost.kernels.layout import CHUNK, MAX_BINS, MISSING_BIN, Array, Columns, Grid, Outputs, Sample, Search
@@ -27,6 +28,10 @@ class Growth(NamedTuple):
     category_smoothing: float
     category_handicap: float
     explore: float
+    set_rows: int
+    set_handicap: float
+    local: float
+    power: float
 
 
 @helper
@@ -111,18 +116,16 @@ def coarsen_categories(
         fine = bins[sample.rows[row]]
         sums[fine] += search.channels[row, u(channel)]
         curvatures[fine] += search.channels[row, u(last)]
-    freedom = -1.0
+    search.leading[at], freedom = channel, -1.0
     for fine in range(n_fine):
         steps[fine] = sums[fine] / (curvatures[fine] + growth.category_smoothing)
         freedom += np.sqrt(curvatures[fine] / (curvatures[fine] + growth.category_smoothing))
     search.handicaps[at] = growth.category_handicap * max(freedom - 1, 0.0) / min(last, 3)
     for fine in range(MAX_BINS):
         search.coarse[at, fine] = 1
+    rank_steps(steps, n_fine, sums)
     for fine in range(n_fine):
-        rank, step = 0, steps[fine]
-        for other in range(u(n_fine)):
-            rank += steps[other] < step
-        search.coarse[at, fine] = 1 + rank * min(n_fine, growth.n_bins - 1) // n_fine
+        search.coarse[at, fine] = 1 + int(sums[fine]) * min(n_fine, growth.n_bins - 1) // n_fine
 
 
 @kernel
@@ -136,7 +139,7 @@ def prepare_search(
     for at in range(len(search.columns) if noise > 0 else 0):
         column = search.columns[at]
         source, coarse, least = bins[column], search.coarse[at], np.uint8(1)
-        search.handicaps[at] = 0
+        search.handicaps[at], search.leading[at] = 0, -1
         if grid.categorical[column]:
             coarsen_categories(count_edges(grid.edges, column) + 2, source, growth, size, sample, search, at)
         else:

@@ -6,7 +6,7 @@ from streamboost.kernels.loss import count_outputs
 from streamboost.kernels.numerics import clip, u
 from streamboost.kernels.search import Growth
 
-G, H, V = 0, 1, 2
+G, H, SQUARES, V = 0, 1, 2, 3
 
 
 @helper
@@ -23,16 +23,17 @@ def sum_nodes(outputs: Outputs, sample: Sample, grower: Grower, tree: Forest) ->
     for leaf in range(tree.n_leaves[0]):
         rows = grower.order[0, grower.leaves[leaf].begin : grower.leaves[leaf].end]
         for k in range(width):
-            gradient = hessian = cover = 0.0
+            gradient = hessian = squares = cover = 0.0
             for row in rows:
                 gradient += sample.gradients[row * width + k]
                 hessian += sample.hessians[row * width + k]
+                squares += float(sample.gradients[row * width + k]) ** 2
                 cover += sample.weights[row]
             totals[MAX_LEAVES + leaf, G, k], totals[MAX_LEAVES + leaf, H, k] = gradient, hessian
-            tree.cover[0, leaf] = cover
+            totals[MAX_LEAVES + leaf, SQUARES, k], tree.cover[0, leaf] = squares, cover
     for number in range(tree.n_leaves[0] - 2, -1, -1):
         split = tree.splits[0, number]
-        for part in (G, H):
+        for part in (G, H, SQUARES):
             for k in range(width):
                 totals[number, part, k] = totals[split.left, part, k] + totals[split.right, part, k]
 
@@ -52,9 +53,12 @@ def shrink_values(outputs: Outputs, growth: Growth, noise: float, sample: Sample
     for number in range(tree.n_leaves[0] - 1):
         split = tree.splits[0, number]
         gain = max(score(totals, split.left, l2) + score(totals, split.right, l2) - score(totals, number, l2), 0.0)
-        gain /= noise
-        trust = gain / (gain + growth.significance) if growth.significance > 0 else 1.0
-        tree.gains[0, number] = trust * gain
+        squares, mass = growth.local * noise * l2, growth.local * l2
+        for k in range(width):
+            squares, mass = squares + totals[number, SQUARES, k], mass + totals[number, H, k]
+        evidence = (gain * mass / squares / growth.significance) ** growth.power
+        trust = evidence / (evidence + 1) if growth.significance > 0 else 1.0
+        tree.gains[0, number] = trust * gain / noise
         for child in (split.left, split.right):
             for k in range(width):
                 inherited, hessian = totals[number, V, k], totals[child, H, k]
