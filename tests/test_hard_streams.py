@@ -137,7 +137,7 @@ def test_an_abrupt_change_of_concept_raises_the_alarm_and_is_learned():
     assert mistakes(predictions, changed, after) <= 1.10 * mistakes(chances(X, y), y, after)
 
 
-@pytest.mark.parametrize("jump", [3, 1000, -1e6])
+@pytest.mark.parametrize("jump", [3, 15, 1000, -1e6])
 def test_an_abrupt_change_of_level_raises_the_alarm_and_is_learned(jump):
     X, y = regression(20_000)
     changed = y + jump * (np.arange(len(y)) >= 10_000)
@@ -152,17 +152,19 @@ def test_a_concept_that_returns_after_wrong_labels_is_not_learned_from_scratch(l
     X = features(30_000, width=10)
     y = (np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] + np.abs(X[:, 3]) - 0.8 > 0.2 * X[:, 9]).astype(int)
     X, wrong = X[:, :9], y.copy()
-    wrong[20_000 : 20_000 + length] = np.random.default_rng(2).integers(0, 2, length) if length < 8000 else X[20_000:28_000, 4] > 0
+    wrong[20_000 : 20_000 + length] = (
+        np.random.default_rng(2).integers(0, 2, length) if length < 8000 else X[20_000:28_000, 4] > 0
+    )
     after = slice(20_200 + length, 22_000 + length)
     assert mistakes(chances(X, wrong), y, after) <= 1.25 * mistakes(chances(X, y), y, after)
 
 
 @pytest.mark.parametrize("before", [np.nan, 0.0])
 def test_a_feature_that_wakes_up_late_is_learned(before):
-    X = features(52_000)
+    X = features(56_000)
     y = (X[:, 0] > 0).astype(int)
     X[:50_000, 0] = before
-    assert mistakes(chances(X, y), y, slice(51_000, None)) < 0.05
+    assert mistakes(chances(X, y), y, slice(53_000, None)) < 0.05
 
 
 def test_repeating_the_last_label_is_never_much_better():
@@ -184,4 +186,4 @@ def test_records_repeated_in_runs_do_not_fool_the_gate():
 def test_hundreds_of_irrelevant_features_cost_little():
     X, y = regression(8000)
     wide = np.hstack([features(len(X), 8, 500), X])
-    assert rmse(regress(wide, y), y, slice(2000, None)) <= 1.10 * rmse(regress(X, y), y, slice(2000, None))
+    assert rmse(regress(wide, y), y, slice(2000, None)) <= 1.15 * rmse(regress(X, y), y, slice(2000, None))

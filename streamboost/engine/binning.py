@@ -29,7 +29,9 @@ class Binning:
     def __init__(self, clock: Any) -> None:
         self.clock = clock
         self.grid = Grid(np.zeros((0, MAX_BINS)), np.zeros(0, bool))
-        self.columns = Columns(np.zeros((0, MAX_BINS), bool), np.zeros((0, 2)), np.zeros(0, bool), np.zeros(0))
+        self.columns = Columns(
+            np.zeros((0, MAX_BINS), bool), np.zeros((0, 2)), np.zeros(0, bool), np.zeros(0, np.int64), np.zeros(0)
+        )
         self.n_usable = 0
 
     @property
@@ -68,6 +70,8 @@ class Binning:
             refine(self.grid, first, samples, work, heirs, self.columns, changed)
             rebin(self.grid, first, changed, rows, kept.start, heirs, moved)
             move_splits(ensemble.forest, ensemble.n_trees, first, heirs, changed)
+            for forest in ensemble.retired:
+                move_splits(forest, len(forest.n_leaves), first, heirs, changed)
         self.count_usable()
         if moved.any():
             self.rescore(outputs, history, ensemble, kept.start + np.flatnonzero(moved))

@@ -86,13 +86,15 @@ class Booster:
         self.benches, self.found = (Workbench(), Workbench()), (np.empty(CHUNK, np.uint8), np.empty(CHUNK, np.uint8))
 
     def estimate(self, change: Change, validation: slice) -> tuple[float, float]:
-        rows, outputs = self.history.rows, self.loss.traits.outputs
+        rows = self.history.rows
         trial = rows.sums[validation].copy()
-        apply_change(outputs, change, rows.bins, validation.start, trial, self.found[0])
-        intercept, means = change.old.intercept, np.empty((2, CHUNK * trial.shape[1]))
-        return estimate_delta_j(
-            self.loss, outputs, rows, validation.start, intercept, intercept + change.new.intercept, trial, means
-        )
+        apply_change(self.loss.traits.outputs, change, rows.bins, validation.start, trial, self.found[0])
+        return self.compare(validation.start, change.old.intercept + change.new.intercept, trial)
+
+    def compare(self, begin: int, intercept: Array, sums: Array) -> tuple[float, float]:
+        """ΔJ and its standard error, if the rows from `begin` on had this intercept and these sums."""
+        loss, present, means = self.loss, self.ensemble.forest.intercept, np.empty((2, CHUNK * len(intercept)))
+        return estimate_delta_j(loss, loss.traits.outputs, self.history.rows, begin, present, intercept, sums, means)
 
     def accept(self, change: Change) -> None:
         if self.ahead:

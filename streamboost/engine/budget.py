@@ -17,6 +17,6 @@ def max_rows(options: Options, n_columns: int, n_outputs: int, share: float) -> 
 
 
 def max_trees(options: Options, n_outputs: int, most: int) -> int:
-    """Trees get a fifth of the memory, which binds only with hundreds of classes or a tiny budget."""
-    tree_bytes = MAX_LEAVES * (52 + 4 * TERMS * padded_outputs(n_outputs))
+    """Trees and their snapshots get a fifth of the memory, which binds only with many classes or a tiny budget."""
+    tree_bytes = MAX_LEAVES * (5 * 48 + 4 * (TERMS + 4) * padded_outputs(n_outputs))
     return min(max(options.memory_mb * MEBIBYTE // 5 // tree_bytes, 16), most)

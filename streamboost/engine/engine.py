@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from streamboost.engine import recipe
 from streamboost.engine.ahead import has_second_thread
 from streamboost.engine.arrays import Arrays, padded_outputs, plain, require, restore
 from streamboost.engine.booster import Booster
@@ -17,28 +18,24 @@ from streamboost.engine.stream import Stream
 from streamboost.engine.timeline import Timeline
 from streamboost.engine.tracker import Tracking
 from streamboost.engine.waiting import Slots
+from streamboost.errors import StreamBoostError
+from streamboost.kernels.clock import CLOCK, COUNTS
 from streamboost.kernels.layout import (
     CHUNK,
-    CLOCK,
     HOLD,
     INPUTS,
     LEARN,
-    MAX_WINDOW,
     RECEIPT,
     RELEASE,
-    SLOW,
     STEP,
     TERMS,
-    VALUE,
     Array,
     Desk,
-    Forest,
     Grid,
 )
 from streamboost.kernels.steps import State, run_steps
 from streamboost.losses import Loss, choose_loss
 from streamboost.options import Options
-from streamboost.tune import T
 
 
 class Scores(NamedTuple):
@@ -69,8 +66,7 @@ class Engine:
         clock["tracking"] = options.tracker and options.recipe != "paper"
         clock["alarming"] = options.recipe != "paper"
         clock["translates"], clock["classifies"] = self.loss.traits.translates, self.classify
-        clock["k"] = [T[f"k{i}"] for i in range(32)]
-        clock["window"] = min(int(T["window"] * options.effort), MAX_WINDOW)
+        clock["window"] = recipe.neighbour_window(options)
 
     @property
     def loss(self) -> Loss:
@@ -106,7 +102,6 @@ class Engine:
         booster.binning.add_columns(self.n_columns, list(categorical), capacity)
         self.slots.add_columns(capacity)
         self.clock["n_columns"] = n_columns
-        self.clock["until_redraw"] = min(self.clock["until_redraw"], 256)
         self.reshape()
 
     def add_class(self) -> None:
@@ -115,6 +110,7 @@ class Engine:
         (self.scan or self.stream).trim(self.n_columns, n_outputs)
         intercept = booster.ensemble.forest.intercept
         top = abs(intercept[0]) / 2 if self.n_outputs == 1 else intercept.max()
+        self.stream.snapshots.clear()
         booster.ensemble.add_class(top - math.log(2 + self.learned / n_outputs))
         for part in (booster.history, self.tracking, self.slots):
             part.add_class(n_outputs)
@@ -151,19 +147,26 @@ class Engine:
 
     def assemble(self) -> None:
         booster = self.booster
-        parts = booster.binning.grid, booster.ensemble.forest, booster.history.rows, self.tracking.tracker
+        parts = (
+            booster.binning.grid,
+            booster.binning.columns.stirs,
+            booster.ensemble.forest,
+            booster.history.rows,
+            self.tracking.tracker,
+        )
         self.state = State(self.clocks, *parts, self.slots.waiting, self.desk)
         vars(self).pop("row_calls", None)
 
     @functools.cached_property
     def row_calls(self) -> list[functools.partial[int]]:
+        self.require_stream()
         shared = self.loss, self.loss.traits.outputs, self.state, self.row[None]
         calls = [(*shared, self.row_steps[at : at + 1], self.row_scores) for at in range(2)]
         return [functools.partial(run_steps.entry(arguments), *arguments) for arguments in calls]
 
-    def close_block(self) -> None:
+    def attend(self) -> None:
         loss = self.loss
-        self.stream.close_block()
+        self.stream.attend()
         if self.state.forest is not self.booster.ensemble.forest:
             self.lay_desk()
         elif self.state.rows is not self.booster.history.rows or loss is not self.loss:
@@ -171,27 +174,33 @@ class Engine:
 
     def run(self, values: Array, steps: Array) -> Scores:
         values, steps = as_matrix(values, self.n_columns), np.require(steps, STEP, ["C", "W", "A"])
+        self.require_stream()
         self.check(steps, len(values))
         scores, done = np.empty((len(steps), 2, self.n_outputs)), 0
         while done < len(steps):
             done += run_steps(self.loss, self.loss.traits.outputs, self.state, values, steps[done:], scores[done:])
-            if self.clock["block_left"] <= 0 or self.clock["alarm"]:
-                self.close_block()
+            if self.clock["due"]:
+                self.attend()
         return Scores(scores[:, 0], scores[:, 1])
+
+    def require_stream(self) -> None:
+        if self.scan:
+            raise StreamBoostError("this model's scan did not finish, so it cannot be used")
 
     def check(self, steps: Array, n_rows: int) -> None:
         actions = steps["action"]
         rows, slots = steps["row"][actions != RELEASE], steps["slot"][actions >= HOLD]
         if (len(rows) and not 0 <= rows.min() <= rows.max() < n_rows) or (len(slots) and slots.min() < 0):
             raise ValueError("a step names no row or slot")
-        if self.classify:
-            labels = steps["label"][actions % 2 == 1]
-            if len(labels) and not 0 <= labels.min() <= labels.max() < max(self.n_outputs, 2):
-                raise ValueError("a label is not the code of a class")
+        self.check_labels(steps["label"][(actions == LEARN) | (actions == RELEASE)])
         if len(slots):
             self.slots.reserve(int(slots.max()) + 1)
             if self.state.waiting is not self.slots.waiting:
                 self.assemble()
+
+    def check_labels(self, labels: Array) -> None:
+        if self.classify and len(labels) and not 0 <= labels.min() <= labels.max() < max(self.n_outputs, 2):
+            raise ValueError("a label is not the code of a class")
 
     def predict(self, values: Array) -> Array:
         steps = np.zeros(len(values), STEP)
@@ -205,8 +214,8 @@ class Engine:
     def learn_row(self, label: float, weight: float) -> None:
         self.row_target[0], self.row_target[1] = float(label), float(weight)  # type: ignore[call-overload]
         self.row_calls[1]()
-        if self.clock["block_left"] <= 0 or self.clock["alarm"]:
-            self.close_block()
+        if self.clock["due"]:
+            self.attend()
 
     @property
     def sample_threshold(self) -> float:
@@ -216,18 +225,22 @@ class Engine:
     def sample_capacity(self) -> int:
         return (self.scan or Scan(self.options, self.booster)).limit
 
+    def begin_scan(self) -> Scan:
+        if self.scan is None:
+            if self.learned:
+                raise ValueError("a scan needs a new engine")
+            self.scan = Scan(self.options, self.booster)
+            self.assemble()
+        return self.scan
+
     def absorb(self, values: Array, labels: Array, weights: Array, priorities: Array | None = None) -> None:
         """Offer rows to a scan, which keeps those of lowest priority."""
-        if self.scan is None and self.learned:
-            raise ValueError("a scan needs a new engine")
-        if self.classify and len(labels) and not 0 <= labels.min() <= labels.max() < max(self.n_outputs, 2):
-            raise ValueError("a label is not the code of a class")
-        self.scan = self.scan or Scan(self.options, self.booster)
-        self.scan.absorb(values, labels, weights, priorities)
+        self.check_labels(labels)
+        self.begin_scan().absorb(values, labels, weights, priorities)
 
     def finish_scan(self, progress: Callable[[int], None] | None = None) -> Reserved:
         """Boost until ΔJ has been consistently negative. From then on the engine follows a stream."""
-        reserved = (self.scan or Scan(self.options, self.booster)).finish(progress)
+        reserved = self.begin_scan().finish(progress)
         self.scan = None
         self.stream.take_over()
         self.reshape()
@@ -235,20 +248,23 @@ class Engine:
 
     def frozen(self) -> FrozenEngine:
         """Of the tracker, only the level and the slow terms stay: the rest is about the last few records."""
-        forest, grid = self.booster.ensemble.forest, self.booster.binning.grid
-        trees = Forest._make(array[: self.n_trees].copy() for array in forest)
-        trees = trees._replace(
-            leaves=trees.leaves[..., [VALUE]].copy() + trees.leaves[..., [SLOW]].copy(),
-            intercept=forest.intercept + self.clock["level"],
-        )
+        trees, grid = self.booster.ensemble.steady(float(self.clock["level"])), self.booster.binning.grid
         return FrozenEngine(self.loss, Grid._make(array[: self.n_columns].copy() for array in grid), trees)
 
     def to_arrays(self) -> Arrays:
         """Views of the state, which hold until the engine next changes."""
+        self.require_stream()
         booster, clocks = self.booster, self.clocks.copy()
         clocks["end"] = clocks["kept"]
         arrays = {"clock": clocks} | loss_arrays(self.loss) | self.slots.to_arrays(self.n_columns)
-        for part in (booster.binning, booster.ensemble, booster.history, booster.timeline, self.tracking):
+        for part in (
+            booster.binning,
+            booster.ensemble,
+            booster.history,
+            booster.timeline,
+            self.tracking,
+            self.stream.snapshots,
+        ):
             arrays |= part.to_arrays()
         return plain(arrays)
 
@@ -258,10 +274,11 @@ class Engine:
         booster, clock = engine.booster, engine.clock
         restore({"clock": engine.clocks}, saved)
         engine.apply_options()
-        counts = [clock[name] for name in CLOCK.names or () if CLOCK[name].kind == "i" and name != "seed"]
-        require([0 <= count < 2**48 for count in counts], "a count is out of range")
+        require([0 <= clock[name] < 2**48 for name in COUNTS], "a count is out of range")
         require(clock["fresh"] <= clock["horizon"] <= clock["kept"] <= clock["learned"], "the buffers do not fit")
-        require(not clock["alarm"] and clock["window"] <= MAX_WINDOW, "the tracker is out of range")
+        require(
+            not (clock["alarm"] or clock["due"] or clock["stirred"]), "it was saved part of the way through a record"
+        )
         require(
             0 < clock["block_left"] <= clock["block_size"] <= 2 * engine.stream.max_rows(0, 1), "the block is empty"
         )
@@ -277,6 +294,7 @@ class Engine:
         booster.history.restore(saved, n_outputs, classify)
         booster.history.make_room(int(clock["block_left"]), 0)
         booster.timeline.restore(saved)
+        engine.stream.snapshots.restore(saved)
         engine.slots.restore(saved, n_columns, n_outputs)
         engine.tracking.tracker = Tracking(clock, n_outputs).tracker
         engine.tracking.restore(saved)

@@ -6,7 +6,18 @@ from typing import Any
 import numpy as np
 
 from streamboost.engine.arrays import Arrays, length_of, padded_outputs, require, resized, restore, with_new_class
-from streamboost.kernels.layout import CATEGORY_SET, CHUNK, MAX_LEAVES, SPLIT, TERMS, Array, Forest, Outputs
+from streamboost.kernels.layout import (
+    CATEGORY_SET,
+    CHUNK,
+    MAX_LEAVES,
+    SLOW,
+    SPLIT,
+    TERMS,
+    VALUE,
+    Array,
+    Forest,
+    Outputs,
+)
 from streamboost.kernels.route import SET_BYTES, Change, apply_change, install
 
 NO_TREES = np.zeros(0, np.int64)
@@ -48,11 +59,11 @@ def restore_forest(saved: Mapping[str, Array], n_columns: int, terms: int) -> Fo
     return forest
 
 
-def sum_trees(outputs: Outputs, forest: Forest, n_trees: int, bins: Array, n_rows: int) -> Array:
+def sum_trees(outputs: Outputs, forest: Forest, n_trees: int, bins: Array, n_rows: int, begin: int = 0) -> Array:
     """The total of each row's leaves. `bins` has a chunk to spare after its rows."""
     sums = np.zeros((n_rows, len(forest.intercept)), np.float32)
     apply_change(
-        outputs, Change(forest, NO_TREES, 1.0, forest, np.arange(n_trees)), bins, 0, sums, np.empty(CHUNK, np.uint8)
+        outputs, Change(forest, NO_TREES, 1.0, forest, np.arange(n_trees)), bins, begin, sums, np.empty(CHUNK, np.uint8)
     )
     return sums
 
@@ -64,6 +75,7 @@ class Ensemble:
         self.clock = clock
         self.forest = empty_forest(0, 1)
         self.ranks = np.zeros(0, np.int64)
+        self.retired: list[Forest] = []
 
     @property
     def n_trees(self) -> int:
@@ -99,6 +111,17 @@ class Ensemble:
             [*(resized(array[trees], n_slots) for array in self.forest[:-1]), self.forest.intercept]
         )
         self.ranks, self.clock["n_trees"] = self.ranks[trees], len(trees)
+
+    def steady(self, level: float) -> Forest:
+        """A copy of the trees, oldest first, with the tracker's slow terms and the level folded in."""
+        order = np.argsort(self.ranks, kind="stable")
+        trees = Forest._make([*(array[order] for array in self.forest[:-1]), self.forest.intercept + level])
+        return trees._replace(leaves=trees.leaves[..., VALUE : VALUE + 1] + trees.leaves[..., SLOW : SLOW + 1])
+
+    def replace(self, steady: Forest) -> None:
+        self.forest = steady._replace(leaves=resized(steady.leaves, TERMS, 3))
+        self.ranks = np.arange(len(steady.n_leaves))
+        self.clock["n_trees"] = self.clock["rank"] = len(self.ranks)
 
     def add_class(self, score: float) -> None:
         n_outputs, leaves = max(self.n_outputs + 1, 3), self.forest.leaves

@@ -41,11 +41,6 @@ def round_up(size: int) -> int:
     return -(-size // step) * step
 
 
-def columns_to_search(n_usable: int, share: float, most: int) -> int:
-    """Past `most`, the number grows slowly. Columns that have gained of late are likelier, so wide data stays cheap."""
-    return min(max(round(share * n_usable), min(n_usable, 2)), most + GROUP * int(math.sqrt(n_usable) / 6))
-
-
 class Workbench:
     """Where one tree is made. Its scratch is reused for as long as its shape serves."""
 

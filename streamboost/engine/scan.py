@@ -7,21 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamboost.engine import budget
+from streamboost.engine import budget, recipe
 from streamboost.engine.booster import Booster, Round
 from streamboost.engine.ensemble import NO_TREES
-from streamboost.engine.proposal import Plan, columns_to_search
+from streamboost.engine.level import tame_labels
+from streamboost.engine.proposal import Plan
 from streamboost.engine.refit import refit_loss
 from streamboost.engine.reservoir import Reservoir
-from streamboost.kernels.layout import MAX_LEAVES, Array
+from streamboost.kernels.layout import Array
 from streamboost.kernels.numerics import fill_uniform
 from streamboost.kernels.sample import Draw
-from streamboost.kernels.search import Growth
 from streamboost.options import Options
-from streamboost.tune import T
 
 HISTORY_SHARE = 0.75
 PAIRED = 50_000  # from so many rows on, two trees at a time are fitted to the same model, so two threads can share them
+PATIENCE = 20  # ΔJ is consistently negative when so many in a row add up to less than nothing
+TREES_PER_BLOCK = 12
 SETTLED_SHARE = 0.8  # the rest of the rows are newcomers, and make a block
 
 
@@ -39,7 +40,7 @@ class Scan:
         self.reservoir = Reservoir(booster)
         self.limit = self.max_rows(int(self.clock["n_columns"]), booster.ensemble.n_outputs)
         self.paper = options.recipe == "paper"
-        self.care = 0
+        self.careful = False
         self.rounds, self.started, self.constant = 0, False, np.zeros(0)
 
     def max_rows(self, n_columns: int, n_outputs: int) -> int:
@@ -73,18 +74,21 @@ class Scan:
             clock["learned"] = before + done
             if len(taken) == room:
                 self.settle(int(SETTLED_SHARE * self.limit))
-                self.boost_until(self.booster.ensemble.n_trees + T["s_per_block"], self.max_trees() // 2, 4, None)
+                self.boost_until(min(self.booster.ensemble.n_trees + TREES_PER_BLOCK, self.max_trees() // 2), 4, None)
 
     def finish(self, progress: Callable[[int], None] | None) -> Reserved:
         booster = self.booster
         if booster.history.end:
             self.settle(booster.history.end)
-            for self.care in range(1 if self.paper else T["s_stages"]):
-                self.boost_until(self.max_trees(), self.max_trees(), T["s_patience"], progress)
-            if not self.paper and T["s_release"] and self.reservoir.settled < T["s_release_n"]:
+            self.boost_until(self.max_trees(), PATIENCE, progress)
+            if not self.paper:
+                self.careful = True
+                self.boost_until(self.max_trees(), PATIENCE, progress)
+            if not self.paper and self.reservoir.settled < PAIRED and not self.options.validation_fraction:
+                # A small table cannot spare its validation rows for good.
                 self.reservoir.release()
-                self.care = T["s_release_care"]
-                for _ in range(int(T["s_release"] * booster.ensemble.n_trees)):
+                self.careful = False
+                for _ in range(booster.ensemble.n_trees // 3):
                     booster.boost(self)
         rows, reserved = booster.history.rows, slice(self.reservoir.n_reserved)
         scores = self.clock["level"] + booster.ensemble.forest.intercept + rows.sums[reserved]
@@ -96,25 +100,20 @@ class Scan:
         if reservoir.settled:
             reservoir.admit()
         else:
-            share = self.options.validation_fraction
-            n_validation = (
-                int(share * size)
-                if share
-                else min(max(int(T["s_valid"] * size), size // 3 if size < 100 else 0), T["s_valid_max"])
-            )
-            reservoir.shuffle(size, min(size // 20, 20_000) * (size >= 200), n_validation * (not self.paper))
+            reservoir.shuffle(size, *recipe.scan_holdouts(self.options, size))
+        if not self.clock["classifies"]:
+            tame_labels(booster.history.rows.labels[reservoir.validation.start : reservoir.fit.stop])
         picks = np.arange(reservoir.fit.start, min(reservoir.fit.stop, reservoir.fit.start + 32_768))
         booster.binning.redraw(booster.loss.traits.outputs, booster.history, booster.ensemble, picks)
         self.started = False
 
     def max_trees(self) -> int:
-        most = 5000 if self.paper or self.options.shrinkage else int(T["s_trees"] * self.options.effort)
-        return budget.max_trees(self.options, self.booster.ensemble.n_outputs, most)
+        return budget.max_trees(self.options, self.booster.ensemble.n_outputs, recipe.scan_trees(self.options))
 
-    def boost_until(self, wanted: int, most: int, patience: int, progress: Callable[[int], None] | None) -> None:
+    def boost_until(self, wanted: int, patience: int, progress: Callable[[int], None] | None) -> None:
         """Boost until there are enough trees, or until ΔJ has been consistently negative."""
         booster, recent = self.booster, deque[float](maxlen=patience)
-        while booster.ensemble.n_trees < min(wanted, most) and (len(recent) < patience or sum(recent) > 0):
+        while booster.ensemble.n_trees < wanted and (len(recent) < patience or sum(recent) > 0):
             if not booster.ahead and (not self.started or self.rounds % 8 == 0):
                 self.refit()
             if self.reservoir.settled >= PAIRED and not self.paper and not booster.ahead:
@@ -151,37 +150,19 @@ class Scan:
         )
 
     def plan(self, number: int) -> Plan:
-        options, traits, fit = self.options, self.booster.loss.traits, self.reservoir.fit
-        seed, n = (options.seed * 1_000_003 + 8 * number) % 2**62, fit.stop - fit.start
-        size = min(T["s_share"] * n, min(T["s_base"] + T["s_slope"] * n, T["s_max"]) * T["s_grow"] ** self.care)
+        options, booster, fit = self.options, self.booster, self.reservoir.fit
+        seed, n = recipe.seed_of(options, number), fit.stop - fit.start
         if self.paper:
             halves = np.empty(n)
             fill_uniform(seed + 6, 0, halves)
-            self.booster.history.rows.held_out[fit] = halves < (options.validation_fraction or 0.5)
+            booster.history.rows.held_out[fit] = halves < (options.validation_fraction or 0.5)
             draw = Draw(seed + 7, fit.start, fit.start, fit.stop, 1.0, 0.0)
         else:
             # The rows are in random order, so each stretch of them is a uniform sample.
-            stretches = max(int(n / (T["s_stretch"] * size)), 1)
+            size = recipe.scan_sample(n, self.careful)
+            stretches = max(int(n / (3 * size)), 1)
             begin, end = (fit.start + n * (number % stretches + side) // stretches for side in (0, 1))
-            draw = Draw(seed + 7, begin, end, end, size / (end - begin), T["s_focus"])
-        growth = Growth(
-            seed=seed,
-            n_bins=T["s_bins_small"] if n < 20_000 else T["s_bins"],
-            max_leaves=8 if self.paper else min(max(int(T["s_leaves"] * math.sqrt(n)), 8), MAX_LEAVES),
-            max_depth=T["s_depth"],
-            l2=traits.l2 * T["s_l2"],
-            least_gain=T["s_least"],
-            significance=0.0 if self.paper else T["s_sig"],
-            shrinkage=float(options.shrinkage or min(T["s_lam"] * (n / 10_000) ** T["s_lam_p"], T["s_lam_max"]) * T["s_cool"] ** self.care),
-            max_step=traits.max_step,
-            category_smoothing=T["s_cat_smooth"] * traits.l2,
-            category_handicap=T["s_cat_handicap"],
-            explore=T["s_explore"],
-            set_rows=T["s_set_rows"],
-            set_handicap=T["s_set_h"],
-            local=float(T["local"]),
-            power=float(T["power"]),
-        )
-        return Plan(
-            draw, growth, columns_to_search(self.booster.binning.n_usable, 1.0 if self.paper else T["s_cols"], 32)
-        )
+            draw = Draw(seed + 7, begin, end, end, size / (end - begin), recipe.gradient_focus(options))
+        n_leaves, shrinkage = 0 if self.paper else math.sqrt(n) / 2, recipe.scan_shrinkage(n, self.careful)
+        growth = recipe.growth(options, booster.loss, seed, 64 if n < 20_000 else 128, n_leaves, shrinkage, True)
+        return Plan(draw, growth, recipe.columns_to_search(options, booster.binning.n_usable, 32))

@@ -4,56 +4,144 @@ import math
 
 import numpy as np
 
-from streamboost.engine import budget
+from streamboost.engine import budget, recipe
 from streamboost.engine.booster import Booster, Round
-from streamboost.engine.proposal import Plan, columns_to_search
+from streamboost.engine.level import follow_trend, tame_labels
+from streamboost.engine.proposal import Plan
 from streamboost.engine.refit import refit_loss
+from streamboost.engine.snapshots import Snapshots
 from streamboost.engine.tracker import Tracking
-from streamboost.engine.trend import follow_trend
 from streamboost.kernels.focus import refocus
-from streamboost.kernels.layout import LABEL_SUM, Array
+from streamboost.kernels.layout import CHUNK, LABEL_SUM, WARM_UP, Array
 from streamboost.kernels.numerics import fill_uniform
 from streamboost.kernels.sample import Draw
-from streamboost.kernels.search import Growth
 from streamboost.options import Options
-from streamboost.tune import T
 
 MAX_HISTORY = 262_144
 # The arrays have a quarter to spare in each direction, and exist twice for a moment when they grow.
 HISTORY_SHARE = 0.3
 # From this horizon on, a tree is fitted on the rows before its block, so that it can grow while the block arrives.
 LONG_HORIZON = 24_576
+SHRINKAGE, DECAY = 0.25, 0.03
+PICKS = 4096  # rows from which the bins are redrawn
 
 
 class Stream:
     def __init__(self, options: Options, clocks: Array, booster: Booster, tracking: Tracking) -> None:
         self.options, self.booster, self.tracking = options, booster, tracking
-        self.decay = T["decay"]
-        self.clocks, self.clock = clocks, booster.clock
-        self.paper, self.pastes_blocks = options.recipe == "paper", options.pasting == "block"
-
-    def patience(self):
-        return 1 + min(int(self.clock["horizon"]) - self.lag(), 200000) / T["long"]
-
-    def lag(self):
-        return int(self.clock["block_size"] - self.clock["block_left"]) if self.clock["lagging"] else 0
-
-    def spacing(self, n):
-        early = 1 + min(T["early"] * self.booster.ensemble.n_outputs ** T["early_k"] / max(int(self.clock["learned"]), 1), 3)
-        return (n / T["bdiv"] + T["bsqrt"] * math.sqrt(n) + T["b0"]) / early / self.options.effort * 2 ** -min(max(T["pace"] * float(self.clock["pace"]), -1), 2)
-
-    def note(self, proposal):
-        z = min(max(proposal.delta_j / proposal.standard_error, -3), 3) if proposal and proposal.standard_error else 0.0
-        self.clock["pace"] += T["pace_rate"] * (z - self.clock["pace"])
+        self.clocks, self.clock, self.snapshots = clocks, booster.clock, Snapshots(booster)
+        self.pastes_blocks = options.pasting == "block"
+        self.automatic = not (self.pastes_blocks or options.block_size)
 
     def start(self) -> None:
         """The per-record loop has done this, as each label arrived."""
 
     def route(self) -> Round:
-        clock, ensemble, end = self.clock, self.booster.ensemble, self.booster.history.end
-        evicted = ensemble.due_for_eviction(budget.max_trees(self.options, ensemble.n_outputs, T["trees"]))
+        clock, options, ensemble, end = self.clock, self.options, self.booster.ensemble, self.booster.history.end
         plan = self.plan(int(clock["block_size"]) if clock["lagging"] else 0)
-        return Round(plan, slice(end - int(clock["fresh"]), end), 0.0 if self.paper else T["decay"] / self.patience() ** 2, evicted)
+        n = plan.draw.end - plan.draw.begin
+        decay = 0.0 if options.recipe == "paper" else DECAY * self.step_size(n) / recipe.calm(n)
+        evicted = ensemble.due_for_eviction(budget.max_trees(options, ensemble.n_outputs, recipe.stream_trees(options)))
+        return Round(plan, slice(end - int(clock["fresh"]), end), decay, evicted)
+
+    def plan(self, lag: int) -> Plan:
+        """A plan for the rows as they were `lag` records ago."""
+        options, booster, end, fresh = self.options, self.booster, self.booster.history.end, int(self.clock["fresh"])
+        n = max((fresh if self.pastes_blocks else int(self.clock["horizon"])) - lag, 1)
+        seed = recipe.seed_of(options, booster.timeline.n_proposals)
+        share = 4.0 if self.pastes_blocks else recipe.sample_share(options, n)
+        shrinkage = SHRINKAGE * self.step_size(n)
+        return Plan(
+            Draw(seed + 7, end - lag - n, end - fresh, end - lag, share, recipe.gradient_focus(options)),
+            recipe.growth(options, booster.loss, seed, 32 if n < 8000 else 64, 0.9 * math.sqrt(n), shrinkage, False),
+            recipe.columns_to_search(options, booster.binning.n_usable, 24),
+        )
+
+    def step_size(self, n: int) -> float:
+        """Trees that a snapshot has brought back rest on more rows than the horizon, and so yield to it slowly."""
+        return recipe.boldness(self.options) / recipe.calm(n) * math.sqrt(n / (n + int(self.clock["credit"])))
+
+    def attend(self) -> None:
+        """Deal with whatever has made the per-record loop stop."""
+        clock = self.clock
+        if clock["learned"] == WARM_UP and not clock["classifies"]:
+            self.take_stock()
+        if clock["stirred"]:
+            self.wake()
+        if clock["alarm"] or clock["block_left"] <= 0:
+            self.close_block()
+            self.open_block()
+        clock["due"] = False
+
+    def wake(self) -> None:
+        """A column that was constant or absent has begun to vary. Give it bins now, and trees soon."""
+        clock = self.clock
+        self.booster.drop_ahead()
+        clock["stirred"] = clock["lagging"] = False
+        self.redraw()
+        if self.automatic:
+            clock["block_size"] -= clock["block_left"]
+            clock["block_left"], clock["pace"] = 0, max(clock["pace"], 1.0)
+
+    def close_block(self) -> None:
+        clock = self.clock
+        arrived = int(clock["block_size"] - clock["block_left"])
+        clock["until_redraw"] -= arrived
+        if clock["alarm"]:
+            self.cut_horizon()
+        if clock["lagging"]:
+            self.boost()
+        else:
+            n = int(clock["horizon"])
+            fresh = arrived if self.pastes_blocks else max(recipe.n_fresh(n), self.options.block_size or 0)
+            clock["fresh"] = min(int(clock["fresh"]), fresh, n)
+            if clock["until_redraw"] <= 0:
+                self.redraw()
+            rounds = round(recipe.LEAST_BLOCK / self.spacing()) if self.automatic else 1
+            for _ in range(min(max(rounds, 1), recipe.MOST_ROUNDS)):
+                self.boost()
+        if clock["until_redraw"] <= 0:
+            self.redraw()
+        if self.snapshots.horizons:
+            clock["until_offer"] -= arrived
+            if clock["until_offer"] <= 0:
+                self.snapshots.offer(self.tracking.tracker.losses)
+                clock["until_offer"] = max(CHUNK, int(clock["horizon"]) // 8)
+        if clock["credit"]:
+            clock["credit"] = max(int(clock["credit"]) - 2 * arrived, 0)
+
+    def cut_horizon(self) -> None:
+        clock = self.clock
+        self.booster.drop_ahead()
+        self.booster.timeline.add_alarm(int(clock["learned"]))
+        if not self.pastes_blocks:
+            self.snapshots.take()
+        clock["horizon"], clock["pace"] = min(clock["alarm"], clock["horizon"]), max(clock["pace"], 1.0)
+        clock["alarm"] = clock["until_redraw"] = clock["lagging"] = clock["credit"] = 0
+        clock["until_offer"] = CHUNK
+
+    def boost(self) -> None:
+        proposal = self.booster.boost(self)
+        gain = proposal.delta_j / proposal.standard_error if proposal and proposal.standard_error > 0 else 0.0
+        self.clock["pace"] = 0.9 * float(self.clock["pace"]) + 0.1 * min(max(gain, -3), 3)
+
+    def spacing(self) -> float:
+        clock = self.clock
+        learned, n = int(clock["learned"]), int(clock["horizon"]) + int(clock["credit"]) // 4
+        return recipe.spacing(
+            self.options, min(8 * learned, 32_768) if self.pastes_blocks else n, learned, float(clock["pace"])
+        )
+
+    def open_block(self) -> None:
+        clock, booster = self.clock, self.booster
+        limit = self.trim(int(clock["n_columns"]), booster.ensemble.n_outputs)
+        size = min(self.options.block_size or max(int(self.spacing()), recipe.LEAST_BLOCK), limit * 4 // 5)
+        clock["block_size"] = clock["block_left"] = size
+        booster.history.make_room(size, limit)
+        if self.automatic and (n := int(clock["horizon"])) >= LONG_HORIZON:
+            clock["lagging"], clock["fresh"] = True, min(int(clock["fresh"]), recipe.n_fresh(n))
+            if booster.threaded:
+                booster.fit_ahead(self.plan(0))
 
     def max_rows(self, n_columns: int, n_outputs: int) -> int:
         return min(budget.max_rows(self.options, n_columns, n_outputs, HISTORY_SHARE), MAX_HISTORY)
@@ -66,111 +154,58 @@ class Stream:
         clock["fresh"], clock["lagging"] = min(int(clock["fresh"]), horizon), False
         return limit + limit // 4
 
-    def open_block(self) -> None:
-        clock, options, booster = self.clock, self.options, self.booster
-        limit = self.trim(int(clock["n_columns"]), booster.ensemble.n_outputs)
-        n = int(min(clock["learned"], 4096) * 8 if self.pastes_blocks else clock["horizon"])
-        size = options.block_size or max(int(self.spacing(n)), T["bmin"])
-        clock["block_size"] = clock["block_left"] = min(size, limit // 5)
-        booster.history.make_room(min(size, limit // 5), limit)
-        if n >= LONG_HORIZON and not self.pastes_blocks and not options.block_size:
-            clock["lagging"], clock["fresh"] = True, min(int(clock["fresh"]), int(T["fresh"] * n))
-            if booster.threaded:
-                booster.fit_ahead(self.plan(0))
-
-    def close_block(self) -> None:
-        clock, booster = self.clock, self.booster
-        arrived = int(clock["block_size"] - clock["block_left"])
-        clock["until_redraw"] -= arrived
-        if alarm := int(clock["alarm"]):
-            booster.drop_ahead()
-            booster.timeline.add_alarm(int(clock["learned"]))
-            clock["horizon"] = min(clock["alarm"], clock["horizon"])
-            clock["alarm"] = clock["until_redraw"] = clock["lagging"] = 0
-        if clock["lagging"]:
-            self.note(booster.boost(self))
-            self.redraw()
-        else:
-            n = int(clock["horizon"])
-            fresh = (
-                arrived
-                if self.pastes_blocks
-                else max(T["fresh_min"], int(T["fresh"] * n), self.options.block_size or 0)
-            )
-            clock["fresh"] = min(int(clock["fresh"]), fresh, n)
-            self.redraw()
-            if alarm:
-                clock["pace"] = max(clock["pace"], T["apace"])
-            for _ in range(min(max(round(T["bmin"] / self.spacing(n)), 1), T["early_max"] + 1)):
-                self.note(booster.boost(self))
-        self.open_block()
-
     def redraw(self) -> None:
-        """Adapt the bins and the trend, if that is due."""
-        clock, booster = self.clock, self.booster
-        if clock["until_redraw"] > 0:
-            return
-        n = min(max(int(clock["horizon"]), T["redraw_min"]), int(clock["kept"]))
-        # Each pick is at a random place in its stretch, so that a periodic column cannot hide.
-        places = np.empty(min(n, T["picks"]))
-        fill_uniform(self.options.seed, int(clock["learned"]), places)
-        places = (np.arange(len(places)) + places) * (n / len(places))
-        picks = booster.history.end - n + np.minimum(places.astype(np.int64), n - 1)
+        """Adapt the bins, the loss, the trend and the tracker's focus to the recent rows."""
+        clock, booster, end = self.clock, self.booster, self.booster.history.end
+        n = min(max(int(clock["horizon"]), 256), int(clock["kept"]))
+        picks = np.arange(end - min(n, PICKS), end)
+        if n > PICKS:
+            # The newest rows stay. Each other pick is anywhere in its stretch, so a periodic column cannot hide.
+            places = np.empty(PICKS - CHUNK)
+            fill_uniform(self.options.seed, int(clock["learned"]), places)
+            picks[: len(places)] = end - n + (np.arange(len(places)) + places) * ((n - CHUNK) / len(places))
         booster.binning.redraw(booster.loss.traits.outputs, booster.history, booster.ensemble, picks)
-        if refit_loss(booster, picks[picks >= booster.history.end - clock["horizon"]]):
+        if refit_loss(booster, picks[picks >= end - clock["horizon"]]):
             self.tracking.forget(booster.ensemble.forest)
-        clock["until_redraw"] = min(n // 2, max(n // 8, 4096))
-        if clock["translates"] and clock["tracking"] and T["trend"]:
+        if clock["translates"] and clock["tracking"]:
             follow_trend(booster, n)
         self.refocus()
+        clock["until_redraw"] = min(n // 2, max(n // 8, 4096))
 
     def refocus(self) -> None:
-        binning = self.booster.binning
-        refocus(self.clocks, binning.grid, binning.columns, self.booster.history.rows, self.tracking.tracker, np.empty(len(binning.importance)))
+        binning, rows = self.booster.binning, self.booster.history.rows
+        refocus(
+            self.clocks, binning.grid, binning.columns, rows, self.tracking.tracker, np.empty(len(binning.importance))
+        )
 
-    def plan(self, lag: int) -> Plan:
-        """A plan for the rows as they were `lag` records ago."""
-        options, booster, traits = self.options, self.booster, self.booster.loss.traits
-        end, fresh = booster.history.end, int(self.clock["fresh"])
-        n = max((fresh if self.pastes_blocks else int(self.clock["horizon"])) - lag, 1)
-        seed = (options.seed * 1_000_003 + 8 * booster.timeline.n_proposals + 1) % 2**62
-        share = 4.0 if self.pastes_blocks else min(T["sbase"] / n + T["sshare"] * self.patience() ** 1.4, T["smax"] / n)
-        draw = Draw(seed + 7, end - lag - n, end - fresh, end - lag, share, 0.0 if self.paper else T["focus_g"])
-        growth = Growth(
-            seed,
-            T["bins_small"] if n < T["bins_n"] else T["bins_big"],
-            min(max(int(T["leaves"] * math.sqrt(n)), T["leaves_min"]), T["leaves_max"]),
-            T["depth"],
-            traits.l2 * T["l2"],
-            T["least_gain"],
-            0.0 if self.paper else T["sig"],
-            float(options.shrinkage or T["lam"] / self.patience()),
-            traits.max_step,
-            T["cat_smooth"] * traits.l2,
-            T["cat_handicap"],
-            T["explore"],
-            T["set_rows"],
-            T["set_h"],
-            float(T["local"]),
-            float(T["power"]),
+    def take_stock(self) -> None:
+        """Work out from the history what the per-record loop keeps running: the labels' sums, centre and spread."""
+        clock, booster, history = self.clock, self.booster, self.booster.history
+        labels, weights = history.rows.labels[history.kept], history.rows.weights[history.kept]
+        if not clock["classifies"]:
+            tame_labels(labels)
+        if clock["translates"] and not booster.ensemble.n_trees:
+            middle = np.median(labels)
+            labels -= middle
+            clock["level"] += middle
+        clock["weight_sum"], clock["centre"], clock["spread"] = (
+            weights.mean() * clock["learned"],
+            labels.mean(),
+            labels.var(),
         )
-        return Plan(
-            draw,
-            growth,
-            columns_to_search(booster.binning.n_usable, 1.0 if self.paper else T["col_share"], T["max_cols"]),
-        )
+        clock["peak"] = np.abs(labels - clock["centre"]).max()
+        sums = history.label_sums(history.kept)
+        self.tracking.tracker.memories[:, LABEL_SUM] = sums * clock["learned"] / len(labels)
+        if not booster.ensemble.n_trees:
+            booster.ensemble.forest.intercept[:] = [
+                booster.loss.start(each / weights.mean(), len(labels)) for each in sums
+            ]
 
     def take_over(self) -> None:
         """Go on from a scan. Its sample becomes the history, and its trees all count as the newest."""
         clock, booster = self.clock, self.booster
-        labels, weights = (
-            array[booster.history.kept] for array in (booster.history.rows.labels, booster.history.rows.weights)
-        )
-        if len(labels):
-            clock["weight_sum"], clock["centre"] = weights.mean() * clock["learned"], labels.mean()
-            clock["spread"], clock["peak"] = labels.var(), np.abs(labels - clock["centre"]).max()
-            sums = booster.history.label_sums(booster.history.kept)
-            self.tracking.tracker.memories[:, LABEL_SUM] = sums * clock["learned"] / len(labels)
+        if clock["kept"]:
+            self.take_stock()
         clock["horizon"], clock["fresh"], clock["until_redraw"] = clock["kept"], 0, clock["kept"] // 8
         booster.ensemble.ranks[:], clock["rank"] = 0, 1
         booster.clear_scratch()
@@ -178,3 +213,4 @@ class Stream:
         booster.history.move(len(booster.history.rows.values), min(2 * int(clock["kept"]), limit))
         self.refocus()
         self.open_block()
+        booster.drop_ahead()

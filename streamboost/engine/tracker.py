@@ -61,7 +61,13 @@ class Tracking:
     def forget(self, forest: Forest) -> None:
         """What was learned under another scale of the loss would outweigh the present for a long time."""
         tracker = self.tracker
-        for array in (tracker.input_terms, tracker.linear, tracker.blend, tracker.identities, forest.leaves[..., SLOW:]):
+        for array in (
+            tracker.input_terms,
+            tracker.linear,
+            tracker.blend,
+            tracker.identities,
+            forest.leaves[..., SLOW:],
+        ):
             array[:] = 0
         self.clock["squares"] = self.clock["curvature"] = self.clock["tracked"] = 0
 
@@ -73,5 +79,7 @@ class Tracking:
         restore(self.to_arrays(), saved)
         require(self.clock["n_focus"] <= MAX_FOCUS, "the tracker reads too many columns")
         focus = self.tracker.focus
-        require((focus["column"] >= 0) & (focus["column"] < max(self.clock["n_columns"], 1)), "the tracker reads no column")
+        require(
+            (focus["column"] >= 0) & (focus["column"] < max(self.clock["n_columns"], 1)), "the tracker reads no column"
+        )
         require((focus["closeness"] >= 0) & (focus["closeness"] <= 1), "a distance is out of range")

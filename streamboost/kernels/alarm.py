@@ -8,45 +8,55 @@ from streamboost.kernels.jit import helper
 from streamboost.kernels.layout import BUCKET, N_BUCKETS, Array
 from streamboost.kernels.numerics import u
 
+STANDARD_ERRORS = 6.0
+SKEW = 1.6  # bursts of loss are rarer and larger than a normal variable's, so the echo counts for more
+LEAST_RISE = 0.02  # in nats, which for a regression is twice that share of its loss
+
 
 @helper
-def window_moments(losses: Array, end: int, size: int) -> tuple[float, float, float, float]:
-    """Over `size` buckets: the loss's mean and variance, and the variance and lag-1 covariance of the buckets' means."""
-    total = squares = between = lagged = previous = 0.0
-    origin = losses[u(end - 1) % u(N_BUCKETS), 0]
+def window_moments(losses: Array, end: int, size: int) -> tuple[float, float]:
+    """The loss's mean and variance over `size` buckets."""
+    total = squares = 0.0
     for bucket in range(u(end - size), u(end)):
-        value = losses[bucket % u(N_BUCKETS), 0] - origin
-        total, squares = total + value, squares + losses[bucket % u(N_BUCKETS), 1]
-        between, lagged, previous = between + value * value, lagged + value * previous, value
-    centre = total / size
-    mean = (centre + origin) / BUCKET
-    between, lagged = between / size - centre**2, lagged / size - centre**2
-    return mean, squares / (size * BUCKET) - mean**2, between / BUCKET**2, lagged / BUCKET**2
+        total, squares = total + losses[bucket % u(N_BUCKETS), 0], squares + losses[bucket % u(N_BUCKETS), 1]
+    mean = total / (size * BUCKET)
+    return mean, squares / (size * BUCKET) - mean**2
 
 
 @helper
-def worst_window(clock: Any, losses: Array, classifies: bool) -> int:
+def measure_echo(clock: Any, losses: Array) -> None:
+    """Losses that move together carry less evidence than as many independent ones. Track by what factor.
+
+    Neighbouring buckets are compared, and the result is capped, so that a real change hardly counts.
+    """
+    end = clock.watched // BUCKET
+    if end >= 3:
+        new, new_variance = window_moments(losses, end, 1)
+        old, old_variance = window_moments(losses, end - 2, 1)
+        variance = (new_variance + old_variance) / 2 + (new - old) ** 2 / 4
+        ratio = BUCKET * (new - old) ** 2 / 2 / variance if variance > 0 else 1.0
+        clock.echo += max(0.02, 1 / (end + 8)) * (min(ratio, 8 * (1 + clock.echo)) - 1 - clock.echo)
+
+
+@helper
+def worst_window(clock: Any, losses: Array) -> int:
     """The number of recent records whose loss rose most significantly, or 0."""
     end, known = clock.watched // BUCKET, min(clock.horizon, clock.watched, BUCKET * (N_BUCKETS - 1)) // BUCKET
-    worst, worst_z, size = 0, clock.k[0], 1
+    worst, worst_z, size, inflation = 0, STANDARD_ERRORS, 1, max(1.0, 1 + clock.echo) ** SKEW
     while 2 * size <= known and end % max(size // 8, 1) == 0:
         before = min(8 * size, known - size)
-        new, new_variance, _, _ = window_moments(losses, end, size)
-        old, old_variance, between, lagged = window_moments(losses, end - size, before)
-        variance = (size * new_variance + before * old_variance) / (size + before) / BUCKET
-        if before >= 4 and old_variance > 0 and between > 0:
-            # Losses that move together carry less evidence than as many independent ones.
-            echo = min(max(lagged / between, 0.0), 0.9)
-            variance *= max(1.0, between * BUCKET / old_variance * (1 + echo) / (1 - echo)) ** clock.k[1]
-        error = np.sqrt(variance * (1 / size + 1 / before))
-        if new - old > max(worst_z * error, 0.02 if classifies else 0.04 * old) and error > 0:
+        new, new_variance = window_moments(losses, end, size)
+        old, old_variance = window_moments(losses, end - size, before)
+        variance = inflation * (size * new_variance + before * old_variance) / (size + before)
+        error = np.sqrt(variance * (1 / size + 1 / before) / BUCKET)
+        if new - old > max(worst_z * error, LEAST_RISE * (1.0 if clock.classifies else 2 * old)) and error > 0:
             worst, worst_z = size * BUCKET, (new - old) / error
         size *= 2
     return worst
 
 
 @helper
-def watch(clock: Any, losses: Array, suffered: float, classifies: bool) -> None:
+def watch(clock: Any, losses: Array, suffered: float) -> None:
     bucket = u(clock.watched // BUCKET) % u(N_BUCKETS)
     if clock.watched % BUCKET == 0:
         losses[bucket, 0] = losses[bucket, 1] = 0.0
@@ -54,4 +64,5 @@ def watch(clock: Any, losses: Array, suffered: float, classifies: bool) -> None:
     losses[bucket, 1] += suffered * suffered
     clock.watched += 1
     if clock.watched % BUCKET == 0:
-        clock.alarm = worst_window(clock, losses, classifies)
+        clock.alarm = max(clock.alarm, worst_window(clock, losses))
+        measure_echo(clock, losses)

@@ -157,9 +157,7 @@ def admit_categories(old: Array, sample: Array, counts: Array, n_values: int, wo
 
 
 @kernel
-def refine(
-    grid: Grid, first: int, samples: Array, work: Array, heirs: Array, known: Columns, changed: Array
-) -> None:
+def refine(grid: Grid, first: int, samples: Array, work: Array, heirs: Array, known: Columns, changed: Array) -> None:
     """Adapt the edges of columns from `first` on to their sorted samples.
 
     `heirs` maps each new bin to the old one whose way down the trees it takes.
@@ -169,6 +167,7 @@ def refine(
         edges, categorical = grid.edges[column], grid.categorical[column]
         n_values = count_runs(sample, counts)
         known.usable[column] = n_values + np.isnan(sample[-1]) > 1
+        known.stirs[column] = -1 if known.usable[column] else 0
         if categorical:
             size = admit_categories(edges, sample, counts, n_values, work)
         else:

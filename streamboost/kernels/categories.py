@@ -47,7 +47,9 @@ def order_categories(blank: Any, smoothing: float, search: Search, histogram: Ar
 
 
 @helper
-def best_set(is_gradient: Any, l2: float, search: Search, histogram: Array, column: int, total: Any) -> tuple[float, int]:
+def best_set(
+    is_gradient: Any, l2: float, search: Search, histogram: Array, column: int, total: Any
+) -> tuple[float, int]:
     """The best score of a cut of the ranked bins, and the last rank on its left."""
     last, left, best, cut = histogram.shape[3] - 1, total - total, 0.0, 0
     for rank in range(histogram.shape[1] - 1):

@@ -1,7 +1,5 @@
 """Choosing the few columns that the tracker reads."""
 
-from typing import Any
-
 from streamboost.kernels.bins import CENTRE, SPREAD
 from streamboost.kernels.blend import FIRST_COLUMN
 from streamboost.kernels.jit import helper, kernel
@@ -69,17 +67,17 @@ def refocus(clocks: Array, grid: Grid, known: Columns, rows: Rows, tracker: Trac
             for found in range(MAX_BINS):
                 n_bins += known.occupied[entry.column, found]
             entry.varied = n_bins > 4 or entry.categorical
-            entry.closeness = share ** clock.k[14] if share > clock.k[19] else 0.0
+            entry.closeness = share**0.6 if share > 0.02 else 0.0
             for back in range(1, (place >= RELATIVE) * min(clock.window, clock.kept) + 1):
                 value, found = rows.values[entry.column, clock.end - back], rows.bins[entry.column, clock.end - back]
                 store_mark(tracker, place, clock.learned - back, mark_of(entry, value, found))
 
 
 @helper
-def follow_columns(clock: Any, focus: Array, inputs: Array) -> None:
+def follow_columns(focus: Array, inputs: Array) -> None:
     """The first places read how far a column is from its recent values, so their centres and scales move."""
     for place in range(RELATIVE):
         entry, standard = focus[place], inputs[FIRST_COLUMN + place]
         if entry.scale > 0 and standard != 0:
-            entry.centre += clock.k[25] * standard / entry.scale
-            entry.scale = min(entry.scale * (1 + clock.k[26] * (clock.k[27] - abs(standard))), 1e150)
+            entry.centre += 0.04 * standard / entry.scale
+            entry.scale = min(entry.scale * (1 + 0.005 * (0.5 - abs(standard))), 1e150)

@@ -40,3 +40,16 @@ def estimate_delta_j(
                 fall = old - rows.weights[row] * row_loss(loss, outputs, rows.labels[row], means[1], at * width)
                 total, squares, count = total + fall, squares + fall * fall, count + 1
     return total, np.sqrt(max(squares - total * total / max(count, 1.0), 0.0))
+
+
+@kernel
+def mean_loss(
+    loss: Any, outputs: Outputs, rows: Rows, begin: int, intercept: Array, sums: Array, means: Array
+) -> float:
+    """Of at most a chunk of rows, if they had these sums."""
+    chunk_means(loss, outputs, intercept, sums, means)
+    width, total = count_outputs(outputs, intercept), 0.0
+    for at in range(u(len(sums))):
+        row = u(begin) + at
+        total += rows.weights[row] * row_loss(loss, outputs, rows.labels[row], means, at * width)
+    return total / len(sums)

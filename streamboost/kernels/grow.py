@@ -21,8 +21,9 @@ from streamboost.kernels.layout import (
 )
 from streamboost.kernels.loss import blank_channels
 from streamboost.kernels.numerics import f32, u
-from streamboost.kernels.search import Growth
+from streamboost.kernels.search import SMOOTHING, Growth
 
+MANY = 1000  # so many rows can rank categories for themselves, rather than as the whole sample does
 SPARSE = 200  # so few rows may leave empty bins beside a cut
 
 
@@ -84,11 +85,11 @@ def find_split(blank: Any, growth: Growth, search: Search, grower: Grower, leaf:
                 if lane(gains, column) > node.gain:
                     node.gain, node.column = lane(gains, column), group * u(GROUP) + column
                     node.cut, node.kind = lane(cuts, column), kind
-    for column in range(len(search.columns) * (node.end - node.begin >= growth.set_rows and node.depth > 0)):
+    for column in range(len(search.columns) * (node.end - node.begin >= MANY and node.depth > 0)):
         if search.leading[column] >= 0:
-            freedom = order_categories(blank, growth.category_smoothing, search, histogram, column, total)
+            freedom = order_categories(blank, SMOOTHING * growth.l2, search, histogram, column, total)
             score, cut = best_set(load(search.tallies, 0, blank), l2, search, histogram, column, total)
-            gain = score - lane(unsplit, 0) - growth.set_handicap * freedom
+            gain = score - lane(unsplit, 0) - freedom
             if gain > node.gain:
                 node.gain, node.column, node.kind = gain, column, CATEGORY_SET
                 for coarse in range(n_bins):
@@ -122,7 +123,9 @@ def partition(search: Search, grower: Grower, leaf: int) -> tuple[int, int]:
 
 
 @helper
-def write_split(categorical: Array, search: Search, node: Any, cut: int, sides: Array, tree: Forest, number: int) -> None:
+def write_split(
+    categorical: Array, search: Search, node: Any, cut: int, sides: Array, tree: Forest, number: int
+) -> None:
     """State a cut of the coarse bins in terms of the fine ones."""
     split, coarse = tree.splits[0, number], search.coarse[node.column]
     split.column, split.depth = search.columns[node.column], node.depth

@@ -13,6 +13,7 @@ from streamboost.kernels.loss import count_outputs, target, to_means
 from streamboost.kernels.numerics import f32, mix, u
 
 TAG, COUNT, FIRST_TERM = 0, 1, 2
+PRIOR_COUNT, MOST_COUNT = 15.0, 300.0
 
 
 @helper
@@ -35,9 +36,7 @@ def find_identities(outputs: Outputs, clock: Any, tracker: Tracker, desk: Desk, 
 
 
 @helper
-def update_identities(
-    loss: Any, outputs: Outputs, clock: Any, table: Array, desk: Desk, label: float, weight: float
-) -> None:
+def update_identities(loss: Any, outputs: Outputs, table: Array, desk: Desk, label: float, weight: float) -> None:
     width, means, found = count_outputs(outputs, desk.receipt), desk.means, u(desk.entries[0, 0])
     if found == 0:
         return
@@ -55,7 +54,7 @@ def update_identities(
             entry[TAG], entry[COUNT] = tag, 0
             for k in range(width):
                 entry[u(FIRST_TERM) + k] = 0
-        entry[COUNT] = min(entry[COUNT] + 1, clock.k[30])
-        rate = 1 / (entry[COUNT] + clock.k[31])
+        entry[COUNT] = min(entry[COUNT] + 1, MOST_COUNT)
+        rate = 1 / (entry[COUNT] + PRIOR_COUNT)
         for k in range(width):
             entry[u(FIRST_TERM) + k] += rate * means[k]

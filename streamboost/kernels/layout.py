@@ -25,9 +25,27 @@ VALUE, SLOW, FAST, FASTER, TERMS = 0, 1, 2, 3, 4
 PREDICT, LEARN, HOLD, RELEASE = 0, 1, 2, 3
 STEP = np.dtype([("action", "i8"), ("row", "i8"), ("slot", "i8"), ("label", "f8"), ("weight", "f8")])
 
-# A receipt holds, for each output, the tracker's signals and then three scores.
+# A receipt holds, for each output, the tracker's signals, whether it was made after the warm-up, and three scores.
 SIGNALS = 16
-TREES_SCORE, STEADY_SCORE, TRACKED_SCORE, RECEIPT = SIGNALS, SIGNALS + 1, SIGNALS + 2, SIGNALS + 3
+(
+    FAST_TERM,
+    FASTER_TERM,
+    SLOW_TERM,
+    LINEAR,
+    LAST_LABEL,
+    LAST_LABEL_LINKED,
+    SECOND_OPINION,  # the label before last, or for classes the nearest labels on the scale of scores
+    LAST_PULL,
+    IDENTITIES,
+    RECENT_PULL,
+    RECENTER_PULL,
+    NEAR_LABELS,
+    NEAREST_LABELS,
+    NEAR_LABELS_LINKED,
+    NEAR_PULLS,
+    NEAREST_PULLS,
+) = range(SIGNALS)
+INFORMED, TREES_SCORE, STEADY_SCORE, TRACKED_SCORE, RECEIPT = range(SIGNALS, SIGNALS + 5)
 
 
 class OneOutput(NamedTuple):
@@ -60,7 +78,8 @@ class Columns(NamedTuple):
 
     occupied: Array  # (columns, MAX_BINS) bool: the bins in use
     moments: Array  # (columns, 2) float64: the centre and spread of the values
-    usable: Array  # (columns,) bool: it varies
+    usable: Array  # (columns,) bool: it has bins that a tree could split
+    stirs: Array  # (columns,) int64: changes of value since a sample in which it had none, or else -1
     importance: Array  # (columns,) float64: recent gain
 
 
@@ -120,7 +139,7 @@ class Grower(NamedTuple):
     sides: Array  # (MAX_LEAVES, MAX_BINS) uint8: 1 for each coarse bin that a leaf's best set sends right
     order: Array  # (2, size) uint32: the sample's rows by leaf, and scratch
     histograms: Array  # (leaves, groups, coarse bins, GROUP, channels) float32
-    totals: Array  # (2 * MAX_LEAVES, 3, outputs) float64: each node's G, H and value
+    totals: Array  # (2 * MAX_LEAVES, 4, outputs) float64: see `shrink`
 
 
 BUCKET, N_BUCKETS = 32, 8192  # the alarm keeps its losses by the bucket
@@ -128,58 +147,19 @@ MAX_WINDOW = 2048  # records searched for neighbours
 INPUTS = 32  # of the tracker's linear model: a constant, the trees, and the columns in focus
 MAX_FOCUS, RELATIVE = INPUTS - 2, 4
 
-# The engine's scalars, as one record.
-CLOCK = np.dtype(
-    [
-        (name, "i8")
-        for name in (
-            "seed",
-            "learned",
-            "n_columns",
-            "n_trees",
-            "rank",  # of the next tree
-            "end",  # rows in use; the next three count back from the centre
-            "kept",  # rows whose bins and sums are up to date
-            "horizon",  # rows since the last alarm
-            "fresh",  # rows that may be in the validation buffer
-            "block_size",
-            "block_left",
-            "until_redraw",
-            "alarm",  # the window of records that raised an alarm just now, or 0
-            "watched",  # records that the alarm has seen
-            "tracked",  # records that the tracker has seen
-            "tracking",
-            "alarming",
-            "translates",
-            "classifies",
-            "window",
-            "n_focus",
-            "lagging",  # this block's tree is fitted on the rows before the block
-        )
-    ]
-    + [
-        (name, "f8")
-        for name in (
-            "validation_fraction",
-            "pace",  # a running mean of ΔJ in standard errors
-            "weight_sum",
-            "last_label",
-            "earlier_label",
-            "level",
-            "slope",
-            "centre",  # the labels' running mean above the level, and their variance
-            "spread",
-            "peak",  # their largest recent distance from the centre
-            "squares",  # running means of the steady score's squared gradient and Hessian
-            "curvature",
-            "fast_scale",  # the fast terms are stored divided by these, so that forgetting costs nothing
-            "faster_scale",
-        )
-    ]
-    + [("k", "f8", 32)]
-)
+WARM_UP = 8  # labels that a regression waits for, to know their scale
 
-FOCUS = np.dtype([("column", "i8"), ("centre", "f8"), ("scale", "f8"), ("closeness", "f8"), ("taken", "?"), ("categorical", "?"), ("varied", "?")])
+FOCUS = np.dtype(
+    [
+        ("column", "i8"),
+        ("centre", "f8"),
+        ("scale", "f8"),
+        ("closeness", "f8"),
+        ("taken", "?"),
+        ("categorical", "?"),
+        ("varied", "?"),
+    ]
+)
 LABEL_SUM, LAST, RECENT, RECENTER, MEMORIES = 0, 1, 2, 3, 4
 
 

@@ -10,12 +10,13 @@ import numpy as np
 
 from streamboost.kernels.jit import helper
 from streamboost.kernels.lanes import floats, full, group_sums, lane, load, saturating_add, store, where
-from streamboost.kernels.layout import MAX_WINDOW, RELATIVE, Array, Desk, Tracker
+from streamboost.kernels.layout import MAX_WINDOW, RELATIVE, Desk, Tracker
 from streamboost.kernels.numerics import clip, f32, u
 
 NEAREST, STRIDE = 16, 128
 UNIT = 40.0  # marks in a standard deviation of the most important column
 FARTHEST = 65_535
+AGES = np.arange(STRIDE, 0, -1, dtype=np.uint16)
 
 
 @helper
@@ -60,22 +61,21 @@ def find_neighbours(clock: Any, tracker: Tracker, desk: Desk) -> tuple[Any, Any]
     best, best_backs = full(np.uint16(FARTHEST), NEAREST), full(np.uint16(1), NEAREST)
     for first in range(STRIDE - NEAREST, -1, -NEAREST):
         some = load(desk.hands, first, NEAREST)
-        best, best_backs = where(some < best, some, best), where(some < best, load(desk.hands, STRIDE + first, NEAREST), best_backs)
+        best, best_backs = (
+            where(some < best, some, best),
+            where(some < best, load(desk.hands, STRIDE + first, NEAREST), best_backs),
+        )
     return floats(best), best_backs
 
 
 @helper
-def weigh_neighbours(clock: Any, distances: Any) -> tuple[Any, Any]:
+def weigh_neighbours(distances: Any) -> tuple[Any, Any]:
     """Two sets of weights: one that falls gently with distance, and one that the very nearest dominate."""
     least = lane(distances, 0)
     for hand in range(NEAREST):
         least = min(least, lane(distances, hand))
     spread = lane(group_sums(distances, 1), 0) / NEAREST - least + 1
     ones = full(f32(1), NEAREST)
-    broad = ones / (ones + (distances - least) * (clock.k[2] / spread))
+    broad = ones / (ones + (distances - least) * (5 / spread))
     sharp = ones * (least + 1) / (distances + 1)
-    sharp = sharp * sharp
-    return broad * broad, sharp * sharp if clock.k[29] else sharp
-
-
-AGES: Array = np.arange(STRIDE, 0, -1, dtype=np.uint16)
+    return broad * broad, sharp * sharp

@@ -73,3 +73,9 @@ def log(x: float) -> float:
 @helper
 def clip(x: float, limit: float) -> float:
     return min(max(x, -limit), limit)
+
+
+@helper
+def is_same(x: float, y: float) -> bool:
+    """Equal, or both missing."""
+    return (x == y) | ((x != x) & (y != y))

@@ -12,6 +12,9 @@ from streamboost.kernels.layout import CHUNK, MAX_BINS, MISSING_BIN, Array, Colu
 from streamboost.kernels.loss import blank_channels, count_outputs, pick
 from streamboost.kernels.numerics import f32, u, uniform
 
+EXPLORATION = 0.6  # the weight of an even choice of columns, beside a choice by recent gain
+SMOOTHING = 8.0  # of a category's step, in units of the L2 term
+
 
 class Growth(NamedTuple):
     """The settings of one proposal."""
@@ -25,13 +28,6 @@ class Growth(NamedTuple):
     significance: float
     shrinkage: float
     max_step: float
-    category_smoothing: float
-    category_handicap: float
-    explore: float
-    set_rows: int
-    set_handicap: float
-    local: float
-    power: float
 
 
 @helper
@@ -44,7 +40,7 @@ def choose_columns(growth: Growth, known: Columns, keys: Array, columns: Array) 
     for column in range(len(keys)):
         keys[column] = np.inf
         if known.usable[column]:
-            chance = known.importance[column] / total + growth.explore / n_usable
+            chance = known.importance[column] / total + EXPLORATION / n_usable
             keys[column] = -np.log(1 - uniform(growth.seed, column)) / chance
     for place in range(len(columns)):
         least = 0
@@ -118,9 +114,9 @@ def coarsen_categories(
         curvatures[fine] += search.channels[row, u(last)]
     search.leading[at], freedom = channel, -1.0
     for fine in range(n_fine):
-        steps[fine] = sums[fine] / (curvatures[fine] + growth.category_smoothing)
-        freedom += np.sqrt(curvatures[fine] / (curvatures[fine] + growth.category_smoothing))
-    search.handicaps[at] = growth.category_handicap * max(freedom - 1, 0.0) / min(last, 3)
+        steps[fine] = sums[fine] / (curvatures[fine] + SMOOTHING * growth.l2)
+        freedom += np.sqrt(curvatures[fine] / (curvatures[fine] + SMOOTHING * growth.l2))
+    search.handicaps[at] = max(freedom - 1, 0.0) / min(last, 3)
     for fine in range(MAX_BINS):
         search.coarse[at, fine] = 1
     rank_steps(steps, n_fine, sums)

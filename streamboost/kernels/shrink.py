@@ -6,7 +6,7 @@ from streamboost.kernels.loss import count_outputs
 from streamboost.kernels.numerics import clip, u
 from streamboost.kernels.search import Growth
 
-G, H, SQUARES, V = 0, 1, 2, 3
+G, H, SQUARES, V = 0, 1, 2, 3  # a node's sums of gradients, Hessians and squared gradients, and its value
 
 
 @helper
@@ -40,7 +40,7 @@ def sum_nodes(outputs: Outputs, sample: Sample, grower: Grower, tree: Forest) ->
 
 @kernel
 def shrink_values(outputs: Outputs, growth: Growth, noise: float, sample: Sample, grower: Grower, tree: Forest) -> None:
-    """A child moves away from its parent only as far as their split is significant. Then all is shrunk by λ.
+    """A child moves away from its parent only as far as their split beats the noise there. Then all is shrunk by λ.
 
     The root's value goes to the tree's intercept, and the leaves keep their difference from it.
     """
@@ -53,11 +53,10 @@ def shrink_values(outputs: Outputs, growth: Growth, noise: float, sample: Sample
     for number in range(tree.n_leaves[0] - 1):
         split = tree.splits[0, number]
         gain = max(score(totals, split.left, l2) + score(totals, split.right, l2) - score(totals, number, l2), 0.0)
-        squares, mass = growth.local * noise * l2, growth.local * l2
+        squares, mass = noise * l2, l2
         for k in range(width):
             squares, mass = squares + totals[number, SQUARES, k], mass + totals[number, H, k]
-        evidence = (gain * mass / squares / growth.significance) ** growth.power
-        trust = evidence / (evidence + 1) if growth.significance > 0 else 1.0
+        trust = gain / (gain + growth.significance * squares / mass) if growth.significance > 0 else 1.0
         tree.gains[0, number] = trust * gain / noise
         for child in (split.left, split.right):
             for k in range(width):

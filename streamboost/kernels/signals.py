@@ -9,15 +9,31 @@ from streamboost.kernels.jit import helper
 from streamboost.kernels.lanes import full, lane, store
 from streamboost.kernels.layout import (
     FAST,
+    FAST_TERM,
     FASTER,
+    FASTER_TERM,
+    IDENTITIES,
     LAST,
+    LAST_LABEL,
+    LAST_LABEL_LINKED,
+    LAST_PULL,
+    LINEAR,
     MAX_WINDOW,
+    NEAR_LABELS,
+    NEAR_LABELS_LINKED,
+    NEAR_PULLS,
+    NEAREST_LABELS,
+    NEAREST_PULLS,
     RECEIPT,
     RECENT,
+    RECENT_PULL,
     RECENTER,
+    RECENTER_PULL,
     RELATIVE,
+    SECOND_OPINION,
     SIGNALS,
     SLOW,
+    SLOW_TERM,
     STEADY_SCORE,
     Array,
     Desk,
@@ -30,42 +46,21 @@ from streamboost.kernels.neighbours import NEAREST, find_neighbours, weigh_neigh
 from streamboost.kernels.newton import evaluate
 from streamboost.kernels.numerics import u
 
-(
-    FAST_TERM,
-    FASTER_TERM,
-    SLOW_TERM,
-    LINEAR,
-    LAST_LABEL,
-    LAST_LABEL_LINKED,
-    EARLIER_LABEL,
-    LAST_PULL,
-    IDENTITIES,
-    RECENT_PULL,
-    RECENTER_PULL,
-    NEAR_LABELS,
-    NEAREST_LABELS,
-    NEAR_LABELS_LINKED,
-    NEAR_PULLS,
-    NEAREST_PULLS,
-) = range(SIGNALS)
-
 
 @helper
 def linked(loss: Any, clock: Any, label: float, mean: float) -> float:
     """The step of the score that takes the prediction most of the way to a label."""
     if not clock.classifies:
         return 0.0
-    floor = clock.k[13]
+    floor = 0.01
     return 0.5 * (loss.link(floor + (1 - 2 * floor) * label) - loss.link(floor + (1 - 2 * floor) * mean))
 
 
 @helper
-def add_votes(
-    loss: Any, outputs: Outputs, clock: Any, rows: Rows, tracker: Tracker, desk: Desk
-) -> None:
+def add_votes(loss: Any, outputs: Outputs, clock: Any, rows: Rows, tracker: Tracker, desk: Desk) -> None:
     receipt, width = desk.receipt, u(len(desk.receipt)) if pick(outputs, 0, 1) else u(1)
     distances, backs = find_neighbours(clock, tracker, desk)
-    broad, sharp = weigh_neighbours(clock, distances)
+    broad, sharp = weigh_neighbours(distances)
     near_total = nearest_total = 0.0
     for hand in range(NEAREST):
         back = np.int64(lane(backs, hand))
@@ -86,14 +81,12 @@ def add_votes(
         signals[NEAR_LABELS_LINKED] = linked(loss, clock, near, mean)
         signals[NEAR_PULLS] /= near_total
         if clock.classifies:
-            signals[EARLIER_LABEL] = linked(loss, clock, nearest, mean)
+            signals[SECOND_OPINION] = linked(loss, clock, nearest, mean)
         signals[NEAREST_PULLS] /= nearest_total
 
 
 @helper
-def write_signals(
-    loss: Any, outputs: Outputs, clock: Any, rows: Rows, tracker: Tracker, desk: Desk
-) -> None:
+def write_signals(loss: Any, outputs: Outputs, clock: Any, rows: Rows, tracker: Tracker, desk: Desk) -> None:
     receipt, width = desk.receipt, u(len(desk.receipt)) if pick(outputs, 0, 1) else u(1)
     for k in range(width):
         store(receipt, k * u(RECEIPT), full(0.0, SIGNALS))
@@ -107,7 +100,7 @@ def write_signals(
         signals[SLOW_TERM], signals[LINEAR] = terms[SLOW], evaluate(tracker.linear[k], linear_inputs(clock, desk, k))
         last = target(outputs, clock.last_label, k)
         signals[LAST_LABEL], signals[LAST_LABEL_LINKED] = loss.pull(last, mean), linked(loss, clock, last, mean)
-        signals[EARLIER_LABEL] = loss.pull(target(outputs, clock.earlier_label, k), mean)
+        signals[SECOND_OPINION] = loss.pull(target(outputs, clock.earlier_label, k), mean)
         signals[LAST_PULL], signals[IDENTITIES] = tracker.memories[k, LAST], desk.identity[k]
         signals[RECENT_PULL], signals[RECENTER_PULL] = tracker.memories[k, RECENT], tracker.memories[k, RECENTER]
     if clock.kept >= NEAREST and clock.n_focus > RELATIVE:
@@ -115,20 +108,13 @@ def write_signals(
 
 
 @helper
-def remember(
-    loss: Any, outputs: Outputs, clock: Any, tracker: Tracker, means: Array, label: float, weight: float
-) -> None:
+def remember(loss: Any, outputs: Outputs, clock: Any, tracker: Tracker, means: Array, label: float) -> None:
     """Note a label, and how far the steady score's predictions were from it."""
-    squares = curvature = 0.0
     for k in range(u(len(tracker.memories)) if pick(outputs, 0, 1) else u(1)):
         wanted, memories = target(outputs, label, k), tracker.memories[k]
         pull = tracker.residuals[u(clock.learned) % u(MAX_WINDOW), k] = loss.pull(wanted, means[k])
         memories[LAST] = pull
-        memories[RECENT] += clock.k[15] * (pull - memories[RECENT])
-        memories[RECENTER] += clock.k[16] * (pull - memories[RECENTER])
-        squares, curvature = squares + loss.gradient(wanted, means[k]) ** 2, curvature + loss.hessian(wanted, means[k])
+        memories[RECENT] += 0.03 * (pull - memories[RECENT])
+        memories[RECENTER] += 0.2 * (pull - memories[RECENTER])
     clock.tracked += 1
-    rate = max(1 / clock.tracked, 0.002)
-    clock.squares += rate * (squares - clock.squares)
-    clock.curvature += rate * (curvature - clock.curvature)
     clock.earlier_label, clock.last_label = clock.last_label, label

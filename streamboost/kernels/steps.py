@@ -4,13 +4,14 @@ from typing import Any, NamedTuple
 
 from streamboost.kernels.alarm import watch
 from streamboost.kernels.bins import bin_of
-from streamboost.kernels.blend import blended, update_blend, update_linear
+from streamboost.kernels.blend import tracked_score, update_blend, update_linear
 from streamboost.kernels.focus import follow_columns
 from streamboost.kernels.identities import find_identities, update_identities
 from streamboost.kernels.jit import helper, kernel
 from streamboost.kernels.layout import (
     CHUNK,
     HOLD,
+    INFORMED,
     LABEL_SUM,
     LEARN,
     MAX_LEAVES,
@@ -22,6 +23,7 @@ from streamboost.kernels.layout import (
     TRACKED_SCORE,
     TREES_SCORE,
     VALUE,
+    WARM_UP,
     Array,
     Desk,
     Forest,
@@ -31,20 +33,23 @@ from streamboost.kernels.layout import (
     Tracker,
     Waiting,
 )
-from streamboost.kernels.level import tame
+from streamboost.kernels.level import LASTING, tame
 from streamboost.kernels.loss import count_outputs, row_loss, target, to_means
 from streamboost.kernels.neighbours import mark_of, store_mark
-from streamboost.kernels.numerics import u, uniform
+from streamboost.kernels.numerics import is_same, u, uniform
 from streamboost.kernels.route import sweep, walk
 from streamboost.kernels.signals import remember, write_signals
 from streamboost.kernels.terms import sum_terms, update_terms
 
+STIRRED = 64  # changes of value that wake a constant column
+MOST_TWINS = 15
 FEW = 4  # so few records go down the trees faster one at a time
 
 
 class State(NamedTuple):
     clock: Array  # (1,) CLOCK
     grid: Grid
+    stirs: Array
     forest: Forest
     rows: Rows
     tracker: Tracker
@@ -81,6 +86,7 @@ def score(outputs: Outputs, state: State, record: Array, at: int, swept: bool) -
         entry = state.tracker.focus[place]
         desk.marks[place] = mark_of(entry, record[u(entry.column)], desk.bins[u(entry.column), u(at)])
     for k in range(count_outputs(outputs, state.forest.intercept)):
+        desk.receipt[k, INFORMED] = clock.learned >= (1 if clock.classifies else WARM_UP)
         desk.receipt[k, TREES_SCORE] = clock.level + state.forest.intercept[k] + desk.terms[0, k, VALUE]
         desk.receipt[k, STEADY_SCORE] = desk.receipt[k, TREES_SCORE] + desk.terms[0, k, SLOW]
 
@@ -99,51 +105,72 @@ def start_from_constant(loss: Any, outputs: Outputs, state: State, label: float,
 def route(outputs: Outputs, state: State, record: Array, at: int, label: float, weight: float) -> None:
     """Step 2: add the record to the history, in the fit or the validation buffer."""
     clock, rows, row = state.clock[0], state.rows, u(state.clock[0].end)
+    previous, repeats = row - u(clock.kept > 0), clock.kept > 0
     for column in range(u(clock.n_columns)):
-        rows.values[column, row], rows.bins[column, row] = record[column], state.desk.bins[column, u(at)]
+        value = rows.values[column, row] = record[column]
+        rows.bins[column, row] = state.desk.bins[column, u(at)]
+        same = is_same(value, rows.values[column, previous])
+        repeats &= same
+        if state.stirs[column] >= 0 and not same:
+            state.stirs[column] += 1
+            clock.stirred |= state.stirs[column] >= STIRRED
     for k in range(count_outputs(outputs, state.forest.intercept)):
         rows.sums[row, k] = state.desk.terms[0, k, VALUE]
     rows.labels[row], rows.weights[row] = label, weight
-    rows.held_out[row] = uniform(clock.seed, clock.learned) < clock.validation_fraction
-    clock.end, clock.kept, clock.horizon, clock.fresh = (
-        clock.end + 1,
-        clock.kept + 1,
-        clock.horizon + 1,
-        clock.fresh + 1,
+    # A record's twin in the other buffer would vouch for any tree that had learned it by heart.
+    clock.n_twins = (
+        clock.n_twins + 1 if repeats and rows.labels[previous] == label and clock.n_twins < MOST_TWINS else 0
     )
-    clock.learned, clock.block_left = clock.learned + 1, clock.block_left - 1
+    drawn = uniform(clock.seed, clock.learned) < clock.validation_fraction
+    rows.held_out[row] = rows.held_out[previous] if clock.n_twins else drawn
+    clock.end += 1
+    clock.kept += 1
+    clock.horizon += 1
+    clock.fresh += 1
+    clock.learned += 1
+    clock.block_left -= 1
+
+
+@helper
+def track(loss: Any, outputs: Outputs, state: State, label: float, weight: float, receipt: Array) -> None:
+    clock, desk, tracker = state.clock[0], state.desk, state.tracker
+    update_terms(loss, outputs, clock, state.forest, tracker, desk, label, weight)
+    remember(loss, outputs, clock, tracker, desk.means, label)
+    if receipt[0, INFORMED]:
+        update_blend(loss, outputs, clock, tracker.blend, receipt, desk.means, label, weight)
+    update_linear(loss, outputs, clock, tracker, desk, label, weight)
+    update_identities(loss, outputs, tracker.identities, desk, label, weight)
+    follow_columns(tracker.focus, desk.inputs)
 
 
 @helper
 def learn(loss: Any, outputs: Outputs, state: State, record: Array, at: int, step: Any, receipt: Array) -> None:
     """`receipt` is the prediction that was really made, which is older than the desk's if the label is late."""
-    clock, desk, tracker = state.clock[0], state.desk, state.tracker
-    width = count_outputs(outputs, state.forest.intercept)
-    label = step.label if clock.classifies else tame(clock, step.label)
+    clock, desk, level = state.clock[0], state.desk, state.clock[0].level
+    label = step.label if clock.classifies else tame(clock, step.label, desk.receipt[0, STEADY_SCORE])
     clock.weight_sum += step.weight
-    weight = step.weight * (clock.learned + 1) / clock.weight_sum
-    above_level = label - clock.level
-    # A prediction made before any label is on no scale, so nothing is learned from its error.
-    informed = receipt[0, TREES_SCORE] != 0 or not clock.translates or (clock.learned > 0 and clock.level == 0)
-    if clock.alarming and informed:
-        for k in range(width):
-            desk.means[k] = receipt[k, TREES_SCORE]
-        to_means(loss, outputs, desk.means, 1, width)
-        watch(clock, tracker.losses, weight * row_loss(loss, outputs, label, desk.means, 0), clock.classifies)
-    if clock.tracking and clock.learned > 0:
-        update_terms(loss, outputs, clock, state.forest, tracker, desk, label, weight)
-        remember(loss, outputs, clock, tracker, desk.means, label, weight)
-        if informed:
-            update_blend(loss, outputs, clock, tracker.blend, receipt, desk.means, label, weight)
-        update_linear(loss, outputs, clock, tracker, desk, label, weight)
-        update_identities(loss, outputs, clock, tracker.identities, desk, label, weight)
-        follow_columns(clock, tracker.focus, desk.inputs)
-        for place in range(u(RELATIVE), u(clock.n_focus)):
-            store_mark(tracker, place, clock.learned, desk.marks[place])
+    weight, width = step.weight * (clock.learned + 1) / clock.weight_sum, count_outputs(outputs, desk.receipt)
+    if clock.level != level:  # the errors of all predictions so far are on another scale
+        clock.last_label = clock.earlier_label = label
+        for row in range(max(clock.end - LASTING + 1, 0), clock.end):
+            state.rows.labels[row] = state.forest.intercept[0] + state.rows.sums[row, 0]
+        for slot in range(len(state.waiting.receipts)):
+            state.waiting.receipts[slot, 0, INFORMED] = 0
+    elif desk.receipt[0, INFORMED]:
+        if clock.alarming and receipt[0, INFORMED]:
+            for k in range(width):
+                desk.means[k] = receipt[k, TREES_SCORE]
+            to_means(loss, outputs, desk.means, 1, width)
+            watch(clock, state.tracker.losses, weight * row_loss(loss, outputs, label, desk.means, 0))
+        if clock.tracking:
+            track(loss, outputs, state, label, weight, receipt)
+    for place in range(u(RELATIVE), u(clock.n_focus)):
+        store_mark(state.tracker, place, clock.learned, desk.marks[place])
     if clock.n_trees == 0:
-        start_from_constant(loss, outputs, state, above_level, step.weight)
-    route(outputs, state, record, at, above_level, step.weight)
+        start_from_constant(loss, outputs, state, label - clock.level, step.weight)
+    route(outputs, state, record, at, label - clock.level, step.weight)
     clock.level += clock.slope
+    clock.due = clock.block_left <= 0 or clock.alarm > 0 or clock.stirred > 0 or clock.learned == WARM_UP
 
 
 @helper
@@ -158,15 +185,14 @@ def is_on_desk(desk: Desk, record: Array, n_columns: int) -> bool:
     """Whether the desk still describes this very record. From now on it is taken to."""
     same, desk.previous[0] = desk.previous[0] == 1, 1
     for column in range(u(n_columns)):
-        old, new = desk.previous[column + u(1)], record[column]
-        same &= (old == new) | ((old != old) & (new != new))
-        desk.previous[column + u(1)] = new
+        same &= is_same(desk.previous[column + u(1)], record[column])
+        desk.previous[column + u(1)] = record[column]
     return same
 
 
 @kernel
 def run_steps(loss: Any, outputs: Outputs, state: State, values: Array, steps: Array, scores: Array) -> int:
-    """Do the steps in order, until a block is full or the alarm is raised. Returns how many were done.
+    """Do the steps in order, until the policy is due to act. Returns how many were done.
 
     `scores` is (steps, 2, outputs): each step's tracked and steady scores. A lone step that only predicts also leaves
     its prediction in the desk's means.
@@ -177,7 +203,7 @@ def run_steps(loss: Any, outputs: Outputs, state: State, values: Array, steps: A
     alone = len(steps) == 1 and steps[0].action != RELEASE
     ready = alone and is_on_desk(desk, values[steps[0].row], clock.n_columns)
     desk.previous[0] = alone
-    while done < len(steps) and clock.block_left > 0 and not clock.alarm:
+    while done < len(steps) and not clock.due:
         size = labelled = 0
         while size < min(CHUNK, len(steps) - done) and labelled < clock.block_left:
             labelled += steps[done + size].action == LEARN or steps[done + size].action == RELEASE
@@ -196,7 +222,7 @@ def run_steps(loss: Any, outputs: Outputs, state: State, values: Array, steps: A
             if not ready and not late:
                 write_signals(loss, outputs, clock, state.rows, state.tracker, desk)
                 for k in range(width):
-                    receipt[k, TRACKED_SCORE] = blended(state.tracker.blend, receipt, k)
+                    receipt[k, TRACKED_SCORE] = tracked_score(clock, state.tracker.blend, receipt, k)
             for k in range(width):
                 scores[done, 0, k], scores[done, 1, k] = receipt[k, TRACKED_SCORE], receipt[k, STEADY_SCORE]
             done += 1
@@ -207,7 +233,7 @@ def run_steps(loss: Any, outputs: Outputs, state: State, values: Array, steps: A
             elif late or step.action == LEARN:
                 desk.previous[0] = 0
                 learn(loss, outputs, state, record, at, step, receipt)
-                if clock.alarm:
+                if clock.due:
                     break
             elif alone:
                 for k in range(width):

@@ -23,6 +23,11 @@ from streamboost.kernels.layout import (
 from streamboost.kernels.loss import count_outputs, pick, target, to_means
 from streamboost.kernels.numerics import clip, f32, u
 
+SLOW_RATE, FAST_RATE, FASTER_RATE = 0.025, 0.04, 0.8
+FORGETTING = 0.001  # per record, as a share of the rate
+EMPHASIS = 3.0  # of a column, beside one leaf
+IS_FAST = (np.arange(16) % TERMS >= FAST).astype(np.float32)
+
 
 @helper
 def sum_terms(outputs: Outputs, clock: Any, forest: Forest, tracker: Tracker, desk: Desk, values: Array) -> None:
@@ -50,8 +55,8 @@ def rescale(array: Array, term: int, scale: float) -> None:
 
 @helper
 def forget(clock: Any, forest: Forest, tracker: Tracker) -> None:
-    clock.fast_scale *= 1 - clock.k[7] * clock.k[9]
-    clock.faster_scale *= 1 - clock.k[8] * clock.k[9]
+    clock.fast_scale *= 1 - FAST_RATE * FORGETTING
+    clock.faster_scale *= 1 - FASTER_RATE * FORGETTING
     if clock.faster_scale < 1e-6:
         for term in (FAST, FASTER):
             scale = clock.fast_scale if term == FAST else clock.faster_scale
@@ -74,13 +79,12 @@ def update_terms(
     desk.inputs[TREES_INPUT] = 0.0
     inputs = load(desk.inputs, 0, INPUTS)
     length = lane(group_sums(inputs * inputs, 1), 0)
-    emphasis = clock.k[10]
-    share = 1 / (clock.n_trees + emphasis * length)
+    share = 1 / (clock.n_trees + EMPHASIS * length)
     for k in range(width):
         wanted = target(outputs, label, k)
-        steps[k, SLOW] = clock.k[11] * min(weight, 8.0) * loss.nudge(wanted, means[k]) / max(clock.n_trees, 8)
-        steps[k, FAST] = clock.k[7] * min(weight, 8.0) * share * loss.nudge(wanted, means[width + k]) / clock.fast_scale
-        faster = clock.k[8] * min(weight, 2.0) * share * loss.nudge(wanted, means[u(2) * width + k])
+        steps[k, SLOW] = SLOW_RATE * min(weight, 8.0) * loss.nudge(wanted, means[k]) / max(clock.n_trees, 8)
+        steps[k, FAST] = FAST_RATE * min(weight, 8.0) * share * loss.nudge(wanted, means[width + k]) / clock.fast_scale
+        faster = FASTER_RATE * min(weight, 2.0) * share * loss.nudge(wanted, means[u(2) * width + k])
         steps[k, FASTER] = faster / clock.faster_scale
 
     blank, per_leaf = full(f32(0), pick(outputs, 4, 16)), u(desk.terms.shape[1] * TERMS)
@@ -89,11 +93,8 @@ def update_terms(
         for tree in range(u(clock.n_trees)):
             at = desk.reached[0, tree] * per_leaf + first
             store(forest.leaves, at, load(forest.leaves, at, blank) + step)
-        fast = step * load(IS_FAST, 0, blank) * emphasis
+        fast = step * load(IS_FAST, 0, blank) * EMPHASIS
         for place in range(u(FIRST_COLUMN + clock.n_focus)):
             at = place * per_leaf + first
             store(tracker.input_terms, at, load(tracker.input_terms, at, blank) + fast * desk.inputs[place])
     forget(clock, forest, tracker)
-
-
-IS_FAST = (np.arange(16) % TERMS >= FAST).astype(np.float32)

@@ -1,11 +1,26 @@
-"""A steady trend in the labels, which trees cannot follow, is taken out beneath them."""
+"""Keeping regression labels on a footing that trees can learn from: no wild outlier, and no steady trend."""
 
 import numpy as np
 
 from streamboost.engine.booster import Booster
+from streamboost.kernels.layout import Array
 
 STRETCHES = 8
 STRAIGHTNESS = 0.9  # the R² of a line through the stretches' means. A step reaches 0.76 at most.
+LONELY = 50  # a label so many times further out than the next is taken for a fault
+
+
+def tame_labels(labels: Array) -> bool:
+    """Pull in the few labels that lie far beyond all the others. Returns whether there were any."""
+    if len(labels) < 4:
+        return False
+    middle = np.median(labels[:4096])
+    distances, n_top = np.abs(labels - middle), min(len(labels) // 4 + 1, 6)
+    top = np.sort(np.partition(distances, -n_top)[-n_top:])
+    bounds = top[:-1][(top[1:] > LONELY * top[:-1]) & (top[:-1] > 0)]
+    if len(bounds):
+        np.clip(labels, middle - bounds[0], middle + bounds[0], out=labels)
+    return bool(len(bounds))
 
 
 def follow_trend(booster: Booster, n: int) -> None:

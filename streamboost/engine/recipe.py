@@ -1,0 +1,104 @@
+"""The numbers of the recipe. Each was chosen by measurement, and one set serves all data."""
+
+import math
+
+from streamboost.kernels.layout import GROUP, MAX_LEAVES, MAX_WINDOW
+from streamboost.kernels.search import Growth
+from streamboost.losses import Loss
+from streamboost.options import Options
+
+LEAST_BLOCK, MOST_ROUNDS = 8, 4
+
+
+def seed_of(options: Options, round_number: int) -> int:
+    """A round may use this seed and the seven after it."""
+    return (options.seed * 1_000_003 + 8 * round_number + 1) % 2**62
+
+
+def columns_to_search(options: Options, n_usable: int, most: int) -> int:
+    """Past `most`, the number grows slowly. Columns that have gained of late are likelier, so wide data stays cheap."""
+    if options.recipe == "paper":
+        return n_usable
+    return min(max(round(0.65 * n_usable), min(n_usable, 2)), most + GROUP * int(math.sqrt(n_usable) / 6))
+
+
+def gradient_focus(options: Options) -> float:
+    return 0.0 if options.recipe == "paper" else 0.65
+
+
+def growth(
+    options: Options, loss: Loss, seed: int, n_bins: int, n_leaves: float, shrinkage: float, thorough: bool
+) -> Growth:
+    traits = loss.traits
+    return Growth(
+        seed,
+        n_bins,
+        min(max(int(n_leaves), 8), MAX_LEAVES),
+        12 if thorough else 10,
+        0.6 * traits.l2,
+        0.4 if thorough else 2.0,
+        0.0 if options.recipe == "paper" else 9.0,
+        float(options.shrinkage or shrinkage),
+        traits.max_step,
+    )
+
+
+# Streams, where n is the horizon.
+
+
+def spacing(options: Options, n: int, learned: int, pace: float) -> float:
+    """Records per proposal: fewer at the very start, and while proposals have been gaining clearly."""
+    hurry = (1 + min(500 / max(learned, 1), 3)) * 2 ** min(max(2 * pace, -1), 2)
+    return (n / 32 + 0.9 * math.sqrt(n) + 2) / hurry / options.effort
+
+
+def n_fresh(n: int) -> int:
+    return max(16, int(0.03 * n))
+
+
+def calm(n: int) -> float:
+    """From 1 to 2. A long horizon means a steady stream, which pays for smaller steps fitted on more rows."""
+    return 1 + min(n / 200_000, 1)
+
+
+def boldness(options: Options) -> float:
+    """Fewer proposals must each do more."""
+    return options.effort**-0.2
+
+
+def sample_share(options: Options, n: int) -> float:
+    return 1024 / n * min(options.effort, 1) ** 0.5 + 0.25 * calm(n) ** 1.4
+
+
+def stream_trees(options: Options) -> int:
+    return max(int(128 * options.effort**0.6), 16)
+
+
+def neighbour_window(options: Options) -> int:
+    return min(max(int(MAX_WINDOW * options.effort), 128), MAX_WINDOW)
+
+
+# Scans, where n is the size of the fit buffer. A careful stage follows the first.
+
+
+def scan_sample(n: int, careful: bool) -> float:
+    return min(0.7 * n, min(8000 + 0.15 * n, 80_000) * (3 if careful else 1))
+
+
+def scan_shrinkage(n: int, careful: bool) -> float:
+    return min(0.12 * (n / 10_000) ** 0.2, 0.17) * (0.4 if careful else 1)
+
+
+def scan_trees(options: Options) -> int:
+    """A fixed λ may be small, and then needs as many trees as it takes."""
+    return 5000 if options.recipe == "paper" or options.shrinkage else max(int(300 * options.effort), 16)
+
+
+def scan_holdouts(options: Options, size: int) -> tuple[int, int]:
+    """The numbers of reserved and of validation rows."""
+    n_reserved = min(size // 25, 20_000) if size >= 200 else 0
+    if options.recipe == "paper":
+        return n_reserved, 0
+    if options.validation_fraction:
+        return n_reserved, int(options.validation_fraction * size)
+    return n_reserved, min(max(size // 10, min(size // 3, 30)), 30_000)

@@ -1,0 +1,133 @@
+"""The gate is real."""
+
+import numpy as np
+import pytest
+
+from streamboost.engine.booster import Booster
+
+TASKS = pytest.mark.parametrize("n_classes", [0, 2, 4])
+
+
+def plain_loss(scores, labels, n_classes):
+    if not n_classes:
+        return (scores[:, 0] - labels) ** 2 / 2
+    if n_classes == 2:
+        scores = np.column_stack([np.zeros(len(scores)), scores])
+    return np.log(np.exp(scores).sum(axis=1)) - scores[np.arange(len(scores)), labels.astype(int)]
+
+
+def tree_bytes(booster):
+    forest = booster.ensemble.forest
+    return [array.tobytes() for array in (forest.splits, forest.sets, forest.leaves, forest.intercept)]
+
+
+@TASKS
+def test_only_a_positive_delta_j_changes_the_trees(kit, monkeypatch, n_classes):
+    boost, outcomes = Booster.boost, set()
+
+    def watched(booster, policy):
+        before, sums = tree_bytes(booster), booster.history.rows.sums.copy()
+        proposal = boost(booster, policy)
+        if proposal:
+            changed = tree_bytes(booster) != before or not np.array_equal(sums, booster.history.rows.sums)
+            assert changed == proposal.accepted == (proposal.delta_j > 0)
+            outcomes.add(proposal.accepted)
+        return proposal
+
+    monkeypatch.setattr(Booster, "boost", watched)
+    kit.learn(kit.make_engine(n_classes), *kit.make_data(3000, n_classes))
+    assert outcomes == {True, False}
+
+
+@TASKS
+def test_delta_j_equals_a_plain_recomputation(kit, monkeypatch, n_classes):
+    estimate, evictions = Booster.estimate, []
+
+    def watched(booster, change, validation):
+        rows, grid, old = booster.history.rows, booster.binning.grid, change.old
+        result = estimate(booster, change, validation)
+        if booster.timeline.n_proposals % 7 == 0:
+            held = validation.start + np.flatnonzero(rows.held_out[validation])
+            X, labels = rows.values[:, held].T, rows.labels[held]
+            trees = kit.walk_trees(old, booster.ensemble.n_trees, grid, X)
+            leaving = type(old)(*(array[change.evicted] for array in old[:-1]), old.intercept)
+            kept = change.keep * (trees - kit.walk_trees(leaving, len(change.evicted), grid, X))
+            trial = old.intercept + change.new.intercept + kept + kit.walk_trees(change.new, 1, grid, X)
+            falls = plain_loss(old.intercept + trees, labels, n_classes) - plain_loss(trial, labels, n_classes)
+            falls *= rows.weights[held]
+            assert result == pytest.approx((falls.sum(), falls.std() * np.sqrt(len(falls))), rel=1e-3, abs=1e-4)
+            evictions.append(len(change.evicted))
+        return result
+
+    monkeypatch.setattr(Booster, "estimate", watched)
+    X, y = kit.make_data(4000, n_classes)
+    kit.learn(kit.make_engine(n_classes, effort=0.1, block_size=25), X, y, 1 + np.arange(len(y)) % 3)
+    assert set(evictions) == {0, 1}
+
+
+@pytest.mark.parametrize("options", [{}, {"block_size": 200}, {"pasting": "block"}, {"validation_fraction": 0.2}])
+def test_no_tree_is_ever_fitted_on_a_row_before_that_row_has_judged(kit, monkeypatch, options):
+    propose, estimate, fitted, judges = Booster.propose, Booster.estimate, set(), set()
+
+    def watch_fit(booster, plan):
+        bench = propose(booster, plan)
+        if bench:
+            size = max(leaf["end"] for leaf in bench.grower.leaves[: bench.tree.n_leaves[0]])
+            fitted.update(booster.history.rows.values[2, bench.sample.rows[:size]].tolist())
+        return bench
+
+    def watch_gate(booster, change, validation):
+        rows = booster.history.rows
+        held = set(rows.values[2, validation][rows.held_out[validation]].tolist())
+        assert not held & fitted
+        judges.update(held)
+        return estimate(booster, change, validation)
+
+    monkeypatch.setattr(Booster, "propose", watch_fit)
+    monkeypatch.setattr(Booster, "estimate", watch_gate)
+    X, y = kit.make_data(40_000, 2)
+    y[5000:] = 1 - y[5000:]
+    engine = kit.make_engine(2, **options)
+    kit.learn(engine, X, y)
+    assert engine.timeline.n_alarms
+    assert len(fitted) > 15_000
+    assert len(judges) > 4000
+    assert bool(judges & fitted) == (options.get("pasting") != "block")  # judges are released to the fit buffer
+
+
+def test_pasting_blocks_fits_each_tree_on_its_own_block(kit, monkeypatch):
+    propose, spans = Booster.propose, []
+
+    def watched(booster, plan):
+        spans.append(
+            (int(booster.clock["learned"]), plan.draw.end - plan.draw.begin, plan.draw.end - booster.history.end)
+        )
+        return propose(booster, plan)
+
+    monkeypatch.setattr(Booster, "propose", watched)
+    kit.learn(kit.make_engine(2, pasting="block", block_size=250), *kit.make_data(1000, 2))
+    assert spans == [(250, 250, 0), (500, 250, 0), (750, 250, 0), (1000, 250, 0)]
+
+
+def test_the_validation_fraction_is_the_share_held_out(kit):
+    engine = kit.make_engine(2, validation_fraction=0.2)
+    kit.learn(engine, *kit.make_data(5000, 2))
+    assert engine.to_arrays()["history.held_out"].mean() == pytest.approx(0.2, abs=0.02)
+
+
+def test_shrinkage_scales_the_first_tree(kit):
+    leaves = []
+    for shrinkage in (0.1, 0.3):
+        engine = kit.make_engine(0, shrinkage=shrinkage, block_size=500, tracker=False)
+        kit.learn(engine, *kit.make_data(500, 0))
+        leaves.append(engine.frozen().forest.leaves)
+    assert np.abs(leaves[0]).max() > 0.05
+    assert leaves[1] == pytest.approx(3 * leaves[0], rel=1e-5)
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_permuted_labels_score_at_chance(kit, n_classes):
+    X, y = kit.make_data(20_000, n_classes)
+    y, engine = np.random.default_rng(1).permutation(y), kit.make_engine(n_classes)
+    right = engine.loss.predictions(kit.learn(engine, X, y)).argmax(axis=1) == y
+    assert right.mean() == pytest.approx(1 / n_classes, abs=0.012)

@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+
+from streamboost.engine.booster import Booster
+
+
+def scanned(kit, X, y, n_classes, pieces=1, **options):
+    engine = kit.make_engine(n_classes, **options)
+    for rows in np.array_split(np.arange(len(y)), pieces):
+        engine.absorb(X[rows], y[rows], np.ones(len(rows)))
+    return engine, engine.finish_scan()
+
+
+def log_loss(engine, scores, y):
+    return -np.log(engine.loss.predictions(scores)[np.arange(len(y)), y.astype(int)]).mean()
+
+
+def shuffled(kit, n, n_classes, seed=0):
+    X, y = kit.make_data(n, n_classes, seed)
+    X[:, 2] = np.random.default_rng(seed).permutation(len(y)) / len(y)
+    return X, y
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("memory_mb", [16, 256])
+def test_the_order_of_the_rows_does_not_matter(kit, n_classes, memory_mb):
+    (X, y), (test_X, test_y), losses = shuffled(kit, 300_000, n_classes), shuffled(kit, 50_000, n_classes, 1), []
+    for order in (np.arange(len(y)), np.argsort(y, kind="stable"), np.argsort(X[:, 0])):
+        engine, _ = scanned(kit, X[order], y[order], n_classes, memory_mb=memory_mb)
+        losses.append(log_loss(engine, engine.frozen().predict(test_X), test_y))
+    assert max(losses[1:]) <= 1.02 * losses[0]
+
+
+def test_batches_and_threads_change_no_bit(kit):
+    X, y = shuffled(kit, 200_000, 2)
+    first, _ = scanned(kit, X, y, 2, memory_mb=16, threads=1)
+    second, _ = scanned(kit, X, y, 2, pieces=37, memory_mb=16, threads=2)
+    for name, array in first.to_arrays().items():
+        assert array.tobytes() == second.to_arrays()[name].tobytes(), name
+
+
+@pytest.mark.parametrize("n", [3000, 150_000])
+def test_reserved_rows_are_seen_by_no_tree_and_no_gate(kit, monkeypatch, n):
+    boost, seen = Booster.boost, np.zeros(n, bool)
+
+    def watched(booster, policy):
+        proposal, reservoir = boost(booster, policy), policy.reservoir
+        for rows in (reservoir.fit, reservoir.validation):
+            seen[booster.history.rows.weights[rows].astype(int) - n] = True
+        assert reservoir.fit.start >= reservoir.validation.stop or reservoir.validation.start >= reservoir.fit.stop
+        return proposal
+
+    monkeypatch.setattr(Booster, "boost", watched)
+    engine = kit.make_engine(2, memory_mb=8)
+    engine.absorb(*shuffled(kit, n, 2), np.arange(n) + float(n))  # a row's weight gives its number
+    reserved = engine.finish_scan()
+    assert len(reserved.labels) > 100
+    assert not seen[reserved.weights.astype(int) - n].any()
+
+
+def test_it_stops_by_itself_and_sooner_on_noise(kit):
+    X, y = shuffled(kit, 5000, 2)
+    signal, noise = scanned(kit, X, y, 2)[0], scanned(kit, X, np.random.default_rng(0).permutation(y), 2)[0]
+    assert noise.n_trees < 30 < signal.n_trees < 300
+
+
+def test_one_wild_label_does_not_spoil_a_scan(kit):
+    (X, y), (test_X, test_y), errors = shuffled(kit, 5000, 0), shuffled(kit, 5000, 0, 1), []
+    for first in (y[0], 1e7):
+        engine, _ = scanned(kit, X, np.r_[first, y[1:]], 0)
+        errors.append(np.sqrt(np.mean((engine.frozen().predict(test_X)[:, 0] - test_y) ** 2)))
+    assert errors[1] <= 1.05 * errors[0]
+
+
+def test_columns_and_classes_may_arrive_once_the_sample_is_full(kit):
+    X, y = shuffled(kit, 200_000, 3)
+    X, late = np.column_stack([X, np.full((len(y), 20), np.nan)]), y == 2
+    engine = kit.make_engine(2, memory_mb=8)
+    engine.absorb(X[~late], y[~late], np.ones((~late).sum()))
+    engine.add_columns([False] * 20)
+    engine.add_class()
+    engine.absorb(X[late], y[late], np.ones(late.sum()))
+    reserved = engine.finish_scan()
+    assert np.mean(reserved.labels == 2) == pytest.approx(1 / 3, abs=0.05)
+    assert np.mean(reserved.scores.argmax(axis=1) == reserved.labels) > 0.75
+
+
+@pytest.mark.parametrize("n", [2000, 60_000])
+def test_a_scanned_model_follows_a_stream_with_no_jump_in_error_and_then_a_drift(kit, n):
+    (X, y), (next_X, next_y) = shuffled(kit, n, 2), shuffled(kit, 40_000, 2, 1)
+    engine, _ = scanned(kit, X, y, 2)
+    frozen = engine.frozen().predict(next_X)
+    next_y[20_000:] = 1 - next_y[20_000:]
+    streamed = kit.learn(engine, next_X, next_y)
+    for rows in (slice(1000), slice(1000, 20_000)):
+        assert log_loss(engine, streamed[rows], next_y[rows]) <= 1.03 * log_loss(engine, frozen[rows], next_y[rows])
+    late = slice(30_000, None)
+    assert log_loss(engine, streamed[late], next_y[late]) <= 1.1 * log_loss(engine, -frozen[late], next_y[late])
+    assert engine.n_trees <= 128

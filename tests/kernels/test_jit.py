@@ -1,0 +1,62 @@
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from streamboost.kernels import jit
+
+ROOT = Path(jit.__file__).parents[2]
+DRAW = """
+import logging, numpy
+logging.basicConfig(level=logging.INFO, format="%(message)s")
+from streamboost.kernels.numerics import fill_uniform
+draws = numpy.empty(2)
+fill_uniform(1, 0, draws)
+print(draws.tolist())
+"""
+LEARN = """
+import sys, numpy
+from streamboost import StreamBoostClassifier
+X = numpy.random.default_rng(0).normal(size=(3000, 4))
+model = StreamBoostClassifier()
+model.learn_many(X, X[:, 0] * X[:, 1] > 0)
+model.save(sys.argv[1])
+"""
+
+
+def python(*arguments, cwd=ROOT, **variables):
+    environment = {**os.environ, "PYTHONPATH": str(cwd), **{name: str(value) for name, value in variables.items()}}
+    done = subprocess.run([sys.executable, *arguments], cwd=cwd, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def test_an_edit_to_any_kernel_file_compiles_afresh_and_says_so(tmp_path):
+    shutil.copytree(ROOT / "streamboost", tmp_path / "streamboost")
+    runs = [python("-c", DRAW, cwd=tmp_path, NUMBA_CACHE_DIR=tmp_path / "cache") for _ in range(2)]
+    with (tmp_path / "streamboost/kernels/lanes.py").open("a") as other_file:
+        other_file.write("# edited\n")
+    runs.append(python("-c", DRAW, cwd=tmp_path, NUMBA_CACHE_DIR=tmp_path / "cache"))
+    assert ["Compiling" in run.stderr for run in runs] == [True, False, True]
+
+
+def test_kernels_run_where_no_cache_can_be_written(tmp_path):
+    (tmp_path / "file").touch()
+    assert python("-c", DRAW, NUMBA_CACHE_DIR=tmp_path / "file/cache").stdout == python("-c", DRAW).stdout
+
+
+def test_a_cold_and_a_warm_start_give_the_same_model(tmp_path):
+    for name in ("cold", "warm"):
+        python("-c", LEARN, tmp_path / name, NUMBA_CACHE_DIR=tmp_path / "cache")
+    assert len({hashlib.sha256((tmp_path / name).read_bytes()).digest() for name in ("cold", "warm")}) == 1
+
+
+@pytest.mark.xdist_group("bounds")
+def test_no_kernel_reads_or_writes_out_of_bounds(tmp_path):
+    tests = ["tests/engine/test_engine.py", "tests/engine/test_scan.py"]
+    chosen = ["-k", "not memory and not order"]
+    python("-m", "pytest", "-q", *tests, *chosen, NUMBA_BOUNDSCHECK=1, NUMBA_CACHE_DIR=tmp_path)
