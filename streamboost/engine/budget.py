@@ -5,6 +5,7 @@ from streamboost.kernels.layout import MAX_LEAVES, TERMS
 from streamboost.options import Options
 
 MEBIBYTE = 2**20
+COLUMN_BYTES = 12_000  # its edges, and the spare rows that pad it
 
 
 def row_bytes(n_columns: int, n_outputs: int) -> int:
@@ -13,7 +14,8 @@ def row_bytes(n_columns: int, n_outputs: int) -> int:
 
 
 def max_rows(options: Options, n_columns: int, n_outputs: int, share: float) -> int:
-    return max(int(share * options.memory_mb * MEBIBYTE) // row_bytes(n_columns, n_outputs), 32)
+    free = options.memory_mb * MEBIBYTE - COLUMN_BYTES * n_columns
+    return max(int(share * free) // row_bytes(n_columns, n_outputs), 32)
 
 
 def max_trees(options: Options, n_outputs: int, most: int) -> int:

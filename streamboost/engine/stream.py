@@ -206,6 +206,8 @@ class Stream:
         clock, booster = self.clock, self.booster
         if clock["kept"]:
             self.take_stock()
+            rows, kept = booster.history.rows, booster.history.kept
+            self.tracking.hold_back(np.var(rows.labels[kept] - rows.sums[kept, 0]) if clock["translates"] else 1.0)
         clock["horizon"], clock["fresh"], clock["until_redraw"] = clock["kept"], 0, clock["kept"] // 8
         booster.ensemble.ranks[:], clock["rank"] = 0, 1
         booster.clear_scratch()

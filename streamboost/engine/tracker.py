@@ -22,6 +22,7 @@ from streamboost.kernels.layout import (
     Forest,
     Tracker,
 )
+from streamboost.kernels.newton import HESSIAN
 
 
 def empty_identities(n_outputs: int) -> Array:
@@ -57,6 +58,10 @@ class Tracking:
             residuals=with_new_class(old.residuals, 1, n_outputs),
             memories=memories,
         )
+
+    def hold_back(self, noise: float) -> None:
+        """Start the blend as if many records had shown it to be useless. On trained trees its first guesses only harm."""
+        np.fill_diagonal(self.tracker.blend[HESSIAN:], 200 * noise)
 
     def forget(self, forest: Forest) -> None:
         """What was learned under another scale of the loss would outweigh the present for a long time."""

@@ -9,7 +9,7 @@ from streamboost.kernels.layout import BUCKET, N_BUCKETS, Array
 from streamboost.kernels.numerics import u
 
 STANDARD_ERRORS = 6.0
-SKEW = 1.6  # bursts of loss are rarer and larger than a normal variable's, so the echo counts for more
+SKEW = 1.8  # bursts of loss are rarer and larger than a normal variable's, so the echo counts for more
 LEAST_RISE = 0.02  # in nats, which for a regression is twice that share of its loss
 
 

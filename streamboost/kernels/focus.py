@@ -67,7 +67,7 @@ def refocus(clocks: Array, grid: Grid, known: Columns, rows: Rows, tracker: Trac
             for found in range(MAX_BINS):
                 n_bins += known.occupied[entry.column, found]
             entry.varied = n_bins > 4 or entry.categorical
-            entry.closeness = share**0.6 if share > 0.02 else 0.0
+            entry.closeness = min(share, 1.0) ** 0.6 if share > 0.02 else 0.0
             for back in range(1, (place >= RELATIVE) * min(clock.window, clock.kept) + 1):
                 value, found = rows.values[entry.column, clock.end - back], rows.bins[entry.column, clock.end - back]
                 store_mark(tracker, place, clock.learned - back, mark_of(entry, value, found))

@@ -186,7 +186,7 @@ def grow_splits(
             leaf, best = 0, 0.0
             for candidate in range(u(n_leaves)):
                 if leaves[candidate].gain > best:
-                    leaf, best = np.int64(candidate), leaves[candidate].gain
+                    leaf, best = int(np.int64(candidate)), leaves[candidate].gain
             if not best > growth.least_gain:
                 break
             middle, cut = partition(search, grower, leaf)
