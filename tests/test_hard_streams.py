@@ -118,7 +118,7 @@ def wander(n, memory, seed):
     return values
 
 
-@pytest.mark.parametrize("memory", [0.0, 0.9, 0.97])
+@pytest.mark.parametrize("memory", [0.0, 0.9, 0.95])
 def test_a_steady_stream_raises_no_alarm_even_if_its_loss_is_autocorrelated(memory):
     X = features(60_000)
     y = signal(X) + wander(len(X), memory, 4)

@@ -29,15 +29,15 @@ def gradient_focus(options: Options) -> float:
 def growth(
     options: Options, loss: Loss, seed: int, n_bins: int, n_leaves: float, shrinkage: float, thorough: bool
 ) -> Growth:
-    traits = loss.traits
+    traits, paper = loss.traits, options.recipe == "paper"
     return Growth(
         seed,
         n_bins,
         min(max(int(n_leaves), 8), MAX_LEAVES),
         12 if thorough else 10,
         0.6 * traits.l2,
-        0.4 if thorough else 2.0,
-        0.0 if options.recipe == "paper" else 9.0,
+        1e-3 if paper else 0.4 if thorough else 2.0,
+        0.0 if paper else 9.0,
         float(options.shrinkage or shrinkage),
         traits.max_step,
     )
