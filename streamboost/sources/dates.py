@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamboost.encoding.dates import WRITTEN, iso_day, iso_time
-from streamboost.sources.numbers import share
+from streamboost.sources.numbers import glimpsed, share
 
 ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*(Z|[-+][\d:]+)?)?$"
 
@@ -24,7 +24,7 @@ class Dates:
 
     @classmethod
     def found_in(cls, sample: pa.Array, order: str | None) -> Self | None:
-        if share(pc.match_substring_regex(sample, ISO)) == 1:
+        if not glimpsed(WRITTEN, sample) or share(pc.match_substring_regex(sample, ISO)) == 1:
             return None
         readings = [_days(sample, each).is_valid() for each in ([order] if order else ["dmy", "mdy"])]
         if share(pc.or_(readings[0], readings[-1])) < 0.9:

@@ -29,6 +29,11 @@ def share(mask: pa.Array) -> float:
     return mask.true_count / max(1, len(mask))
 
 
+def glimpsed(pattern: str, sample: pa.Array) -> bool:
+    """A look at the first values. Python keeps its compiled patterns, while Arrow would compile one for each column."""
+    return any(map(re.compile(pattern).match, sample[:100].to_pylist()))
+
+
 class Numbers:
     """One column of numbers. Its convention is the decimal mark, once a value has shown which that is."""
 
@@ -51,7 +56,7 @@ class Numbers:
     @classmethod
     def found_in(cls, sample: pa.Array, decimal: str | None) -> Self | None:
         numbers = cls(decimal, _unit(sample))
-        if share(numbers._matches(sample, EITHER)) < 0.9:
+        if not glimpsed(_pattern(EITHER, numbers.unit), sample) or share(numbers._matches(sample, EITHER)) < 0.9:
             return None
         if decimal is None:
             numbers.weigh(sample)
