@@ -82,11 +82,6 @@ def parse_times(text: Any) -> np.ndarray | None:
 
 def split_by_final_digit(text: Any) -> tuple[np.ndarray, Any, Any]:
     """Part the likely numbers from blanks and markers: the mask, the cells that end in a digit, and the others."""
-    _, offsets, characters = text.buffers()
-    width: Any = np.int32 if pa.types.is_string(text.type) else np.int64
-    edges = np.frombuffer(offsets, width, text.offset + len(text) + 1)[text.offset :]
-    mask = edges[1:] > edges[:-1]
-    mask[mask] = np.frombuffer(characters or b"", np.uint8)[edges[1:][mask] - 1] - ord("0") < 10
-    bits = pa.py_buffer(np.packbits(mask, bitorder="little"))
-    chosen = pa.Array.from_buffers(pa.bool_(), len(mask), [None, bits])
-    return mask, text.filter(chosen), text.filter(pc.invert(chosen))
+    chosen = pc.ascii_is_decimal(pc.utf8_slice_codeunits(text, -1))
+    chosen = pc.and_kleene(chosen, text.is_valid())
+    return simplify(chosen), text.filter(chosen), text.filter(pc.invert(chosen))

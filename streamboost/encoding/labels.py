@@ -58,11 +58,9 @@ def read_numbers(column: Column, size: int, what: str) -> tuple[Cells, np.ndarra
 def read_weights(column: Column | None, labels: Column | None, size: int, bad: dict[int, str]) -> np.ndarray:
     if column is None:
         return np.ones(size)
-    cells = _cells(column, size, "weights")
-    numbers, misfits, _ = cells.read(NUMBER)
-    weights = numbers.astype(float)
+    cells, weights = read_numbers(column, size, "weights")
     if (missing := np.isnan(weights)).any():  # a record that waits for its label may wait for its weight too
-        missing[misfits] = False
+        missing[cells.read(NUMBER).misfits] = False
         weights[missing & (labels is None or _cells(labels, size, "labels").where(_is_blank))] = 1
     wrong = np.flatnonzero(~((weights >= 0) & (weights <= MOST_WEIGHT)))
     refuse(cells, wrong, bad, f"a weight must be a number from 0 to {MOST_WEIGHT}")
@@ -77,11 +75,9 @@ def read_targets(
     column: Column, size: int, allows: Callable[[np.ndarray], np.ndarray], domain: str, bad: dict[int, str]
 ) -> np.ndarray:
     """Regression labels."""
-    cells = _cells(column, size, "labels")
-    numbers, misfits, _ = cells.read(NUMBER)
-    targets = numbers.astype(float)
+    cells, targets = read_numbers(column, size, "labels")
     wrong = np.isinf(targets) | ~(np.isnan(targets) | allows(targets))
-    wrong[misfits] = True
+    wrong[cells.read(NUMBER).misfits] = True
     refuse(cells, np.flatnonzero(wrong), bad, f"the label must be {domain}")
     return targets
 

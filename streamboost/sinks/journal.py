@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 from streamboost.batch import Position
 from streamboost.errors import InputError
+from streamboost.storage.files import sync, taking_the_place_of
 
 log = logging.getLogger("streamboost")
 
@@ -69,25 +70,11 @@ def replacing(path: Path) -> Iterator[Path]:
     """A temporary path, which takes the place and the permissions of `path` if all goes well."""
     path = path.resolve()
     temporary = path.with_name(f".{path.name}.tmp")
-    with writing(path):
-        try:
-            temporary.touch()
-            if path.exists():
-                temporary.chmod(path.stat().st_mode)
-            yield temporary
-            sync(temporary)
-            temporary.replace(path)
-            sync(path.parent)
-        finally:
-            temporary.unlink(missing_ok=True)
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    with writing(path), taking_the_place_of(path, temporary):
+        temporary.touch()
+        if path.exists():
+            temporary.chmod(path.stat().st_mode)
+        yield temporary
 
 
 @contextmanager

@@ -64,31 +64,18 @@ class Blocks:
                     raw: Any = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
                 else:
                     raw = stack.enter_context(self.file.path.open("rb", buffering=0))
-                stored = io.BufferedReader(_Counted(raw, self))
-                stream = _decompressed(stored)
+                stored = io.BufferedReader(raw)
+                stack.callback(lambda: stored.closed or stored.detach())  # or it would close standard input
+                stream, is_pipe = _decompressed(stored), self.file.is_pipe
                 self.compressed = stream is not stored
                 read = stream.read if isinstance(stream, pa.NativeFile) else stream.read1
                 # A decompressor gives nothing of a read that fails, so its reads are small.
                 while piece := read(min(BLOCK_BYTES, 2**16) if self.compressed else BLOCK_BYTES):
+                    self.bytes_read = 0 if is_pipe else stored.tell()
                     yield piece
         except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
             cause = getattr(error, "strerror", None) or f"the compressed data is truncated or damaged ({error})"
             raise Unreadable(cause) from error
-
-
-class _Counted(io.RawIOBase):
-    """Counts what is read, and leaves the stream open."""
-
-    def __init__(self, raw: Any, blocks: Blocks) -> None:
-        self.raw, self.blocks = raw, blocks
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        size = self.raw.readinto(buffer)
-        self.blocks.bytes_read += size
-        return size
 
 
 def _decompressed(stream: Any) -> Any:

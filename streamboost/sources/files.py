@@ -73,7 +73,7 @@ class FileSource:
                         batch.columns[name] = from_serials(batch.columns[name])
                 batch.position = ledger.position if ledger else {}
                 yield batch
-            self.bytes_done = before + (_size(file) or blocks.bytes_read)
+            self.bytes_done = before + _size(file)
             if ledger:
                 ledger.next_file()
             if reader.was_finished:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from streamboost.batch import Column
-from streamboost.sources.json_records import parse_messages, to_columns, too_sparse
+from streamboost.sources.json_records import parse_message, to_columns, too_sparse
 from streamboost.sources.layout import Layout
 from streamboost.sources.options import too_long
 from streamboost.sources.splitting import QUOTE, Split, split_lines, split_rows
@@ -59,15 +59,18 @@ class JsonLines:
         return split_lines(data, final)
 
     def parse(self, records: Records) -> Iterator[Rows]:
-        lines = [records.data[start:end].strip() for start, end in pairwise(records.edges.tolist())]
-        filled = [index for index, line in enumerate(lines) if line]
-        parsed = parse_messages([lines[at] for at in filled], lambda at: str(filled[at]), self.max_record_bytes)
-        if too_sparse(parsed.records):
+        parsed, reasons = {}, {}
+        for index, (start, end) in enumerate(pairwise(records.edges.tolist())):
+            try:
+                if line := records.data[start:end].strip():
+                    parsed[index] = parse_message(line, self.max_record_bytes)
+            except ValueError as error:
+                reasons[index] = str(error)
+        if too_sparse(objects := list(parsed.values())):
             yield from self.parse(records.between(0, records.count // 2))
             yield from self.parse(records.between(records.count // 2, records.count))
         else:
-            reasons = {int(each.origin.place): each.reason for each in parsed.rejected}
-            yield Rows(records, to_columns(parsed.records), np.array(filled, np.intp)[parsed.kept], reasons)
+            yield Rows(records, to_columns(objects), np.fromiter(parsed, np.intp), reasons)
 
 
 class Delimited:

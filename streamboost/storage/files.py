@@ -17,24 +17,33 @@ Loaded = TypeVar("Loaded")
 PRIVATE, PUBLIC = 0o600, 0o666  # less the umask
 
 
+@contextmanager
+def taking_the_place_of(target: Path, draft: Path) -> Iterator[None]:
+    """After a crash or a full disk, the target holds the old file or the whole draft."""
+    try:
+        yield
+        sync(draft)
+        draft.replace(target)
+        sync(target.parent)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def write(path: PathLike, contents: Contents, mode: int = PRIVATE) -> None:
-    """After a crash or a full disk, the path holds the old file or the new one."""
     target = Path(path).resolve()
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.draft")
     try:
-        try:
-            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-                file.writelines(to_chunks(contents))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-        folder = os.open(target.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        draft.touch(mode, exist_ok=False)
+        with taking_the_place_of(target, draft), draft.open("wb") as file:
+            file.writelines(to_chunks(contents))
     except OSError as error:
         raise ModelFileError(f"cannot write the model {path}: {error.strerror}") from error
 
