@@ -13,21 +13,23 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from streamboost.batch import Batch, Column, Origin, Rejected
 from streamboost.encoding.cells import Cells
 from streamboost.encoding.kinds import NUMBER
 from streamboost.errors import InputError, OptionError
 from streamboost.runtime.aside import SetAside
-from streamboost.runtime.columns import take, to_list
+from streamboost.runtime.columns import loosely, take, to_list
 from streamboost.runtime.transform import Transform, transformed
 from streamboost.sinks.columns import to_json
-from streamboost.sources.files import FileSource
+from streamboost.sources.files import FileSource, respelled
 
 log = logging.getLogger("streamboost")
 
 PRIORITY = "priority"
 SLACK = 1.25  # a worker's sample is cut back to capacity when it has grown by this much
+GLANCE = 256  # rows that show what a column holds
 PIECES_PER_THREAD = 2  # in flight, so that workers stay busy while finished samples are absorbed
 
 
@@ -46,12 +48,12 @@ class Rows(NamedTuple):
         }
         return Rows(columns, self.priorities[rows], self.numbers[rows])
 
-    def to_batch(self, piece: str) -> Batch:
+    def to_batch(self, piece: str, names: dict[str, str]) -> Batch:
         def origin(row: int) -> Origin:
             record = {name: to_list(column[row : row + 1], 1)[0] for name, column in self.columns.items()}
             return Origin(f"{piece} record {self.numbers[row]}", to_json(record))
 
-        return Batch(self.columns, len(self.numbers), origin, {}, carried={PRIORITY: self.priorities})
+        return Batch(respelled(self.columns, names), len(self.numbers), origin, {}, carried={PRIORITY: self.priorities})
 
 
 @dataclass
@@ -82,32 +84,38 @@ class Sampler:
                 continue
             capacity = capacity or self.capacity(self._count_features(batch))
             numbers = sample.size + 1 + np.arange(batch.size)
-            rows = Rows(batch.columns, random.random(batch.size), numbers).below(threshold)
-            sample.parts.append(rows._replace(columns=self._parsed(rows.columns)))
+            sample.parts.append(rows := Rows(batch.columns, random.random(batch.size), numbers).below(threshold))
             sample.size += batch.size
             if (held := held + len(rows.numbers)) > SLACK * capacity:
                 priorities = np.concatenate([each.priorities for each in sample.parts])
                 threshold, held = np.partition(priorities, capacity)[capacity], capacity
                 sample.parts = [each.below(threshold) for each in sample.parts]
+        if sample.parts and not any(isinstance(each, list) for part in sample.parts for each in part.columns.values()):
+            sample.parts = [self._finish(sample.parts)]
         return sample
+
+    def _is_feature(self, name: str) -> bool:
+        return loosely(name) not in map(loosely, self.not_features)
 
     def _count_features(self, batch: Batch) -> int:
         """Never more than the engine will have, or the sample could fall short."""
-        return sum(
-            len(Cells(each).present()) > 0 for name, each in batch.columns.items() if name not in self.not_features
-        )
+        features = (column for name, column in batch.columns.items() if self._is_feature(name))
+        return sum(len(Cells(column[:GLANCE]).present()) > 0 for column in features)
 
-    def _parsed(self, columns: dict[str, Column]) -> dict[str, Column]:
-        return {name: each if name in self.not_features else _as_numbers(each) for name, each in columns.items()}
+    def _finish(self, parts: list[Rows]) -> Rows:
+        """A table's parts as one, with its numbers parsed. Whatever is left to the caller is not shared out."""
+        tables, priorities, numbers = zip(*parts, strict=True)
+        columns = {name: pa.concat_arrays([table[name] for table in tables]) for name in tables[0]}
+        parsed = {name: _as_numbers(column) if self._is_feature(name) else column for name, column in columns.items()}
+        return Rows(parsed, np.concatenate(priorities), np.concatenate(numbers))
 
 
 def _as_numbers(column: Column) -> Column:
-    """Text with fractions as numbers, which spares the driver the parsing. Digits alone may be codes, and stay text."""
-    cells = Cells(column)
-    if isinstance(cells.values, list | np.ndarray):
-        return column
-    numbers, misfits, _ = cells.read(NUMBER)
-    return numbers if not len(misfits) and (np.modf(numbers)[0] > 0).any() else column
+    """Text with fractions as numbers. Digits alone may be codes, and stay text."""
+    if pa.types.is_string(column.type) and (np.modf(Cells(column[:GLANCE]).read(NUMBER).numbers)[0] > 0).any():
+        numbers, misfits, _ = Cells(column).read(NUMBER)
+        return column if len(misfits) else numbers
+    return column
 
 
 class Workers:
@@ -121,6 +129,7 @@ class Workers:
         self.client, self.pieces, self.sampler, self.threshold = client, source.pieces(), sampler, threshold
         self.share_done = 0.0
         self.aside = aside
+        self.names: dict[str, str] = {}  # each field as the first header to have it spelled it
 
     def batches(self) -> Iterator[Batch]:
         from distributed import KilledWorker
@@ -152,7 +161,7 @@ class Workers:
         threshold = self.threshold()
         parts = [each.below(threshold) for each in sample.parts]
         self.aside.add(sample.size - sum(len(each.numbers) for each in parts), sample.rejected)  # what goes no further
-        yield from (each.to_batch(name) for each in parts if len(each.numbers))
+        yield from (each.to_batch(name, self.names) for each in parts if len(each.numbers))
 
 
 def connect(address: str) -> Any:

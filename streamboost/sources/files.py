@@ -67,7 +67,7 @@ class FileSource:
                 taken = _size(file) if isinstance(reader, ParquetReader) else blocks.bytes_read
                 self.bytes_done = max(self.bytes_done, before + int(taken * reader.share_done))
                 has_records |= bool(batch.size or batch.rejected)
-                batch.columns = _respelled(batch.columns, known)
+                batch.columns = respelled(batch.columns, known)
                 for name in times & batch.columns.keys():
                     if getattr(batch.columns[name], "type", None) == pa.string():
                         batch.columns[name] = from_serials(batch.columns[name])
@@ -114,7 +114,7 @@ class FileSource:
         return pieces
 
 
-def _respelled(columns: dict[str, Column], known: dict[str, str]) -> dict[str, Column]:
+def respelled(columns: dict[str, Column], known: dict[str, str]) -> dict[str, Column]:
     """JSON keys are exact, and so is a header that itself tells names apart by their case."""
     if isinstance(next(iter(columns.values()), None), list) or len(set(map(str.casefold, columns))) < len(columns):
         return columns

@@ -70,6 +70,14 @@ def test_a_lost_worker_changes_nothing(client, tmp_path, learned_state):
     assert learned_state(broken) == learned_state(scan("a.parquet", target="y", client=client))
 
 
+def test_headers_that_differ_in_case_name_the_same_fields(client):
+    table = make_table(2000, 0)
+    pyarrow.csv.write_csv(table[:1000], "a.csv")
+    pyarrow.csv.write_csv(table[1000:].rename_columns([name.upper() for name in table.column_names]), "b.csv")
+    model = scan(["a.csv", "b.csv"], target="y", client=client)
+    assert (list(model.model.encoder.schema.fields), model.scan_summary["learned"]) == (table.column_names[:-1], 2000)
+
+
 def test_a_worker_keeps_a_bounded_sample_of_lowest_priority():
     pq.write_table(make_table(20_000, 0), "a.parquet")
     sample = Sampler(5, lambda n_features: 1000, None, ["y"], 0.5)(FileSource("a.parquet", batch_rows=500), 3, 0.9)
