@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 from broker import Broker, Command
 from kafka import KafkaConsumer, KafkaProducer
+from payments import payments
 from river.forest import ARFClassifier
 
 import streamboost
@@ -33,6 +34,16 @@ def messages(count, seed):
     return [json.dumps(dict(zip(names, row, strict=True))).encode() for row in rows]
 
 
+def payment_messages(count, seed):
+    """Five numbers and three categories, in about 170 bytes."""
+    random, records = np.random.default_rng(seed), payments(count, seed)
+    countries, devices = random.zipf(1.5, count) % 40, random.choice(["card", "phone", "web"], count)
+    for record, country, device in zip(records, countries, devices, strict=True):
+        del record["id"]
+        record |= {"country": f"c{country}", "device": device, "items": 1 + int(country) % 5, "y": record.pop("fraud")}
+    return [json.dumps(record).encode() for record in records]
+
+
 def plain_loop(broker, topic, count, handle):
     """Records a second of the loop that people write: poll, parse and hand on."""
     with KafkaConsumer(bootstrap_servers=broker.address, auto_offset_reset="earliest") as consumer:
@@ -45,16 +56,24 @@ def plain_loop(broker, topic, count, handle):
 
 
 def rate(broker, folder, topic, arguments):
-    forest = ARFClassifier(seed=1)
+    print("messages of 20 numbers:")
+    compare_rates(broker, folder, topic, arguments.records, "model")
+    print("payments, with text fields:")
+    broker.send(other := broker.topic(PARTITIONS), payment_messages(arguments.records, seed=1), batch_size=2**18)
+    compare_rates(broker, folder, other, arguments.records, "payments", ["merchant", "country", "device"])
+
+
+def compare_rates(broker, folder, topic, count, name, texts=None):
+    forest = ARFClassifier(seed=1, nominal_attributes=texts)
 
     def predict_then_learn(record):
         label = record.pop("y")
         forest.predict_proba_one(record)
         forest.learn_one(record, label)
 
-    parsing = plain_loop(broker, topic, arguments.records, lambda record: None)
-    river = plain_loop(broker, topic, forest_records := min(arguments.records // 20, 10_000), predict_then_learn)
-    ours = arguments.records / train(broker, folder, topic)["seconds"]
+    parsing = plain_loop(broker, topic, count, lambda record: None)
+    river = plain_loop(broker, topic, forest_records := min(count // 20, 10_000), predict_then_learn)
+    ours = count / train(broker, folder, topic, name)["seconds"]
     print(f"poll and parse only:  {parsing:9,.0f} records/s")
     print(f"loop around ARF:      {river:9,.0f} records/s, on the first {forest_records:,}, while its trees are small")
     print(f"streamboost consume:  {ours:9,.0f} records/s, with connecting and checkpoints")
