@@ -139,10 +139,6 @@ class Cluster:
         too_old = [partition for partition, offset in offsets.items() if offset < 0]
         return offsets | (self.offsets(too_old, LATEST) if too_old and when >= 0 else {})
 
-    def committed(self, group: str) -> dict[TopicPartition, int]:
-        offsets = self._admin.list_group_offsets(group)[group]
-        return {partition: each.offset for partition, each in offsets.items() if each.offset >= 0}
-
 
 def abandon(producer: KafkaProducer) -> None:
     """Close a producer without waiting for a broker that is away. What mattered has been confirmed already."""

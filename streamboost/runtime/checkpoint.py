@@ -1,9 +1,11 @@
-"""A checkpoint is one model file that also says where the run stands. This keeps its schedule and its elders."""
+"""A checkpoint is one model file that also says where the run stands. This reads and writes them."""
 
 import dataclasses
 import logging
 import os
 import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -84,27 +86,44 @@ def _essence(value: Any) -> Any:
     return loosely(value) if isinstance(value, str) else value
 
 
-class Schedule:
-    """Saves as often as costs half a percent of the time, so that a small model loses little to a crash."""
+class Saver:
+    """Does the slow steps of a commit on a second thread, one commit at a time, so that predictions go on meanwhile.
+
+    Commits are as frequent as costs half a percent of the time, so that a small model loses little to a crash.
+    """
 
     def __init__(self, longest: float) -> None:
         self.longest = longest
-        self.saved_at = time.monotonic()
+        self.saved_at = self.started = time.monotonic()  # of the last commit that ended, and the last that began
         self.interval = min(longest, SHORTEST_INTERVAL)
+        self.pool = ThreadPoolExecutor(1, "checkpoint")
+        self.saving: Future[None] | None = None
 
-    @property
-    def age(self) -> float:
-        return time.monotonic() - self.saved_at
-
-    @property
     def is_due(self) -> bool:
-        return self.age >= self.interval
+        if self.saving and self.saving.done():
+            self.wait()
+        return time.monotonic() - self.started >= self.interval
 
-    def note(self, started: float) -> None:
-        """A save, or a load, that began at `started` has just ended."""
-        self.saved_at = time.monotonic()
-        affordable = TIME_BETWEEN_PER_TIME_SAVING * (self.saved_at - started)
-        self.interval = min(self.longest, max(SHORTEST_INTERVAL, affordable))
+    def start(self, started: float, steps: Iterable[Callable[[], object]]) -> None:
+        """A step that fails leaves the later ones undone. `wait` or `is_due` raises its error."""
+        self.started, self.interval = started, self.longest
+        self.saving = self.pool.submit(self._take, steps)
+
+    def wait(self) -> None:
+        if self.saving:
+            self.saving.result()
+            self.saving = None
+
+    def _take(self, steps: Iterable[Callable[[], object]]) -> None:
+        for step in steps:
+            step()
+        affordable = TIME_BETWEEN_PER_TIME_SAVING * (time.monotonic() - self.started)
+        self.saved_at, self.interval = self.started, min(self.longest, max(SHORTEST_INTERVAL, affordable))
+
+
+def write(path: Path, contents: Contents) -> None:
+    keep_if_last_of_its_hour(path)
+    files.write(path, contents)
 
 
 def keep_if_last_of_its_hour(path: Path) -> None:

@@ -4,11 +4,13 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from streamboost.errors import OptionError
 from streamboost.kafka.cluster import Cluster
+from streamboost.kafka.group import Bookmark
 from streamboost.kafka.messages import Decoder, Deserializer
 from streamboost.kafka.models import ModelPublisher
 from streamboost.kafka.offsets import parse_period, parse_start
@@ -63,16 +65,19 @@ def consume(
             if watch:
                 watch(learner)
 
+        group = settings.group or f"streamboost-learner-{Path(settings.model).name}"
         summary = run.follow(
             learner.source,
             predictions=settings.predictions_topic and PredictionTopic(cluster, settings.predictions_topic),
             dead_letters=settings.dead_letter_topic and DeadLetterTopic(cluster, settings.dead_letter_topic),
             transform=transform,
             label_messages=settings.labels_topic is not None,
+            committed=Bookmark(cluster, learner.source.topics, group).move,
             watch=after_batch,
             stop=stop,
         )
         learner.publish()
+        run.saver.wait()
         return summary | {"skipped": learner.source.skipped}
 
 
@@ -120,9 +125,11 @@ class Learner:
         model = self.run.model
         if not self.outlets or model is None or not model.engine.learned or model.version == self.published:
             return
-        self.run.commit()  # first, or after a crash one version could come to name two models
-        predictor = model.frozen()
+        self.published, self.due = model.version, time.monotonic() + self.interval
+        # After the checkpoint, or a crash could make one version name two models.
+        self.run.commit(partial(self._send, model.frozen()))
+
+    def _send(self, predictor: Predictor) -> None:
         for outlet in self.outlets:
             outlet(predictor)
-        self.published, self.due = model.version, time.monotonic() + self.interval
-        log.info("published the model %s", model.version)
+        log.info("published the model %s", predictor.version)

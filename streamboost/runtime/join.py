@@ -1,10 +1,13 @@
 """The one join of late labels to their records, for topics and for files.
 
 It sees one event at a time and answers with steps for the model, so its result cannot depend on batch edges.
+With a default label, every record is learned when its wait ends. Were labels learned as they came, the model would hear
+of positives sooner than of negatives, and a new one would hear of nothing else.
 """
 
 import heapq
 import logging
+import zlib
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from itertools import islice
@@ -33,26 +36,34 @@ class Step(NamedTuple):
     weight: float
 
 
+class Held(NamedTuple):
+    since: float
+    slot: int
+    weight: float
+    label: Label | None = None  # one that has come, and is kept until the wait ends
+
+
 @dataclass
 class JoinCounts:
     joined: int = 0
     expired: int = 0  # records whose wait ended without a label
-    crowded_out: int = 0  # records that found no room to wait
+    crowded_out: int = 0  # records left out of the sample while too many were waiting
     repeated_records: int = 0
     repeated_labels: int = 0  # and labels that came after their record had expired
-    unmatched_labels: int = 0  # labels whose record never came
+    unmatched_labels: int = 0  # labels whose record never came, or was crowded out
 
 
 @dataclass
 class JoinState:
     """Each table is in order of arrival, and each entry starts with the clock at that moment."""
 
-    waiting: dict[Key, tuple[float, int, float]] = field(default_factory=dict)  # since, slot, weight
+    waiting: dict[Key, Held] = field(default_factory=dict)
     early: dict[Key, tuple[float, Label, float | None]] = field(default_factory=dict)  # since, label, weight
     settled: dict[Key, tuple[float]] = field(default_factory=dict)  # kept for a while, so that the first label wins
     scheduled: list[tuple[float, int, Key, Label]] = field(default_factory=list)  # a heap: due, record number, ...
     free_slots: list[int] = field(default_factory=list)
     records: int = 0
+    share: float = 1.0  # of records that may wait: those whose priority is no greater
     clock: float | None = None  # the latest event time
     doubted: bool = False  # whether the last event's time was too far ahead to believe
     longest_delay: float = 0.0
@@ -72,6 +83,7 @@ class Join:
         )
         self.steps: list[Step] = []
         self.now = state.clock or 0.0
+        self.least_share = 1.0  # that has been logged
         self.next_expiry = -float("inf")  # nothing expires until the clock has passed this
 
     def to_bytes(self) -> bytes:
@@ -102,34 +114,43 @@ class Join:
         if key in state.waiting or key in state.settled:
             state.counts.repeated_records += 1
             self.steps.append(Step(PREDICT, row, 0, None, 1.0))
-        elif key in state.early:
-            _, label, weight = state.early.pop(key)
+            return
+        if key in state.early:
+            (_, label, weight), due = state.early.pop(key), None
+        is_known = label is not None and (due is None or due <= self.now)
+        if is_known and self.default is None:
             self._settle(key, Step(LEARN, row, 0, label, own_weight if weight is None else weight))
-        elif label is not None and (due is None or due <= self.now):
-            self._settle(key, Step(LEARN, row, 0, label, own_weight))
-        elif len(state.waiting) >= self.capacity:
-            self._crowd_out(row)
-        else:
+        elif self._make_room(key):
             slot = state.free_slots.pop() if state.free_slots else len(state.waiting)
-            state.waiting[key] = (self.now, slot, own_weight)
+            state.waiting[key] = Held(self.now, slot, own_weight)
             self.steps.append(Step(HOLD, row, slot, None, 1.0))
-            if label is not None and due is not None and due <= self.now + self.wait:
+            if label is not None and is_known:
+                self.label(key, label, weight)
+            elif label is not None and due is not None and due <= self.now + self.wait:
                 heapq.heappush(state.scheduled, (due, state.records, key, label))
+        else:
+            state.counts.crowded_out += 1
+            self.steps.append(Step(PREDICT, row, 0, None, 1.0))
 
     def label(self, key: Key, label: Label, weight: float | None) -> None:
         state = self.state
-        if key in state.waiting:
-            since, slot, own_weight = state.waiting.pop(key)
-            state.free_slots.append(slot)
-            state.longest_delay = max(state.longest_delay, self.now - since)
-            self._settle(key, Step(RELEASE, 0, slot, label, own_weight if weight is None else weight))
-        elif key in state.settled or key in state.early:
+        if (held := state.waiting.get(key)) and held.label is None:
+            weight = held.weight if weight is None else weight
+            if self.default is None:
+                state.free_slots.append(state.waiting.pop(key).slot)
+                state.longest_delay = max(state.longest_delay, self.now - held.since)
+                self._settle(key, Step(RELEASE, 0, held.slot, label, weight))
+            else:
+                state.waiting[key] = Held(held.since, held.slot, weight, label)
+        elif held or key in state.settled or key in state.early:
             state.counts.repeated_labels += 1
-        else:
+        elif self._is_sampled(key):
             state.early[key] = (self.now, label, weight)
             if len(state.early) > self.capacity:
                 del state.early[next(iter(state.early))]
                 state.counts.unmatched_labels += 1
+        else:
+            state.counts.unmatched_labels += 1
 
     def end(self) -> None:
         """The input has ended. Labels that a file has promised arrive, and other records go on waiting."""
@@ -142,7 +163,7 @@ class Join:
             return
         # Waiting for expiry would teach the wrong thing for a whole `wait`, so long-overdue records count as well.
         cutoff = self.now - OVERDUE * state.longest_delay
-        overdue = sum(since < cutoff for since, _, _ in islice(state.waiting.values(), counts.joined + 1))
+        overdue = sum(held.since < cutoff for held in islice(state.waiting.values(), counts.joined + 1))
         if counts.expired + overdue > counts.joined:
             raise InputError(
                 f"all {counts.joined} labels so far are {state.kinds[0]!r} and most records get none, so the model "
@@ -168,8 +189,11 @@ class Join:
 
     def _expire(self) -> None:
         state = self.state
-        for key, (_, slot, weight) in self._take_expired(state.waiting):
+        for key, (_, slot, weight, label) in self._take_expired(state.waiting):
             state.free_slots.append(slot)
+            if label is not None:
+                self._settle(key, Step(RELEASE, 0, slot, label, weight))
+                continue
             state.counts.expired += 1
             self._remember(key)
             if self.default is not None:
@@ -206,16 +230,31 @@ class Join:
             if len(settled) > self.capacity:
                 del settled[next(iter(settled))]
 
-    def _crowd_out(self, row: int) -> None:
-        """The newcomer goes without. Were the oldest dropped instead, no record might last until its label came."""
-        if not self.state.counts.crowded_out:
-            log.warning(
-                "%d records are waiting for labels, so some new ones are predicted and never learned. "
-                "Raise --max-waiting or lower --label-wait.",
-                self.capacity,
-            )
-        self.state.counts.crowded_out += 1
-        self.steps.append(Step(PREDICT, row, 0, None, 1.0))
+    def _is_sampled(self, key: Key) -> bool:
+        return self.state.share == 1 or zlib.crc32(str(key).encode()) + 1 <= self.state.share * 2**32
+
+    def _make_room(self, key: Key) -> bool:
+        """Whether a record may wait. A full table is thinned by a hash of the id, to a sample that is even over time.
+
+        Dropping the oldest would let no record last until its label came. Refusing the newest would teach only the
+        first minutes of each wait.
+        """
+        state = self.state
+        if 4 * len(state.waiting) < self.capacity:
+            state.share = 1.0
+        while len(state.waiting) >= self.capacity and self._is_sampled(key):
+            state.share /= 2
+            for dropped in [each for each in state.waiting if not self._is_sampled(each)]:
+                state.free_slots.append(state.waiting.pop(dropped).slot)
+                state.counts.crowded_out += 1
+            if state.share < self.least_share:
+                self.least_share = state.share
+                log.warning(
+                    "too many records are waiting for labels, so only 1 in %d is learned. All are still predicted. "
+                    "To learn from more, raise --max-waiting or lower --label-wait.",
+                    1 / state.share,
+                )
+        return self._is_sampled(key)
 
 
 def restore_join(saved: bytes) -> JoinState:
@@ -223,7 +262,7 @@ def restore_join(saved: bytes) -> JoinState:
         state = msgspec.msgpack.decode(saved, type=JoinState)
     except msgspec.DecodeError as error:
         raise ModelFileError(f"the checkpoint's waiting records are damaged: {error}") from None
-    slots = [slot for _, slot, _ in state.waiting.values()] + state.free_slots
+    slots = [held.slot for held in state.waiting.values()] + state.free_slots
     if sorted(slots) != list(range(len(slots))):
         raise ModelFileError("the checkpoint's waiting records are damaged: their slots do not add up")
     return state

@@ -1,6 +1,7 @@
 """The two ways in which labels reach the model: a fixed number of records late, or joined to their records."""
 
 import dataclasses
+import logging
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,9 @@ from streamboost.runtime.columns import read_times, take, to_list
 from streamboost.runtime.join import Join
 from streamboost.runtime.roles import Roles
 from streamboost.runtime.settings import Streaming
-from streamboost.runtime.task import Evidence, check_guess
+from streamboost.runtime.task import Guess
+
+log = logging.getLogger("streamboost")
 
 
 class Outcome(NamedTuple):
@@ -30,23 +33,23 @@ class Outcome(NamedTuple):
     learned: np.ndarray  # how many labels this call had learned before each prediction, if the batch carries its source
 
 
-def encode(model: Model, batch: Batch, roles: Roles, evidence: Evidence | None) -> Encoded:
+def encode(model: Model, batch: Batch, roles: Roles, guess: Guess) -> Encoded:
     """A batch whose records bring their own labels."""
     labels, weights = roles.column(batch, "target"), roles.required(batch, "weight")
     excluded, outcomes = roles.excluded(batch, model.options.ignore), roles.outcomes(batch)
     encoded = model.encode(
         batch.columns, batch.size, labels, weights, outcomes=outcomes, lenient=True, exclude=excluded
     )
-    check_guess(evidence, encoded.new_labels)
+    guess.check(encoded.new_labels, labels, (row for row, _ in encoded.rejected), batch.size)
     return encoded
 
 
 class CountDelay:
-    def __init__(self, model: Model, roles: Roles, delay: int, evidence: Evidence | None) -> None:
-        self.model, self.roles, self.delay, self.evidence = model, roles, delay, evidence
+    def __init__(self, model: Model, roles: Roles, delay: int, guess: Guess) -> None:
+        self.model, self.roles, self.delay, self.guess = model, roles, delay, guess
 
     def learn(self, batch: Batch) -> Outcome:
-        encoded, waiting = encode(self.model, batch, self.roles, self.evidence), self.model.waiting.labels
+        encoded, waiting = encode(self.model, batch, self.roles, self.guess), self.model.waiting.labels
         learned = np.empty(0, int)
         if batch.carried:
             # Once the queue is `delay` long, its label i is learned between predictions i and i + 1.
@@ -68,10 +71,8 @@ class CountDelay:
 
 
 class LateLabels:
-    def __init__(
-        self, model: Model, roles: Roles, settings: Streaming, evidence: Evidence | None, saved: bytes
-    ) -> None:
-        self.model, self.roles, self.evidence = model, roles, evidence
+    def __init__(self, model: Model, roles: Roles, settings: Streaming, guess: Guess, saved: bytes) -> None:
+        self.model, self.roles, self.guess = model, roles, guess
         (default,), bad = self._admit([settings.default_label], 1)
         if bad:
             raise OptionError(f"--default-label cannot be used: {bad[0]}")
@@ -79,6 +80,8 @@ class LateLabels:
             raise OptionError("--default-label does not go with --event: send a censored time as a label of its own")
         if default and settings.exposure:
             raise OptionError("with --exposure, --default-label can only be 0")
+        if default is not None and not model.engine.learned:
+            log.info("with --default-label, learning starts after the first --label-wait of %g s", settings.label_wait)
         check_positives = settings.default_label is None and model.classes is not None
         self.join = Join(settings.label_wait, settings.max_waiting, default, check_positives, saved)
 
@@ -135,7 +138,7 @@ class LateLabels:
     def _admit(self, column: Any, size: int, outcomes: Outcomes = NO_OUTCOMES) -> tuple[list[Any], dict[int, str]]:
         known = len(self.model.labels.seen)
         labels, _, bad = self.model.admit_labels(column, None, size, outcomes)
-        check_guess(self.evidence, self.model.labels.seen[known:])
+        self.guess.check(self.model.labels.seen[known:], column, bad, size)
         return labels, bad
 
     def _weights(self, batch: Batch, bad: dict[int, str]) -> list[float | None]:

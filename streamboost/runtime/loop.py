@@ -5,18 +5,19 @@ import threading
 import time
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from streamboost.batch import Batch, Position, Source
-from streamboost.checkpoint import save_model
+from streamboost.checkpoint import snapshot
 from streamboost.errors import OptionError
 from streamboost.explain.reasons import Reasons
 from streamboost.model import Model
 from streamboost.options import Options
 from streamboost.runtime import checkpoint
 from streamboost.runtime.aside import DeadLetters, SetAside, dead_letter_file, merge_rejected
-from streamboost.runtime.checkpoint import RunState, Schedule
+from streamboost.runtime.checkpoint import RunState, Saver
 from streamboost.runtime.join import restore_join
 from streamboost.runtime.labelling import CountDelay, LateLabels
 from streamboost.runtime.opening import Opening
@@ -24,7 +25,7 @@ from streamboost.runtime.output import output_rows, prediction_columns, refuse_c
 from streamboost.runtime.roles import OF_LABELS, Roles
 from streamboost.runtime.settings import Streaming
 from streamboost.runtime.stopping import stop_on_signals
-from streamboost.runtime.task import Choice, stated_task
+from streamboost.runtime.task import Choice, Guess, stated_task
 from streamboost.runtime.transform import Transform, transformed
 from streamboost.sinks import Sink
 from streamboost.storage.files import lock
@@ -47,7 +48,7 @@ class Run:
         self.state = RunState()
         self.saved_join = b""
         self.labelling: CountDelay | LateLabels | None = None
-        self.schedule = Schedule(settings.checkpoint_seconds)
+        self.saver = Saver(settings.checkpoint_seconds)
         self.aside = SetAside(settings.max_set_aside)
         self.started = time.monotonic()
         self.new_records = 0
@@ -59,9 +60,10 @@ class Run:
         with ExitStack() as resources:
             if self.path:
                 resources.enter_context(lock(self.path))
+            resources.enter_context(self.saver.pool)
             if self.path and self.path.exists():
                 self.model, self.state, self.saved_join = checkpoint.resume(self.path, self.settings, self.given)
-                self.schedule.note(self.started)
+                self.saver.start(self.started, ())  # saving will take about as long as loading did
                 log.info("resuming %s, which has learned %s records", self.path, f"{self.model.engine.learned:,}")
             self.resources = resources.pop_all()
         return self
@@ -94,8 +96,8 @@ class Run:
 
         The sinks are opened and closed here, and dead letters go to a file beside the model by default. Labels are
         joined late if the source sets `Batch.is_label` (say so with `label_messages`) or has a `label_time` field.
-        `committed` hears of each position once it is safe. `watch` is called after each batch, even an empty one.
-        An error leaves the last checkpoint as it was.
+        `committed` hears of each position once it is safe, on another thread. `watch` is called after each batch, even
+        an empty one. An error leaves the last checkpoint as it was.
         """
         self.source = source
         dead_letters = dead_letters or dead_letter_file(None, self.path)
@@ -105,18 +107,19 @@ class Run:
         joins, resumed = label_messages or label_time is not None, self.model is not None
         self._refuse_conflicts(label_messages, label_time)
         opening = self._name_fields(label_messages, label_time)
-        with stop_on_signals(stop) as stop, ExitStack() as open_sinks:
-            reading = open_sinks.enter_context(closing(self._read(source, transform, watch, stop)))
+        with stop_on_signals(stop) as stop, ExitStack() as held:
+            reading = held.enter_context(closing(self._read(source, transform, watch, stop)))
             batches = opening.read(reading, lambda: self.ended)
             if opening.choice is None:
                 return self.summary()
             self.labelling = self._start(opening.choice, joins)
             for name, sink in self.sinks.items():
                 sink.open(self.state.sinks.get(name, {}))
-                open_sinks.callback(sink.close)
+                held.callback(sink.close)
+            held.callback(self.saver.wait)
             for batch in batches:
                 self._step(batch, self.labelling)
-                if self.schedule.is_due:
+                if self.saver.is_due():
                     self.commit()
             if self.ended:
                 self.aside.end(resumed)
@@ -124,25 +127,22 @@ class Run:
             self.commit()
         return self.summary()
 
-    def commit(self) -> None:
+    def commit(self, *afterwards: Callable[[], object]) -> None:
         """A failure between any two steps repeats work and loses none: outputs are cut back to the checkpoint."""
-        started = time.monotonic()
+        self.saver.wait()
+        started, later = time.monotonic(), list[Callable[[], object]]()
         if self.unsaved:
             self._flush_sinks()
-            self._save()
+            if self.path and self.model:
+                join = self.labelling.join.to_bytes() if isinstance(self.labelling, LateLabels) else self.saved_join
+                later.append(partial(checkpoint.write, self.path, snapshot(self.model, self.state.to_extra(join))))
             if self.committed:
-                self.committed(self.position)
+                later.append(partial(self.committed, self.position))
             self.unsaved = False
-        self.schedule.note(started)
+        self.saver.start(started, [*later, *afterwards])
 
     def _flush_sinks(self) -> None:
         self.state.sinks |= {name: place for name, sink in self.sinks.items() if (place := sink.flush())}
-
-    def _save(self) -> None:
-        if self.path and self.model:
-            join = self.labelling.join.to_bytes() if isinstance(self.labelling, LateLabels) else self.saved_join
-            checkpoint.keep_if_last_of_its_hour(self.path)
-            save_model(self.model, self.path, self.state.to_extra(join))
 
     def _refuse_conflicts(self, label_messages: bool, label_time: str | None) -> None:
         settings, joins = self.settings, label_messages or label_time is not None
@@ -196,8 +196,8 @@ class Run:
             self.model, self.state.evidence = Model(self.options, choice.task), choice.evidence
         self.model.reasons = Reasons(self.model, self.settings.reasons) if self.settings.reasons else None
         if joins:
-            return LateLabels(self.model, self.roles, self.settings, self.state.evidence, self.saved_join)
-        return CountDelay(self.model, self.roles, self.settings.delay, self.state.evidence)
+            return LateLabels(self.model, self.roles, self.settings, Guess(self.state.evidence), self.saved_join)
+        return CountDelay(self.model, self.roles, self.settings.delay, Guess(self.state.evidence))
 
     def _step(self, batch: Batch, labelling: CountDelay | LateLabels) -> None:
         if batch.size or batch.rejected:
@@ -235,7 +235,7 @@ class Run:
         """The counts, the metrics of the last thousand labels, and when the checkpoint was last up to date."""
         return self.counts() | {
             "recent": self.model.metrics.recent() if self.model else {},
-            "saved_at": self.schedule.saved_at if self.path else None,
+            "saved_at": self.saver.saved_at if self.path else None,
             "share_done": getattr(self.source, "share_done", None),
         }
 

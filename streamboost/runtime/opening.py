@@ -19,7 +19,7 @@ log = logging.getLogger("streamboost")
 
 LABELS_TO_GUESS = 1000
 MOST_RECORDS, MOST_CELLS = 100_000, 10_000_000
-PATIENCE = 2.0  # seconds after which a slow stream is judged on fewer labels. `check_guess` stops a wrong guess.
+PATIENCE = 2.0  # seconds after which a slow stream is judged on fewer labels. `Guess` stops a wrong guess.
 
 
 class Opening:

@@ -22,7 +22,7 @@ from streamboost.runtime.labelling import encode
 from streamboost.runtime.opening import Opening
 from streamboost.runtime.roles import OF_LABELS, Roles
 from streamboost.runtime.settings import Scanning, divide, take_out
-from streamboost.runtime.task import stated_task
+from streamboost.runtime.task import Guess, stated_task
 from streamboost.runtime.transform import Transform, transformed
 from streamboost.runtime.workers import PRIORITY, Sampler, Workers
 from streamboost.sources.options import FileOptions
@@ -112,12 +112,13 @@ class Scan:
             raise InputError("the files hold no records")
         self.model = model = Model(self.options, opening.choice.task)
         self.state.evidence = opening.choice.evidence
+        guess = Guess(opening.choice.evidence)
         # Workers' values are checked only where they are sampled, so the samples need a tally of their own.
         sampled = SetAside(self.settings.max_set_aside, quiet=True)
         for batch in batches:
             bad_rows = []
             if batch.size:
-                encoded = encode(model, batch, self.roles, self.state.evidence)
+                encoded = encode(model, batch, self.roles, guess)
                 model.absorb(encoded, batch.carried[PRIORITY][encoded.kept] if batch.carried else None)
                 bad_rows = encoded.rejected
             rejected = merge_rejected(batch, bad_rows)

@@ -53,16 +53,16 @@ def score(
         feed = ModelTopic(cluster, settings.model_topic) if settings.model_topic else ModelPath(Path(settings.model))
         with stop_on_signals(stop) as stop, NewestModel(feed) as models:
             worker = Worker(cluster, member, models, settings)
-            while not stop.is_set() and not (settings.until_end and member.has_ended):
-                if (
-                    predictor := models.current()
-                ) is None:  # only polling joins the group, so it holds no partition yet
-                    stop.wait(LOOK_SECONDS)
-                else:
+            while not stop.is_set():
+                if predictor := models.current():
                     for batch, _ in decoder.batches(member.poll()):
                         worker.predict(transformed(batch, transform), predictor)
                     if time.monotonic() > worker.committed_at + COMMIT_SECONDS:
                         worker.commit()
+                        if settings.until_end and member.has_ended():
+                            break
+                else:
+                    stop.wait(LOOK_SECONDS)  # only polling joins the group, so it holds no partition yet
                 monitor.report(worker.figures, cluster.trouble if predictor else "waiting for a model")
                 if watch:
                     watch(worker)

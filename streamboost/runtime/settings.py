@@ -72,9 +72,12 @@ class Streaming(Reading, Reasoning):
     time: str | None = column("The field that holds a record's event time. It is never a feature.")
     label_wait: float = number(DAY, "Seconds of event time for which a record waits for its label.", 0, 3650 * DAY)
     default_label: str | None = option(
-        None, "The label of a record that waited in vain.", "a label", lambda v: isinstance(v, str | int | float)
+        None,
+        "The label of a record that gets none. All are then learned after --label-wait.",
+        "a label",
+        lambda v: isinstance(v, str | int | float),
     )
-    max_waiting: int = whole(250_000, "The most records that wait for a label at once.", 1)
+    max_waiting: int = whole(250_000, "The most records that wait for a label at once. Past it, a sample waits.", 1)
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,20 @@
 """Chooses between classification and regression from the first labels."""
 
 import math
+from collections import deque
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from streamboost.batch import Column
 from streamboost.encoding.values import quoted, to_number
 from streamboost.errors import OptionError
 from streamboost.losses import choose_loss
 from streamboost.options import Options
+from streamboost.runtime.columns import to_list
 
 Evidence: TypeAlias = Literal["text", "0 or 1", "fractional"]
 ASK = "Pass --task classification or --task regression."
+WORDS, AMONG = 20, 200  # so many text labels among so many records are no longer stray
 
 
 class Choice(NamedTuple):
@@ -54,12 +58,29 @@ def ambiguous(target: str, labels: list[Any]) -> OptionError:
     return OptionError(f"{target!r} holds whole numbers ({examples}), which could be classes or amounts. {ASK}")
 
 
-def check_guess(evidence: Evidence | None, new_classes: Iterable[Any]) -> None:
-    """Stop at a class that looks like an amount. In a regression, a word is one bad record, and is set aside."""
-    for label in new_classes if evidence else ():
-        number = to_number(label)
-        if number is not None and (number not in (0, 1) if evidence == "0 or 1" else _is_fractional(number)):
-            raise OptionError(
-                f"the first labels were {evidence}, so they were taken for classes, but now one is {quoted(label)}. "
-                f"{ASK} A checkpoint cannot change its task."
-            )
+class Guess:
+    """Stops a run whose later labels contradict the first ones. There is no `evidence` if the task was stated."""
+
+    def __init__(self, evidence: Evidence | None) -> None:
+        self.evidence = evidence
+        self.records = 0
+        self.words: deque[int] = deque(maxlen=WORDS)  # where the latest text labels of a regression were
+
+    def check(self, new_classes: Iterable[Any], labels: Column | None, bad_rows: Iterable[int], size: int) -> None:
+        for label in new_classes if self.evidence else ():
+            number = to_number(label)
+            if number is not None and (number not in (0, 1) if self.evidence == "0 or 1" else _is_fractional(number)):
+                raise self._contradiction("classes", f"one is {quoted(label)}")
+        if self.evidence == "fractional" and labels is not None:
+            for row in sorted(bad_rows):
+                if to_number(label := to_list(labels[row : row + 1], 1)[0]) is None:
+                    self.words.append(self.records + row)
+                    if len(self.words) == WORDS and self.words[-1] - self.words[0] < AMONG:
+                        raise self._contradiction("amounts", f"many are text, such as {quoted(label)}")
+        self.records += size
+
+    def _contradiction(self, taken_for: str, news: str) -> OptionError:
+        return OptionError(
+            f"the first labels were {self.evidence}, so they were taken for {taken_for}, but now {news}. "
+            f"{ASK} A checkpoint cannot change its task."
+        )

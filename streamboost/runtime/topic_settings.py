@@ -28,6 +28,7 @@ class Serving:
 @dataclass(frozen=True)
 class Consuming(Serving, Streaming):
     labels_topic: str | None = text("The topic of labels that come late, matched to records by --id.")
+    group: str | None = text("A group of its own in which to show progress to lag monitors. Named for the model.")
     start: str | None = text("earliest, latest or a time: where to begin a topic that has no saved offsets.")
     accept_loss: bool = choice(False, "Go on if saved offsets are gone, or a topic was made again.", True, False)
     skip: str | None = text("FROM/UNTIL: pass over the messages whose timestamps are in this period.")

@@ -2,6 +2,7 @@ import json
 import math
 
 import pytest
+from kafka import OffsetAndMetadata
 
 import streamboost
 from scenarios.payments import payments
@@ -118,7 +119,7 @@ def test_only_positives_stop_the_run_until_it_has_a_default_label(broker, learn,
         learn(topic, labels_topic=labels, label_wait=60, checkpoint_seconds=3600)
     summary = learn(topic, labels_topic=labels, label_wait=60, default_label=0, model=tmp_path / "second")
     assert summary["learned"] + summary["waiting"] == 3000 and summary["waiting"] <= 61
-    assert summary["joined"] == sum(record["fraud"] for record in records)
+    assert summary["joined"] == sum(record["fraud"] for record in records[: summary["learned"]])
 
 
 BAD = [b"{not json", b"[1, 2]", b"", b"\xff\xfe", b'{"id": "x", "amount": "oops", "fraud": 0}']
@@ -155,6 +156,17 @@ def test_records_that_share_no_fields_are_split_and_each_part_has_its_own_offset
         done += batch.size
         assert batch.position["kafka"][topic]["offsets"] == [done]
     assert done == 1000
+
+
+def test_lag_monitors_see_the_checkpoint_s_offsets_and_a_restart_ignores_them(broker, learn):
+    topic = broker.topic(2)
+    broker.send(topic, payments(300), partitions=[0, 0, 1] * 100)
+    learn(topic, group=topic)
+    first, second = sorted(broker.partitions(topic))
+    committed = broker.admin.list_group_offsets(topic)[topic]
+    assert (committed[first].offset, committed[second].offset) == (200, 100)
+    broker.admin.alter_group_offsets(topic, {first: OffsetAndMetadata(0, "", -1)})
+    assert learn(topic, group=topic)["new_records"] == 0
 
 
 def test_a_model_from_files_must_be_told_where_to_start(broker, learn, tmp_path):

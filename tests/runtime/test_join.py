@@ -121,18 +121,41 @@ def test_rare_positives_among_slow_labels_do_not_stop_the_run(make_records, foll
     assert summary["learned"] == 1000
 
 
-def test_a_full_table_still_lets_some_records_meet_their_labels(make_records, follow, caplog):
-    summary, _ = follow(as_messages(make_records(1000), [100.5] * 1000), id="id", max_waiting=20, default_label=0)
-    assert summary["learned"] == summary["joined"] == 200
-    assert summary["crowded_out"] == 800
-    assert caplog.text.count("--max-waiting") == 1
+def test_a_new_model_with_a_default_label_never_hears_only_positives(make_records, follow):
+    records = [each | {"y": int(each["a"] > 1.3)} for each in make_records(1500)]
+    messages = as_messages(records, [(-2.5, 10.5)[n % 2] if each["y"] else None for n, each in enumerate(records)])
+    summary, _ = follow(messages, 64, {"predictions": file_sink("out.jsonl")}, id="id", label_wait=500, default_label=0)
+    made = [json.loads(line)["prediction"] for line in Path("out.jsonl").read_text().splitlines()]
+    assert set(made[:500]) == {None} and sum(made[510:]) < 0.15 * len(made[510:])
+    assert summary["joined"] == sum(each["y"] for each in records[: summary["learned"]])
+
+
+@pytest.mark.parametrize("default", [None, 0])
+def test_a_full_table_learns_an_even_sample_and_recovers(caplog, default):
+    join, held, learned = Join(2000, 200, default, False, b""), {}, []
+    arrivals = [*range(8000), *range(8000, 28_000, 100)]
+    for time, is_label, n in sorted([(n, False, n) for n in arrivals] + [(n + 1500, True, n) for n in arrivals]):
+        join.advance(time)
+        join.label(str(n), n % 2, None) if is_label else join.record(n, str(n), None, None)
+        assert len(join.state.waiting) <= 200
+        for action, row, slot, label, _ in join.take_steps():
+            if action == HOLD:
+                held[slot] = row
+            elif action == RELEASE:
+                assert label == held[slot] % 2
+                learned.append(held[slot])
+    per_stretch = [sum(start <= n < start + 500 for n in learned) for start in range(0, 7000, 500)]
+    assert min(per_stretch) > max(per_stretch) / 3 > 5
+    assert set(range(12_000, 27_000, 100)) <= set(learned)
+    assert len(learned) + join.state.counts.crowded_out + len(join.state.waiting) == len(arrivals)
+    assert "only 1 in 8 is learned" in caplog.text and caplog.text.count("--max-waiting") < 6
 
 
 def test_one_wild_timestamp_expires_nothing(make_records, follow):
     messages = as_messages(make_records(200), [50.5] * 200)
     messages[100]["@"] *= 1000
     summary, _ = follow(messages, id="id", label_wait=100, default_label=0)
-    assert (summary["joined"], summary["expired"]) == (200, 0)
+    assert (summary["joined"] + summary["waiting"], summary["expired"]) == (200, 0) and summary["joined"] > 100
 
 
 def test_repeats_bad_messages_and_weights(follow):

@@ -25,7 +25,7 @@ def stop_after(records):
 
 
 @pytest.mark.parametrize("output", ["out.csv", "out.parquet"])
-@pytest.mark.parametrize("step", ["_step", "_flush_sinks", "_save", "commit"])
+@pytest.mark.parametrize("step", ["_step", "_flush_sinks", "commit"])
 def test_a_failure_after_any_step_of_a_commit_loses_and_repeats_nothing(
     make_records, write, learned_state, monkeypatch, step, output
 ):
@@ -71,6 +71,37 @@ def test_the_source_hears_of_a_position_only_once_it_is_saved(make_records, foll
         make_records(300), hooks={"committed": committed}, model="m", task="classification", checkpoint_seconds=ALWAYS
     )
     assert heard == [(100, 100), (200, 200), (300, 300)]
+
+
+def test_predictions_go_on_while_a_checkpoint_is_written_and_do_not_reach_it(make_records, follow, monkeypatch):
+    has_gone_on, saved, write = threading.Event(), [], checkpoint.write
+
+    def slow_write(path, contents):
+        assert has_gone_on.wait(30)
+        write(path, contents)
+        saved.append(load(path).model.engine.learned)
+
+    def watch(run):
+        if run.new_records == 100:
+            run.commit()
+        elif run.new_records == 300:
+            has_gone_on.set()
+
+    monkeypatch.setattr(checkpoint, "write", slow_write)
+    monkeypatch.setattr(checkpoint, "SHORTEST_INTERVAL", 3600)
+    follow(make_records(400), hooks={"watch": watch}, model="m", task="classification", checkpoint_seconds=3600)
+    assert saved == [100, 400]
+
+
+def test_a_checkpoint_that_fails_stops_the_run_and_is_not_announced(make_records, follow, monkeypatch):
+    def fail(*_):
+        raise CrashError
+
+    heard = []
+    monkeypatch.setattr(checkpoint, "write", fail)
+    with pytest.raises(CrashError):
+        follow(make_records(300), hooks={"committed": heard.append}, model="m", checkpoint_seconds=ALWAYS)
+    assert not heard
 
 
 def test_a_stop_leaves_delayed_labels_waiting(make_records, follow, learned_state):

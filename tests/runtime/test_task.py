@@ -38,6 +38,16 @@ def test_a_later_label_against_the_guess_stops_until_the_task_is_given(follow, f
     assert follow(records, model="m", task="classification")[0]["learned"] == 1201
 
 
+@pytest.mark.parametrize("batch_rows", [7, 1000])
+def test_text_that_persists_in_a_guessed_regression_asks_for_the_task(follow, batch_rows):
+    stray = labelled([*[0.5, 1.5] * 20, "oops"] * 40)
+    assert follow(stray, batch_rows, model="m")[0]["set_aside"] == 40
+    records = stray + labelled([2.5, "high", 1.5] * 30)
+    with pytest.raises(OptionError, match=r"many are text, such as 'high'.*--task"):
+        follow(records, batch_rows, model="m", checkpoint_seconds=3600)
+    assert follow(records, batch_rows, model="m", task="regression")[0]["set_aside"] == 70
+
+
 def test_a_loss_settles_the_task(follow):
     assert follow(labelled([1, 2, 3] * 10), loss="squared")[0]["task"] == "regression"
 
