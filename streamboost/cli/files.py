@@ -8,12 +8,12 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
-from streamboost.cli.frame import Json, command, split_names
+from streamboost.cli.frame import Json, command
 from streamboost.cli.progress import progress
 from streamboost.cli.results import show
 from streamboost.errors import OptionError
 from streamboost.options import Options
-from streamboost.runtime.settings import Reasoning, Replaying, Scanning
+from streamboost.runtime.settings import Replaying, Scanning, ScoringFiles
 from streamboost.sources.options import FileOptions
 
 INTERRUPTED = 130  # what a shell reports after Ctrl-C
@@ -64,27 +64,18 @@ def scan(
     show(summary, as_json)
 
 
-@command(Reasoning, FileOptions)
+@command(ScoringFiles, FileOptions)
 def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A checkpoint or a frozen predictor.")],
     files: FileNames,
-    output: Annotated[Path, typer.Option(help="A .csv, .tsv, .jsonl or .parquet file. - is standard output.")] = Path(
-        "-"
-    ),
-    keep: Annotated[
-        list[str] | None, typer.Option(help="Fields to copy beside each prediction.", callback=split_names)
-    ] = None,
-    dead_letters: Annotated[Path | None, typer.Option(help="Keep unusable records here.")] = None,
-    max_set_aside: Annotated[float, typer.Option(help="Stop when more than this share of records is unusable.")] = 0.5,
     as_json: Json = False,
     **options: Any,
 ) -> None:
     """Score files with a saved model, which stays as it is."""
     from streamboost.runtime.predict import predict
 
-    options |= {"keep": keep or (), "dead_letters": dead_letters, "max_set_aside": max_set_aside}
-    with beside_predictions(output, as_json) as (watch, report):
-        summary = predict(model, files, output=output, watch=watch, **options)
+    with beside_predictions(options.get("output", "-"), as_json) as (watch, report):
+        summary = predict(model, files, watch=watch, **options)
     show(summary, as_json, report)
 
 

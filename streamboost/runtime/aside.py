@@ -53,6 +53,11 @@ class SetAside:
         self.example = ""
         self.recent: deque[int] = deque(maxlen=RECENT)  # where in the input the latest bad records were
 
+    def sift(self, batch: Batch, bad_rows: list[tuple[int, str]]) -> int:
+        """Count a batch of which `bad_rows` proved unusable, and return how many of its records are set aside."""
+        self.add(batch.size - len(bad_rows), merge_rejected(batch, bad_rows))
+        return len(batch.rejected) + len(bad_rows)
+
     def add(self, good: int, rejected: list[Rejected]) -> None:
         """Count a batch. `rejected` is in input order, and its `before_row` counts good rows only."""
         if rejected and self.dead_letters:

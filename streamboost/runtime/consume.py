@@ -16,6 +16,7 @@ from streamboost.kafka.models import ModelPublisher
 from streamboost.kafka.offsets import parse_period, parse_start
 from streamboost.kafka.sinks import DeadLetterTopic, PredictionTopic
 from streamboost.kafka.source import PLACES, TopicSource
+from streamboost.options import Options
 from streamboost.predictor import Predictor
 from streamboost.runtime.loop import Run
 from streamboost.runtime.monitoring import monitoring
@@ -34,7 +35,7 @@ def consume(
     kafka: Mapping[str, Any] | None = None,
     deserializer: Deserializer | None = None,
     transform: Transform | None = None,
-    watch: Callable[["Learner"], None] | None = None,
+    watch: Callable[["TopicRun"], None] | None = None,
     stop: threading.Event | None = None,
     **options: Any,
 ) -> dict[str, Any]:
@@ -43,13 +44,12 @@ def consume(
     `options` are the command's flags, and `kafka` holds settings of kafka-python. `deserializer` turns a message's
     bytes into a dict, in place of JSON. `transform`, `watch` and `stop` are as in `replay`.
     """
-    settings, given = divide(options, Consuming)
-    others = ("labels_topic", "predictions_topic", "dead_letter_topic", "model_topic")
-    topics = distinct_topics(topics, **{name: getattr(settings, name) for name in others})
+    settings, _ = divide(options, Consuming, Options)
+    topics = distinct_topics(topics, settings)
     refuse_overwriting((), model=settings.model, publish=settings.publish)
     with (
         monitoring(settings.metrics_address) as monitor,
-        Run(settings, given) as run,
+        Run(settings, options) as run,
         Cluster(bootstrap_servers, kafka) as cluster,
     ):
         if run.model and run.model.engine.learned and PLACES not in run.position and settings.start is None:
@@ -57,7 +57,7 @@ def consume(
                 f"{run.path} was not trained on a topic, so it may have learned these messages already. "
                 "Say where to begin with --start earliest, --start latest or --start TIME"
             )
-        learner = Learner(run, topic_source(cluster, topics, settings, deserializer), settings)
+        learner = TopicRun(run, topic_source(cluster, topics, settings, deserializer), settings)
 
         def after_batch(_: Run) -> None:
             learner.publish_if_due()
@@ -71,7 +71,6 @@ def consume(
             predictions=settings.predictions_topic and PredictionTopic(cluster, settings.predictions_topic),
             dead_letters=settings.dead_letter_topic and DeadLetterTopic(cluster, settings.dead_letter_topic),
             transform=transform,
-            label_messages=settings.labels_topic is not None,
             committed=Bookmark(cluster, learner.source.topics, group).move,
             watch=after_batch,
             stop=stop,
@@ -100,7 +99,7 @@ def topic_source(
     )
 
 
-class Learner:
+class TopicRun:
     """A run over topics: its figures, and the predictors that it publishes."""
 
     def __init__(self, run: Run, source: TopicSource, settings: Consuming) -> None:

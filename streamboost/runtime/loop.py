@@ -16,14 +16,14 @@ from streamboost.explain.reasons import Reasons
 from streamboost.model import Model
 from streamboost.options import Options
 from streamboost.runtime import checkpoint
-from streamboost.runtime.aside import DeadLetters, SetAside, dead_letter_file, merge_rejected
+from streamboost.runtime.aside import DeadLetters, SetAside, dead_letter_file
 from streamboost.runtime.checkpoint import RunState, Saver
 from streamboost.runtime.join import restore_join
 from streamboost.runtime.labelling import CountDelay, LateLabels
 from streamboost.runtime.opening import Opening
-from streamboost.runtime.output import output_rows, prediction_columns, refuse_clashes
-from streamboost.runtime.roles import OF_LABELS, Roles
-from streamboost.runtime.settings import Streaming
+from streamboost.runtime.output import Layout
+from streamboost.runtime.roles import Roles
+from streamboost.runtime.settings import OF_LABELS, Streaming, given
 from streamboost.runtime.stopping import stop_on_signals
 from streamboost.runtime.task import Choice, Guess, stated_task
 from streamboost.runtime.transform import Transform, transformed
@@ -36,13 +36,14 @@ log = logging.getLogger("streamboost")
 class Run:
     """One learner's hold on its checkpoint.
 
-    with Run(*divide(keywords, Streaming)) as run:   # locks and loads; run.model and run.position are now known
+    with Run(settings, keywords) as run:   # locks and loads; run.model and run.position are now known
         summary = run.follow(source, predictions=sink)
     """
 
-    def __init__(self, settings: Streaming, given: dict[str, Any]) -> None:
-        """`given` holds the learner's options that the user set. A saved model supplies the rest."""
-        self.settings, self.given = settings, given
+    def __init__(self, settings: Streaming, keywords: dict[str, Any]) -> None:
+        """`keywords` has those of the learner's options that the user set. A saved model supplies the rest."""
+        self.settings, self.given = settings, given(keywords, Options)
+        self.layout = Layout(settings.copied)
         self.path = None if settings.model is None else Path(settings.model)
         self.model: Model | None = None  # a new run has none until its task is known
         self.state = RunState()
@@ -65,6 +66,7 @@ class Run:
                 self.model, self.state, self.saved_join = checkpoint.resume(self.path, self.settings, self.given)
                 self.saver.start(self.started, ())  # saving will take about as long as loading did
                 log.info("resuming %s, which has learned %s records", self.path, f"{self.model.engine.learned:,}")
+            self.settings.check_fields(self.options.loss)
             self.resources = resources.pop_all()
         return self
 
@@ -86,33 +88,30 @@ class Run:
         predictions: Sink | None = None,
         dead_letters: DeadLetters | None = None,
         transform: Transform | None = None,
-        label_messages: bool = False,
-        label_time: str | None = None,
         committed: Callable[[Position], None] | None = None,
         watch: Callable[["Run"], None] | None = None,
         stop: threading.Event | None = None,
     ) -> dict[str, Any]:
         """Learn until the source ends, a signal comes or `stop` is set, and return the summary.
 
-        The sinks are opened and closed here, and dead letters go to a file beside the model by default. Labels are
-        joined late if the source sets `Batch.is_label` (say so with `label_messages`) or has a `label_time` field.
-        `committed` hears of each position once it is safe, on another thread. `watch` is called after each batch, even
-        an empty one. An error leaves the last checkpoint as it was.
+        The sinks are opened and closed here, and dead letters go to a file beside the model by default. `committed`
+        hears of each position once it is safe, on another thread. `watch` is called after each batch, even an empty
+        one. An error leaves the last checkpoint as it was.
         """
         self.source = source
         dead_letters = dead_letters or dead_letter_file(None, self.path)
         self.predictions, self.aside.dead_letters, self.committed = predictions, dead_letters, committed
         sinks = {"predictions": predictions, "dead_letters": dead_letters}
         self.sinks = {name: sink for name, sink in sinks.items() if sink is not None}
-        joins, resumed = label_messages or label_time is not None, self.model is not None
-        self._refuse_conflicts(label_messages, label_time)
-        opening = self._name_fields(label_messages, label_time)
+        resumed = self.model is not None
+        self._refuse_conflicts()
+        opening = self._name_fields()
         with stop_on_signals(stop) as stop, ExitStack() as held:
             reading = held.enter_context(closing(self._read(source, transform, watch, stop)))
             batches = opening.read(reading, lambda: self.ended)
             if opening.choice is None:
                 return self.summary()
-            self.labelling = self._start(opening.choice, joins)
+            self.labelling = self._start(opening.choice)
             for name, sink in self.sinks.items():
                 sink.open(self.state.sinks.get(name, {}))
                 held.callback(sink.close)
@@ -144,35 +143,24 @@ class Run:
     def _flush_sinks(self) -> None:
         self.state.sinks |= {name: place for name, sink in self.sinks.items() if (place := sink.flush())}
 
-    def _refuse_conflicts(self, label_messages: bool, label_time: str | None) -> None:
-        settings, joins = self.settings, label_messages or label_time is not None
+    def _refuse_conflicts(self) -> None:
+        settings = self.settings
         if settings.reasons and self.predictions is None:
             raise OptionError("--reasons adds to the predictions, so it needs --predictions or --predictions-topic")
-        if label_messages and settings.id is None:
-            raise OptionError("name the field that matches labels to records with --id")
-        if label_time is not None and settings.time is None:
-            raise OptionError("--label-time needs --time, the field that says when each record came")
-        if joins and settings.delay:
-            raise OptionError("--delay counts records, so it does not go with labels that come at their own time")
-        if not joins and settings.default_label is not None:
-            raise OptionError("--default-label is for late labels, so it needs --label-time or --labels-topic")
         if self.model and (delay := self.model.waiting.delay) not in (0, settings.delay):
             raise OptionError(f"{self.path} has labels waiting under --delay {delay}; give the same to resume")
         if settings.delay and self.saved_join and restore_join(self.saved_join).waiting:
             raise OptionError(f"{self.path} has records waiting for late labels, so it cannot take --delay")
 
-    def _name_fields(self, label_messages: bool, label_time: str | None) -> Opening:
+    def _name_fields(self) -> Opening:
         """Give fields their roles. The opening looks for those that the model has not met before."""
         settings, state = self.settings, self.state
-        named = {role: getattr(settings, role) for role in (*OF_LABELS, "id", "time")}
-        self.roles = Roles(named | {"label_time": label_time}, state.not_features)
-        self.copied = [name for name in (settings.id, *(settings.keep or ())) if name]
-        refuse_clashes(self.copied)
-        come_later = OF_LABELS if label_messages else ("label_time",)
+        named = {role: getattr(settings, role, None) for role in (*OF_LABELS, "id", "time", "label_time")}
+        self.roles = Roles(named, state.not_features)
         required = {
             role: name
             for role, name in self.roles.named.items()
-            if role not in come_later and name not in state.not_features
+            if role not in settings.late_roles and name not in state.not_features
         }
         state.name_fields(settings, self.roles.not_features)
         if settings.task:
@@ -191,11 +179,11 @@ class Run:
                 return
         self.ended = True
 
-    def _start(self, choice: Choice, joins: bool) -> CountDelay | LateLabels:
+    def _start(self, choice: Choice) -> CountDelay | LateLabels:
         if self.model is None:
             self.model, self.state.evidence = Model(self.options, choice.task), choice.evidence
         self.model.reasons = Reasons(self.model, self.settings.reasons) if self.settings.reasons else None
-        if joins:
+        if self.settings.late_roles:
             return LateLabels(self.model, self.roles, self.settings, Guess(self.state.evidence), self.saved_join)
         return CountDelay(self.model, self.roles, self.settings.delay, Guess(self.state.evidence))
 
@@ -203,14 +191,11 @@ class Run:
         if batch.size or batch.rejected:
             learned = labelling.model.engine.learned
             outcome = labelling.learn(batch)
-            rejected = merge_rejected(batch, outcome.bad_rows)
-            self.aside.add(batch.size - len(outcome.bad_rows), rejected)
-            self.state.set_aside += len(rejected)
-            self.new_records += len(outcome.kept) + len(rejected)
+            set_aside = self.aside.sift(batch, outcome.bad_rows)
+            self.state.set_aside += set_aside
+            self.new_records += len(outcome.kept) + set_aside
             if self.predictions and (len(outcome.kept) or not batch.carried):
-                copied = {name: self.roles.field(batch, "keep", name) for name in self.copied}
-                predicted = prediction_columns(outcome.predictions, labelling.model.reasons)
-                columns = output_rows(batch, copied, predicted, outcome.kept)
+                columns = self.layout.columns(batch, outcome.kept, outcome.predictions, labelling.model.reasons)
                 if batch.carried:
                     lineage = labelling.model.lineage
                     columns["model_version"] = [f"{lineage}-{learned + each}" for each in outcome.learned.tolist()]

@@ -5,16 +5,52 @@ from pathlib import Path
 
 import numpy as np
 
-from streamboost.batch import Batch, Column, Rejected
+from streamboost.batch import Batch, Column
 from streamboost.encoding.values import to_text
 from streamboost.errors import OptionError
 from streamboost.explain.reasons import Reasons
 from streamboost.predictions import BOUNDS, Predictions
 from streamboost.runtime.columns import take
+from streamboost.runtime.roles import Roles
 
 
-def prediction_columns(predictions: Predictions, reasons: Reasons | None) -> dict[str, Column]:
-    return _answers(predictions) | (reasons.take() if reasons else {})
+class Layout:
+    """The `copied` fields, the predictions with any reasons, and whatever the source carries along."""
+
+    def __init__(self, copied: list[str]) -> None:
+        self.copied, self.roles = copied, Roles({})
+        self._refuse_clashes(("prediction",))
+
+    def columns(
+        self, batch: Batch, kept: np.ndarray, predictions: Predictions, reasons: Reasons | None
+    ) -> dict[str, Column]:
+        """`predictions` belong to the batch's rows `kept`.
+
+        A record that was set aside gets a blank row, to keep outputs in line with inputs, unless rows name their source.
+        """
+        predicted = _answers(predictions) | (reasons.take() if reasons else {})
+        self._refuse_clashes(predicted)
+        found = {name: self.roles.field(batch, "keep", name) for name in self.copied}
+        copied = {name: [None] * batch.size if column is None else column for name, column in found.items()}
+        if len(kept) == batch.size and not batch.rejected:
+            return copied | predicted | batch.carried
+        if batch.carried:
+            return _taken(copied, kept) | predicted | _taken(batch.carried, kept)
+        places = np.full(batch.size, -1)
+        places[kept] = np.arange(len(kept))
+        gaps = np.array([each.before_row for each in batch.rejected], np.intp)
+        return _taken(copied, np.insert(np.arange(batch.size), gaps, -1)) | _taken(
+            predicted, np.insert(places, gaps, -1)
+        )
+
+    def _refuse_clashes(self, predicted: Container[str]) -> None:
+        for name in self.copied:
+            if name in predicted or name.startswith("proba_"):
+                raise OptionError(f"cannot keep the field {name!r}, because the predictions use that name")
+
+
+def _taken(columns: dict[str, Column], rows: np.ndarray) -> dict[str, Column]:
+    return {name: take(column, rows) for name, column in columns.items()}
 
 
 def _answers(predictions: Predictions) -> dict[str, Column]:
@@ -31,41 +67,6 @@ def _answers(predictions: Predictions) -> dict[str, Column]:
     for code, label in enumerate(classes):
         columns[f"proba_{label}"] = pa.array(predictions.values[:, code], from_pandas=True)
     return columns
-
-
-def output_rows(
-    batch: Batch, copied: dict[str, Column | None], predicted: dict[str, Column], kept: np.ndarray
-) -> dict[str, Column]:
-    """`predicted` belongs to the batch's rows `kept`, and `copied` to all of its rows.
-
-    A record that was set aside gets a blank row, so that outputs line up with inputs, unless rows name their source.
-    """
-    refuse_clashes(copied, predicted)
-    copied = {name: [None] * batch.size if column is None else column for name, column in copied.items()}
-    if batch.carried:
-        return _taken(copied, kept, batch.size) | predicted | _taken(batch.carried, kept, batch.size)
-    if len(kept) == batch.size and not batch.rejected:
-        return copied | predicted
-    places = np.full(batch.size, -1)
-    places[kept] = np.arange(len(kept))
-    rows, places = (_with_gaps(each, batch.rejected) for each in (np.arange(batch.size), places))
-    return {name: take(column, rows) for name, column in copied.items()} | {
-        name: take(column, places) for name, column in predicted.items()
-    }
-
-
-def _taken(columns: dict[str, Column], rows: np.ndarray, size: int) -> dict[str, Column]:
-    return columns if len(rows) == size else {name: take(column, rows) for name, column in columns.items()}
-
-
-def _with_gaps(rows: np.ndarray, rejected: list[Rejected]) -> np.ndarray:
-    return np.insert(rows, np.array([each.before_row for each in rejected], np.intp), -1)
-
-
-def refuse_clashes(copied: Iterable[str], predicted: Container[str] = ("prediction",)) -> None:
-    for name in copied:
-        if name in predicted or name.startswith("proba_"):
-            raise OptionError(f"cannot keep the field {name!r}, because the predictions use that name")
 
 
 def refuse_overwriting(inputs: Iterable[Path], **outputs: str | Path | None) -> None:

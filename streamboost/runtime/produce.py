@@ -8,7 +8,7 @@ from typing import Any
 
 from streamboost.batch import Batch
 from streamboost.encoding.values import to_text
-from streamboost.errors import InputError, OptionError
+from streamboost.errors import InputError
 from streamboost.kafka.cluster import Cluster
 from streamboost.kafka.sinks import to_messages
 from streamboost.kafka.writer import Writer
@@ -16,7 +16,7 @@ from streamboost.runtime.aside import SetAside
 from streamboost.runtime.columns import read_times, to_list
 from streamboost.runtime.files import Files, Paths
 from streamboost.runtime.roles import Roles
-from streamboost.runtime.settings import take_out
+from streamboost.runtime.settings import divide
 from streamboost.runtime.stopping import stop_on_signals
 from streamboost.runtime.topic_settings import Producing
 from streamboost.sources.options import FileOptions
@@ -34,9 +34,7 @@ def produce(
     **options: Any,
 ) -> dict[str, Any]:
     """Send each record of `files` to `topic`, which is made if it is missing. `options` are the command's flags."""
-    settings, file_options = take_out(options, Producing), take_out(options, FileOptions)
-    for name in options:
-        raise OptionError(f"produce has no option {name!r}")
+    settings, file_options = divide(options, Producing, FileOptions)
     source = Files(files, file_options, [settings.key], remember=False, rate=settings.rate)
     roles, aside = Roles({"key": settings.key, "time": settings.time}), SetAside(MOST_SET_ASIDE)
     started = time.monotonic()

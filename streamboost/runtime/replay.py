@@ -4,10 +4,11 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from streamboost.options import Options
 from streamboost.runtime.aside import dead_letter_file
 from streamboost.runtime.files import Files, Paths
 from streamboost.runtime.loop import Run
-from streamboost.runtime.settings import Replaying, divide, take_out
+from streamboost.runtime.settings import Replaying, divide
 from streamboost.runtime.transform import Transform
 from streamboost.sinks import file_sink
 from streamboost.sources.options import FileOptions
@@ -26,10 +27,9 @@ def replay(
     `options` are the command's flags, such as `target`, `model`, `delay` and `seed`. `transform` takes a record as a
     dict and returns the one to use. `watch` is called after each batch, and setting `stop` ends the run cleanly.
     """
-    file_options = take_out(options, FileOptions)
-    settings, given = divide(options, Replaying)
-    with Run(settings, given) as run:
-        verbatim = [settings.id, *(settings.keep or ()), *(run.options.categorical or ()), *(run.options.ignore or ())]
+    settings, file_options, _ = divide(options, Replaying, FileOptions, Options)
+    with Run(settings, options) as run:
+        verbatim = [*settings.copied, *(run.options.categorical or ()), *(run.options.ignore or ())]
         fields = run.model.encoder.schema.types if run.model and not transform else None
         known = {"fields": fields, "target": settings.target, "task": run.model.task if run.model else settings.task}
         source = Files(files, file_options, verbatim, settings.model is not None, settings.rate, **known)
@@ -40,7 +40,6 @@ def replay(
             predictions=settings.predictions and file_sink(settings.predictions, may_wait=not is_live),
             dead_letters=dead_letter_file(settings.dead_letters),
             transform=transform,
-            label_time=settings.label_time,
             watch=watch,
             stop=stop,
         )

@@ -12,8 +12,6 @@ from streamboost.runtime.columns import Finder, no_such_field
 
 log = logging.getLogger("streamboost")
 
-OF_LABELS = ("target", "weight", *Outcomes._fields)  # the roles whose fields may come late, with the label
-
 
 def has_header(batch: Batch) -> bool:
     """Whether the batch has every field of its file. A JSON record may simply lack one."""

@@ -15,13 +15,13 @@ from streamboost.errors import InputError, OptionError
 from streamboost.interrupts import is_interrupted
 from streamboost.model import Model
 from streamboost.options import Options
-from streamboost.runtime.aside import SetAside, dead_letter_file, merge_rejected
+from streamboost.runtime.aside import SetAside, dead_letter_file
 from streamboost.runtime.checkpoint import RunState
 from streamboost.runtime.files import Files, Paths
 from streamboost.runtime.labelling import encode
 from streamboost.runtime.opening import Opening
-from streamboost.runtime.roles import OF_LABELS, Roles
-from streamboost.runtime.settings import Scanning, divide, take_out
+from streamboost.runtime.roles import Roles
+from streamboost.runtime.settings import OF_LABELS, Scanning, divide
 from streamboost.runtime.task import Guess, stated_task
 from streamboost.runtime.transform import Transform, transformed
 from streamboost.runtime.workers import PRIORITY, Sampler, Workers
@@ -54,12 +54,12 @@ def run_scan(
     watch: Callable[["Scan"], None] | None = None,
     **options: Any,
 ) -> "Scan":
-    file_options = take_out(options, FileOptions)
-    settings, given = divide(options, Scanning)
-    verbatim = [settings.id, *given.get("categorical", ()), *given.get("ignore", ())]
+    settings, file_options, learning = divide(options, Scanning, FileOptions, Options)
+    settings.check_fields(learning.loss)
+    verbatim = [settings.id, *(learning.categorical or ()), *(learning.ignore or ())]
     source = Files(files, file_options, verbatim, remember=False, target=settings.target, task=settings.task)
     source.protect_from(model=settings.model, dead_letters=settings.dead_letters)
-    job = Scan(source, settings, Options(**given), watch or (lambda _: None))
+    job = Scan(source, settings, learning, watch or (lambda _: None))
     with ExitStack() as stack:
         if settings.model:
             stack.enter_context(lock(settings.model))
@@ -121,9 +121,8 @@ class Scan:
                 encoded = encode(model, batch, self.roles, guess)
                 model.absorb(encoded, batch.carried[PRIORITY][encoded.kept] if batch.carried else None)
                 bad_rows = encoded.rejected
-            rejected = merge_rejected(batch, bad_rows)
-            for tally in (self.aside, sampled):
-                tally.add(batch.size - len(bad_rows), rejected)
+            self.aside.sift(batch, bad_rows)
+            sampled.sift(batch, bad_rows)
             self.watch(self)
         self.aside.end()
         sampled.end()

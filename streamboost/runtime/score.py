@@ -8,19 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from streamboost.batch import Batch
-from streamboost.errors import InputError, OptionError
+from streamboost.errors import InputError
 from streamboost.kafka.cluster import Cluster
 from streamboost.kafka.group import Member
 from streamboost.kafka.messages import Decoder, Deserializer
 from streamboost.kafka.models import LOOK_SECONDS, ModelPath, ModelTopic, NewestModel
 from streamboost.kafka.sinks import DeadLetterTopic, PredictionTopic
 from streamboost.predictor import Predictor
-from streamboost.runtime.aside import SetAside, merge_rejected
+from streamboost.runtime.aside import SetAside
 from streamboost.runtime.monitoring import monitoring
-from streamboost.runtime.output import output_rows, refuse_clashes
-from streamboost.runtime.predict import score_batch
-from streamboost.runtime.roles import Roles
-from streamboost.runtime.settings import take_out
+from streamboost.runtime.output import Layout
+from streamboost.runtime.predict import require_fields, score_batch
+from streamboost.runtime.settings import divide
 from streamboost.runtime.stopping import stop_on_signals
 from streamboost.runtime.topic_settings import Scoring, distinct_topics
 from streamboost.runtime.transform import Transform, transformed
@@ -42,11 +41,8 @@ def score(
     **options: Any,
 ) -> dict[str, Any]:
     """Publish a prediction for each message of this worker's share of `topics`. The arguments are as in `consume`."""
-    settings = take_out(options, Scoring)
-    for name in options:
-        raise OptionError(f"score has no option {name!r}")
-    others = ("predictions_topic", "dead_letter_topic", "model_topic")
-    topics = distinct_topics(topics, **{name: getattr(settings, name) for name in others})
+    (settings,) = divide(options, Scoring)
+    topics = distinct_topics(topics, settings)
     decoder = Decoder(deserializer, settings.max_record_bytes)
     with monitoring(settings.metrics_address) as monitor, Cluster(bootstrap_servers, kafka) as cluster:
         member = Member(cluster, topics, settings.group or f"streamboost-{settings.predictions_topic}", settings.start)
@@ -74,30 +70,22 @@ def score(
 class Worker:
     def __init__(self, cluster: Cluster, member: Member, models: NewestModel, settings: Scoring) -> None:
         self.member, self.models = member, models
-        self.copied = [name for name in (settings.id, *(settings.keep or ())) if name]
-        self.reasons = settings.reasons
-        refuse_clashes(self.copied)
+        self.layout, self.reasons = Layout(settings.copied), settings.reasons
         self.predictions = PredictionTopic(cluster, str(settings.predictions_topic))
         dead_letters = DeadLetterTopic(cluster, settings.dead_letter_topic) if settings.dead_letter_topic else None
         self.aside = SetAside(settings.max_set_aside, dead_letters)
-        self.roles = Roles({})
         self.started = self.committed_at = time.monotonic()
 
     def predict(self, batch: Batch, predictor: Predictor) -> None:
-        if not batch.size:
-            self.aside.add(0, batch.rejected)
-            return
-        if not self.aside.records:
+        if batch.size and not self.aside.records:
             try:
-                predictor.encoder.require_fields(batch.columns)
+                require_fields(predictor, batch)
             except InputError as error:  # a few sparse records are no reason to stop serving
-                log.warning("%s: %s", batch.origin(0).place, error)
-        predicted, kept, bad_rows = score_batch(predictor, batch, self.reasons)
-        self.aside.add(len(kept), merge_rejected(batch, bad_rows))
-        if len(kept):
-            copied = {name: self.roles.field(batch, "keep", name) for name in self.copied}
-            version = {"model_version": [predictor.version] * len(kept)}
-            self.predictions.write(output_rows(batch, copied, predicted, kept) | version)
+                log.warning("%s", error)
+        columns, bad_rows = score_batch(predictor, batch, self.layout, self.reasons) if batch.size else ({}, [])
+        self.aside.sift(batch, bad_rows)
+        if predicted := batch.size - len(bad_rows):
+            self.predictions.write(columns | {"model_version": [predictor.version] * predicted})
 
     def commit(self) -> None:
         """Outputs first: a kill between the steps repeats predictions and loses none."""
@@ -108,11 +96,8 @@ class Worker:
         self.committed_at = time.monotonic()
 
     def figures(self) -> dict[str, Any]:
-        predictor, records = self.models.predictor, self.aside.records
-        return {
-            "records": records,
-            "new_records": records,
-            "set_aside": self.aside.count,
+        predictor = self.models.predictor
+        return self.aside.figures() | {
             "lag": self.member.lag,
             "model_version": predictor and predictor.version,
             "models_refused": self.models.refused,

@@ -7,31 +7,47 @@ from pathlib import Path
 from typing import Any
 
 from streamboost.errors import OptionError
-from streamboost.options import Options, check_options, choice, names, number, option, whole
+from streamboost.options import check_options, choice, names, number, option, whole
 
 DAY = 86_400.0
+OF_LABELS = ("target", "weight", "exposure", "event")  # the roles whose fields may come late, with the label
 
 
 def column(about: str) -> Any:
     return option(None, about, "a field name", lambda v: isinstance(v, str))
 
 
+def is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
 def path(about: str) -> Any:
-    return option(None, about, "a path", lambda v: isinstance(v, str | os.PathLike))
+    return option(None, about, "a path", is_path)
 
 
 @dataclass(frozen=True)
-class Reasoning:
-    """Every command that writes predictions has this."""
-
-    reasons: int = whole(0, "Add to each prediction this many of the fields that moved it most.", 0, 100)
+class Common:
+    id: str | None = column("The field that names a record. It is never a feature, and goes beside its prediction.")
+    max_set_aside: float = number(0.5, "Stop when more than this share of records is unusable. 1 never stops.", 0, 1)
 
     def __post_init__(self) -> None:
         check_options(self)
 
 
 @dataclass(frozen=True)
-class Reading:
+class Answering(Common):
+    """Every command that writes predictions has these."""
+
+    keep: list[str] | None = names("Fields to copy beside each prediction.")
+    reasons: int = whole(0, "Add to each prediction this many of the fields that moved it most.", 0, 100)
+
+    @property
+    def copied(self) -> list[str]:
+        return [name for name in (self.id, *(self.keep or ())) if name]
+
+
+@dataclass(frozen=True)
+class Reading(Common):
     """What the fields of a record mean. Every command that learns has these."""
 
     target: str | None = column("The field to predict. Required, except for the loss density.")
@@ -43,11 +59,6 @@ class Reading:
     event: str | None = column(
         "For survival, the field that is 1 if the event happened, and 0 if the time is censored."
     )
-    id: str | None = column("The field that names a record. It is never a feature, and late labels are joined by it.")
-    max_set_aside: float = number(0.5, "Stop when more than this share of records is unusable. 1 never stops.", 0, 1)
-
-    def __post_init__(self) -> None:
-        check_options(self)
 
     def check_fields(self, loss: str | None) -> None:
         """That the fields which the loss needs are named, and no others."""
@@ -62,12 +73,11 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Streaming(Reading, Reasoning):
+class Streaming(Reading, Answering):
     """When labels arrive, and where the run is kept. Replay and consume have these."""
 
     model: Path | None = path("The checkpoint. If it exists, the run resumes.")
     checkpoint_seconds: float = number(30.0, "The longest time between checkpoints.", 0, DAY)
-    keep: list[str] | None = names("Fields to copy beside each prediction.")
     delay: int = whole(0, "Learn each label only after this many more records.", 0)
     time: str | None = column("The field that holds a record's event time. It is never a feature.")
     label_wait: float = number(DAY, "Seconds of event time for which a record waits for its label.", 0, 3650 * DAY)
@@ -79,6 +89,18 @@ class Streaming(Reading, Reasoning):
     )
     max_waiting: int = whole(250_000, "The most records that wait for a label at once. Past it, a sample waits.", 1)
 
+    @property
+    def late_roles(self) -> tuple[str, ...]:
+        """The roles whose fields a record may lack because its label is joined later. Empty if there is no join."""
+        return ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.late_roles and self.delay:
+            raise OptionError("--delay counts records, so it does not go with labels that come at their own time")
+        if not self.late_roles and self.default_label is not None:
+            raise OptionError("--default-label is for late labels, so it needs --label-time or --labels-topic")
+
 
 @dataclass(frozen=True)
 class Replaying(Streaming):
@@ -86,6 +108,15 @@ class Replaying(Streaming):
     dead_letters: Path | None = path("Keep unusable records here. By default they go beside the model.")
     label_time: str | None = column("The field that says when a record's label became known. It needs --time.")
     rate: float | None = number(None, "Replay no more than this many records a second.", 0, 1e9)
+
+    @property
+    def late_roles(self) -> tuple[str, ...]:
+        return ("label_time",) if self.label_time else ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.label_time and self.time is None:
+            raise OptionError("--label-time needs --time, the field that says when each record came")
 
 
 @dataclass(frozen=True)
@@ -95,21 +126,22 @@ class Scanning(Reading):
     dead_letters: Path | None = path("Keep unusable records here. By default they go beside the model.")
 
 
-def take_out(given: dict[str, Any], kind: type[Any]) -> Any:
-    """Remove from `given` the keyword arguments that belong to the dataclass `kind`, and make one."""
-    values = {each.name: given.pop(each.name, None) for each in fields(kind)}
-    return kind(**{name: value for name, value in values.items() if value is not None})
+@dataclass(frozen=True)
+class ScoringFiles(Answering):
+    output: Path = option("-", "A .csv, .tsv, .jsonl or .parquet file. - is standard output.", "a path", is_path)
+    dead_letters: Path | None = path("Keep unusable records here.")
 
 
-def divide(given: dict[str, Any], kind: type[Any]) -> tuple[Any, dict[str, Any]]:
-    """Keyword arguments as the run's settings, of type `kind`, and the learner's options that were given."""
-    known = [each.name for owner in (kind, Options) for each in fields(owner)]
-    for name in given.keys() - known:
+def divide(keywords: dict[str, Any], *kinds: type[Any]) -> list[Any]:
+    """An instance of each dataclass in `kinds`, which between them must know all the keywords."""
+    known = [each.name for kind in kinds for each in fields(kind)]
+    for name in keywords.keys() - known:
         raise OptionError(f"there is no option {name!r}.{suggest(name, known)}")
-    options = {name: value for name, value in given.items() if value is not None}
-    settings = take_out(options, kind)
-    settings.check_fields(Options(**options).loss)
-    return settings, options
+    return [kind(**given(keywords, kind)) for kind in kinds]
+
+
+def given(keywords: dict[str, Any], kind: type[Any]) -> dict[str, Any]:
+    return {each.name: keywords[each.name] for each in fields(kind) if keywords.get(each.name) is not None}
 
 
 def suggest(name: str, known: list[str]) -> str:

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from streamboost.errors import OptionError
-from streamboost.options import check_options, choice, names, number, option, whole
-from streamboost.runtime.settings import DAY, Reasoning, Streaming, column, path
+from streamboost.options import check_options, choice, number, option, whole
+from streamboost.runtime.settings import DAY, OF_LABELS, Answering, Streaming, column, path
 from streamboost.sources.options import MAX_RECORD_BYTES
 
 
@@ -37,8 +37,14 @@ class Consuming(Serving, Streaming):
     publish: Path | None = path("Publish the frozen predictor to this path, for `score`.")
     publish_seconds: float = number(60.0, "The time between published predictors.", 0, DAY)
 
+    @property
+    def late_roles(self) -> tuple[str, ...]:
+        return OF_LABELS if self.labels_topic else ()
+
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.labels_topic and self.id is None:
+            raise OptionError("name the field that matches labels to records with --id")
         if self.model is None:
             raise OptionError("name the checkpoint with --model. It keeps the offsets, so that a restart can resume")
         if self.max_lag and self.predictions_topic:
@@ -48,17 +54,14 @@ class Consuming(Serving, Streaming):
 
 
 @dataclass(frozen=True)
-class Scoring(Serving, Reasoning):
+class Scoring(Serving, Answering):
     model: Path | None = path("The path to which `consume --publish` writes predictors.")
     model_topic: str | None = text("The topic to which `consume --model-topic` sends predictors.")
     group: str | None = text("The consumer group that the workers share. By default it is named for their output.")
     start: str = choice("earliest", "earliest or latest: where a new group begins.", "earliest", "latest")
-    id: str | None = column("The field that names a record, to copy beside its prediction.")
-    keep: list[str] | None = names("Other fields to copy beside each prediction.")
-    max_set_aside: float = number(0.5, "Stop when more than this share of records is unusable. 1 never stops.", 0, 1)
 
     def __post_init__(self) -> None:
-        check_options(self)
+        super().__post_init__()
         if (self.model is None) == (self.model_topic is None):
             raise OptionError("say where the models come from, with either --model-topic or --model")
         if self.predictions_topic is None:
@@ -75,14 +78,14 @@ class Producing:
         check_options(self)
 
 
-def distinct_topics(topics: str | list[str], **others: str | None) -> list[str]:
+def distinct_topics(topics: str | list[str], settings: Serving) -> list[str]:
     """The input topics. A topic with two roles would feed a run its own output."""
     inputs = list(dict.fromkeys([topics] if isinstance(topics, str) else topics))
     if not inputs:
         raise OptionError("name at least one topic")
     roles = dict.fromkeys(inputs, "an input")
-    for name, topic in others.items():
+    for name, topic in vars(settings).items():
         flag = f"--{name.replace('_', '-')}"
-        if topic is not None and (other := roles.setdefault(topic, flag)) != flag:
+        if name.endswith("_topic") and topic and (other := roles.setdefault(topic, flag)) != flag:
             raise OptionError(f"{flag} {topic} is also {other}; each needs a topic of its own")
     return inputs

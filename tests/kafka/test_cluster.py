@@ -9,6 +9,8 @@ from streamboost.kafka.reader import Reader
 from streamboost.kafka.writer import Writer
 from tests.kafka.helpers import sasl
 
+IMPATIENT = {"bootstrap_timeout_ms": 1500}
+
 
 @pytest.mark.parametrize("mechanism", [None, "PLAIN", "SCRAM-SHA-256"])
 def test_messages_travel_over_tls_and_sasl_and_no_log_holds_the_password(broker, caplog, mechanism):
@@ -35,13 +37,13 @@ def test_a_closed_port_is_named():
 
 def test_a_wrong_password_is_named_and_not_shown(broker):
     with pytest.raises(BrokerError, match=r"cannot connect .* password") as caught:
-        Cluster(broker.sasl_address, sasl(broker, password="wrong-horse"))
+        Cluster(broker.sasl_address, sasl(broker, password="wrong-horse") | IMPATIENT)
     assert "wrong-horse" not in str(caught.value)
 
 
 def test_a_certificate_that_nobody_vouches_for_is_refused(broker):
     with pytest.raises(BrokerError, match="certificate verify failed"):
-        Cluster(broker.tls_address, {"security_protocol": "SSL"})
+        Cluster(broker.tls_address, {"security_protocol": "SSL"} | IMPATIENT)
 
 
 def test_an_unknown_topic_is_named_and_not_made(broker, cluster):

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from streamboost.batch import Batch, Origin
+from streamboost.options import Options
 from streamboost.runtime.loop import Run
-from streamboost.runtime.settings import Streaming, divide
+from streamboost.runtime.settings import OF_LABELS, Streaming, divide
 from streamboost.sources.json_records import to_columns
 
 
@@ -75,14 +76,19 @@ class Messages:
             )
 
 
+class WithLabelMessages(Streaming):
+    late_roles = OF_LABELS
+
+
 @pytest.fixture
 def follow():
     def follow(records, batch_rows=100, hooks=None, **options):
         """The summary, and the model."""
         has_labels = any("label message" in each for each in records)
-        with Run(*divide({"target": "y"} | options, Streaming)) as run:
+        settings, _ = divide({"target": "y"} | options, WithLabelMessages if has_labels else Streaming, Options)
+        with Run(settings, options) as run:
             source = Messages(records, batch_rows, has_labels)
-            return run.follow(source, label_messages=has_labels, **hooks or {}), run.model
+            return run.follow(source, **hooks or {}), run.model
 
     return follow
 
