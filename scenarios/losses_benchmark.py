@@ -14,7 +14,8 @@ import lightgbm
 import numpy as np
 import pandas as pd
 from river import anomaly, datasets, preprocessing
-from sklearn import metrics, mixture, model_selection, neighbors
+from sklearn import linear_model, metrics, mixture, model_selection, neighbors, pipeline
+from sklearn.preprocessing import SplineTransformer
 from sksurv import ensemble
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 from sksurv.metrics import concordance_index_censored
@@ -124,6 +125,27 @@ def anomalies(given):
     yield f"Shuttle, AUC: {listed(scores)}"
 
 
+def increments(given):
+    """Test RMSE as a share of the batch fit's, on ten correlated features with noise of 1."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(given.rows or 20_000, 10)) + rng.normal(size=(given.rows or 20_000, 1))
+    curves = np.sin(2 * X[:, 0]) + X[:, 1] ** 2 / 3 + 2 * np.tanh(X[:, 2]) + np.abs(X[:, 3]) + X[:, 4] + np.cos(X[:, 5])
+    splines = SplineTransformer(12, extrapolation="linear")
+    gam = pipeline.make_pipeline(splines, linear_model.RidgeCV(np.logspace(-4, 2, 13)))
+    train, test = split(len(X))
+    for increment, truth, peer in (
+        ("linear", X @ rng.normal(size=10), linear_model.LinearRegression()),
+        ("spline", curves, gam),
+    ):
+        y = truth + rng.normal(size=len(X))
+        made = {"batch": peer.fit(X[train], y[train]).predict(X[test])}
+        for each in (increment, "tree"):
+            made[f"{each} scan"] = scanned(X[train], y[train], increment=each).predict_many(X[test])
+            made[f"{each} stream"] = StreamBoostRegressor(increment=each).predict_then_learn(X, y)[test]
+        errors = {name: metrics.root_mean_squared_error(y[test], each) for name, each in made.items()}
+        yield f"{increment} data: {listed({name: error / errors['batch'] for name, error in errors.items()})}"
+
+
 def intervals(given):
     for name in ("bike", "california", "flights_delay", "friedman_drift") if given.streams else ():
         X = read(given.streams, name, given.rows)
@@ -150,7 +172,7 @@ def listed(scores):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (costs, survival, density, anomalies, intervals, speed)}
+    parts = {part.__name__: part for part in (costs, survival, density, anomalies, increments, intervals, speed)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tables", type=Path)
     parser.add_argument("--streams", type=Path, help="the folder of the regression streams, for intervals")

@@ -49,6 +49,9 @@ class Options:
         "the name of a loss",
         lambda v: isinstance(v, str),
     )
+    increment: str = choice(
+        "tree", "What each proposal adds: a tree, linear terms, or a spline for each field.", "tree", "linear", "spline"
+    )
     interval: float | None = number(None, "Also predict an interval with this coverage, such as 0.9.", 0, 0.998)
     block_size: int | None = whole(None, "Labelled records between proposals. By default it grows with the horizon.", 1)
     validation_fraction: float | None = number(None, "Share of new records held out to judge proposals.", 0, 0.9)

@@ -35,13 +35,16 @@ class Policy(Protocol):
 
 
 class Booster:
-    """The trees and the rows that they learn from. A policy says when to boost."""
+    """The trees and the rows that they learn from. A policy says when to boost.
+
+    Another kind of increment overrides `fit`, `shrink`, `try_out` and `accept`, and keeps `size` and `redraw` true.
+    """
 
     def __init__(self, clock: Any, loss: Loss, threaded: bool) -> None:
         self.clock, self.loss, self.threaded = clock, loss, threaded
         self.history, self.binning, self.ensemble = History(clock), Binning(clock), Ensemble(clock)
         self.timeline = Timeline()
-        self.ahead: tuple[Plan, Job[Workbench | None]] | None = None
+        self.ahead: tuple[Plan, Job[Any]] | None = None
         self.clear_scratch()
 
     def boost(self, policy: Policy) -> Proposal | None:
@@ -50,21 +53,28 @@ class Booster:
         fitted = self.propose(turn.plan)  # 3. Propose a tree, fitted on a sample of the fit buffer.
         if fitted is None:
             return None
-        tree = fitted.shrink(self.loss, turn.plan)  # 4. Shrink it.
-        change = Change(self.ensemble.forest, turn.evicted, 1 - turn.decay, tree, FIRST_TREE)
+        change = self.shrink(fitted, turn)  # 4. Shrink it.
         delta_j, standard_error = self.estimate(change, turn.validation)  # 5. Estimate ΔJ on the validation buffer.
         if delta_j > 0:  # 6. Accept it only if it helps.
             self.accept(change)
         proposal = Proposal(int(self.clock["learned"]), delta_j, standard_error, delta_j > 0)
         return self.timeline.add_proposal(proposal, self.binning.importance)
 
-    def propose(self, plan: Plan) -> Workbench | None:
+    @property
+    def size(self) -> int:
+        """How many accepted increments the model is made of."""
+        return self.ensemble.n_trees
+
+    def redraw(self, picks: Array) -> None:
+        self.binning.redraw(self.loss.traits.outputs, self.history, self.ensemble, picks)
+
+    def propose(self, plan: Plan) -> Any:
         if self.ahead and self.ahead[0] == plan:
             job, self.ahead = self.ahead[1], None
             return job.result()
         return self.fit(self.benches[0], plan)
 
-    def fit(self, bench: Workbench, plan: Plan) -> Workbench | None:
+    def fit(self, bench: Workbench, plan: Plan) -> Any:
         return (
             bench
             if bench.fit(self.loss, self.binning, self.history.rows, self.ensemble.forest.intercept, plan)
@@ -85,18 +95,28 @@ class Booster:
         self.drop_ahead()
         self.benches, self.found = (Workbench(), Workbench()), (np.empty(CHUNK, np.uint8), np.empty(CHUNK, np.uint8))
 
-    def estimate(self, change: Change, validation: slice) -> tuple[float, float]:
+    def shrink(self, fitted: Any, turn: Round) -> Any:
+        return Change(
+            self.ensemble.forest, turn.evicted, 1 - turn.decay, fitted.shrink(self.loss, turn.plan), FIRST_TREE
+        )
+
+    def try_out(self, change: Any, begin: int, sums: Array) -> Array:
+        """Apply a change to `sums`, which belong to the rows from `begin` on. Returns the change of the intercept."""
+        apply_change(self.loss.traits.outputs, change, self.history.rows.bins, begin, sums, self.found[0])
+        return change.new.intercept
+
+    def estimate(self, change: Any, validation: slice) -> tuple[float, float]:
         rows = self.history.rows
         trial = rows.sums[validation].copy()
-        apply_change(self.loss.traits.outputs, change, rows.bins, validation.start, trial, self.found[0])
-        return self.compare(validation.start, change.old.intercept + change.new.intercept, trial)
+        shift = self.try_out(change, validation.start, trial)
+        return self.compare(validation.start, self.ensemble.forest.intercept + shift, trial)
 
     def compare(self, begin: int, intercept: Array, sums: Array) -> tuple[float, float]:
         """ΔJ and its standard error, if the rows from `begin` on had this intercept and these sums."""
         loss, present, means = self.loss, self.ensemble.forest.intercept, np.empty((2, CHUNK * len(intercept)))
         return estimate_delta_j(loss, loss.traits.outputs, self.history.rows, begin, present, intercept, sums, means)
 
-    def accept(self, change: Change) -> None:
+    def accept(self, change: Any) -> None:
         if self.ahead:
             self.ahead[1].result()  # it reads what is about to change
         rows, kept, outputs = self.history.rows, self.history.kept, self.loss.traits.outputs

@@ -46,11 +46,13 @@ class Scores(NamedTuple):
 class Engine:
     """Not safe across threads or against interruption: its owner guards both."""
 
+    booster_type = Booster
+
     def __init__(self, options: Options, classify: bool) -> None:
         self.options, self.classify = options, classify
         self.clocks = np.zeros(1, CLOCK)
         self.clock = self.clocks[0]
-        self.booster = Booster(self.clock, choose_loss(options, classify), has_second_thread(options))
+        self.booster = self.booster_type(self.clock, choose_loss(options, classify), has_second_thread(options))
         self.booster.ensemble.forest.intercept[:] = self.loss.start(0.0, 1.0)
         self.tracking, self.slots = Tracking(self.clock), Slots()
         self.stream = Stream(options, self.clocks, self.booster, self.tracking)

@@ -49,11 +49,14 @@ class Workbench:
         self.search_shape: tuple[int, ...] = ()
         self.noise = 0.0
 
+    def draw(self, loss: Loss, rows: Rows, intercept: Array, draw: Draw) -> int:
+        self.lay_sample(round_up(draw.end - draw.begin + 1), len(intercept))
+        return draw_sample(loss, loss.traits.outputs, intercept, rows, draw, self.sample)
+
     def fit(self, loss: Loss, binning: Binning, rows: Rows, intercept: Array, plan: Plan) -> bool:
         """Grow a tree's splits. There is no tree if the sample is empty or already fitted perfectly."""
         outputs, growth, n_outputs = loss.traits.outputs, plan.growth, len(intercept)
-        self.lay_sample(round_up(plan.draw.end - plan.draw.begin + 1), n_outputs)
-        size = draw_sample(loss, outputs, intercept, rows, plan.draw, self.sample)
+        size = self.draw(loss, rows, intercept, plan.draw)
         shape = plan.n_columns, len(binning.importance), growth.n_bins, round_up(growth.max_leaves), n_outputs
         if shape != self.search_shape or size >= len(self.search.binned):
             self.lay_search(round_up(size + size // 8 + 1), *shape)

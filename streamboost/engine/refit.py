@@ -24,6 +24,13 @@ def refit_loss(booster: Booster, which: Array | slice) -> bool:
     return not loss.noise / JUMP <= new.noise <= loss.noise * JUMP
 
 
+def balance(booster: Booster, which: slice) -> None:
+    """Trees on a log scale fall short of the mean of a heavy tail. Make the predicted total of some rows right."""
+    loss, rows, intercept = booster.loss, booster.history.rows, booster.ensemble.forest.intercept
+    if loss.traits.balanced and (total := (rows.weights[which] * rows.labels[which]).sum()):
+        intercept += np.log(total / (rows.weights[which] * loss.predictions(intercept + rows.sums[which])).sum())
+
+
 def loss_arrays(loss: Any) -> Arrays:
     parameters = loss._asdict() if hasattr(loss, "refitted") else {}
     return {f"loss.{name}": np.array([value], float) for name, value in parameters.items()}

@@ -12,7 +12,7 @@ from streamboost.engine.booster import Booster, Round
 from streamboost.engine.ensemble import NO_TREES
 from streamboost.engine.level import tame_labels
 from streamboost.engine.proposal import Plan
-from streamboost.engine.refit import refit_loss
+from streamboost.engine.refit import balance, refit_loss
 from streamboost.engine.reservoir import Reservoir
 from streamboost.kernels.layout import Array
 from streamboost.kernels.numerics import fill_uniform
@@ -74,7 +74,7 @@ class Scan:
             clock["learned"] = before + done
             if len(taken) == room:
                 self.settle(int(SETTLED_SHARE * self.limit))
-                self.boost_until(min(self.booster.ensemble.n_trees + TREES_PER_BLOCK, self.max_trees() // 2), 4, None)
+                self.boost_until(min(self.booster.size + TREES_PER_BLOCK, self.max_trees() // 2), 4, None)
 
     def finish(self, progress: Callable[[int], None] | None) -> Reserved:
         booster = self.booster
@@ -88,8 +88,9 @@ class Scan:
                 # A small table cannot spare its validation rows for good.
                 self.reservoir.release()
                 self.careful = False
-                for _ in range(booster.ensemble.n_trees // 3):
+                for _ in range(booster.size // 3):
                     booster.boost(self)
+            balance(booster, slice(self.reservoir.n_reserved, self.reservoir.settled))
         rows, reserved = booster.history.rows, slice(self.reservoir.n_reserved)
         scores = self.clock["level"] + booster.ensemble.forest.intercept + rows.sums[reserved]
         return Reserved(scores, self.clock["level"] + rows.labels[reserved], rows.weights[reserved].copy())
@@ -104,7 +105,7 @@ class Scan:
         if not self.clock["classifies"]:
             tame_labels(booster.history.rows.labels[reservoir.validation.start : reservoir.fit.stop])
         picks = np.arange(reservoir.fit.start, min(reservoir.fit.stop, reservoir.fit.start + 32_768))
-        booster.binning.redraw(booster.loss.traits.outputs, booster.history, booster.ensemble, picks)
+        booster.redraw(picks)
         self.started = False
 
     def max_trees(self) -> int:
@@ -113,7 +114,7 @@ class Scan:
     def boost_until(self, wanted: int, patience: int, progress: Callable[[int], None] | None) -> None:
         """Boost until there are enough trees, or until ΔJ has been consistently negative."""
         booster, recent = self.booster, deque[float](maxlen=patience)
-        while booster.ensemble.n_trees < wanted and (len(recent) < patience or sum(recent) > 0):
+        while booster.size < wanted and (len(recent) < patience or sum(recent) > 0):
             if not booster.ahead and (not self.started or self.rounds % 8 == 0):
                 self.refit()
             if self.reservoir.settled >= PAIRED and not self.paper and not booster.ahead:

@@ -164,7 +164,7 @@ class Stream:
             places = np.empty(PICKS - CHUNK)
             fill_uniform(self.options.seed, int(clock["learned"]), places)
             picks[: len(places)] = end - n + (np.arange(len(places)) + places) * ((n - CHUNK) / len(places))
-        booster.binning.redraw(booster.loss.traits.outputs, booster.history, booster.ensemble, picks)
+        booster.redraw(picks)
         if refit_loss(booster, picks[picks >= end - clock["horizon"]]):
             self.tracking.forget(booster.ensemble.forest)
         if clock["translates"] and clock["tracking"]:
@@ -184,10 +184,12 @@ class Stream:
         labels, weights = history.rows.labels[history.kept], history.rows.weights[history.kept]
         if not clock["classifies"]:
             tame_labels(labels)
-        if clock["translates"] and not booster.ensemble.n_trees:
+        if clock["translates"] and not booster.size:
             middle = np.median(labels)
             labels -= middle
             clock["level"] += middle
+            booster.ensemble.forest.intercept[:] -= middle
+            refit_loss(booster, history.kept)  # its best constant was relative to the old level
         clock["weight_sum"], clock["centre"], clock["spread"] = (
             weights.mean() * clock["learned"],
             labels.mean(),
@@ -196,7 +198,7 @@ class Stream:
         clock["peak"] = np.abs(labels - clock["centre"]).max()
         sums = history.label_sums(history.kept)
         self.tracking.tracker.memories[:, LABEL_SUM] = sums * clock["learned"] / len(labels)
-        if not booster.ensemble.n_trees:
+        if not booster.size:
             booster.ensemble.forest.intercept[:] = [
                 booster.loss.start(each / weights.mean(), len(labels)) for each in sums
             ]

@@ -5,6 +5,7 @@ from typing import Any
 
 from streamboost import frames
 from streamboost.encoding.labels import Label
+from streamboost.explain.coefficients import coefficients
 from streamboost.explain.contributions import contributions
 from streamboost.explain.population import Dependence, Population
 from streamboost.explain.rules import Rules
@@ -43,6 +44,11 @@ class Explaining:
         with self._explained.lock:
             population = Population(self._explained, X)
         return population.dependence(str(field))
+
+    def coefficients(self, label: Label | None = None) -> dict[str, float]:
+        """The terms of the raw prediction of a model with `increment="linear"`. `label` is as in `explain_many`."""
+        with self._explained.lock:
+            return coefficients(self._explained, label)
 
     def rules(self, tree: int = 0) -> str:
         """One of the `n_trees` trees as text. Its leaves are amounts of the raw prediction."""

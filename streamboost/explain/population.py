@@ -53,7 +53,7 @@ class Population:
     def importances(self) -> dict[str, float]:
         """Unlike the gain of splits, this does not favour a useless field for offering many places to split."""
         sizes = np.zeros(len(self.trees.fields))
-        if self.engine.n_trees and len(self.rows):
+        if (self.engine.n_trees or self.trees.curves) and len(self.rows):
             codes = predicted_codes(self.engine.predict(self.rows), self.classes)
             outputs, _ = outputs_of(codes, self.engine.n_outputs)
             sizes = np.abs(self.trees.shapley_values(self.rows, outputs)).sum(axis=0)

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from streamboost.additive.curves import sums_by_group
 from streamboost.encoding.encoder import Encoder
 from streamboost.encoding.labels import Label
 from streamboost.encoding.matrix import Encoded
@@ -13,6 +14,7 @@ from streamboost.engine import Engine
 from streamboost.engine.arrays import resized
 from streamboost.engine.frozen import as_matrix
 from streamboost.errors import OptionError
+from streamboost.kernels.curves import Curves
 from streamboost.kernels.layout import MAX_LEAVES, VALUE, Array, Forest, Grid
 from streamboost.kernels.route import bin_rows
 from streamboost.kernels.shap import LANES, NODE, NODES, Game, Paths, add_shapley_values
@@ -45,6 +47,7 @@ class Trees:
         self.intercept = forest.intercept + (engine.clock["level"] if learns else 0.0)
         forest = forest._replace(leaves=forest.leaves[:, :, : engine.n_outputs, VALUE])
         self.forest = forest = Forest._make(array[: engine.n_trees].copy() for array in forest)
+        self.curves = Curves._make(array.copy() for array in engine.curves) if hasattr(engine, "curves") else None
         self.is_split = np.arange(MAX_LEAVES) < forest.n_leaves[:, None] - 1
         self.fields, self.columns = list(model.encoder.schema.fields), model.encoder.schema.columns
         places = {name: place for place, name in enumerate(self.fields)}
@@ -62,6 +65,11 @@ class Trees:
 
     def shapley_values(self, X: Array, outputs: Array) -> Array:
         """(rows, fields), of one output for each row."""
+        if self.curves:  # in an additive model, a field's share is its own curve
+            X = as_matrix(X, len(self.columns))
+            return sums_by_group(self.curves, self.grid, X, self.game.players, len(self.fields))[
+                :, range(len(X)), outputs
+            ].T
         padded = -(-len(X) // LANES) * LANES
         bins, values = np.zeros((len(self.columns), padded), np.uint8), np.zeros((len(self.fields), padded))
         bin_rows(self.grid, as_matrix(X, len(self.columns)), bins)
@@ -71,6 +79,8 @@ class Trees:
         return values[:, : len(X)].T
 
     def column_gains(self) -> Array:
+        if self.curves:
+            return self.curves.strengths
         splits, gains = self.forest.splits[self.is_split], self.forest.gains[self.is_split]
         return np.bincount(splits["column"], np.maximum(gains, 0), len(self.columns))
 

@@ -7,6 +7,7 @@ COUNTS = [
     "learned",
     "n_columns",
     "n_trees",
+    "n_refits",  # accepted proposals, if the increments are curves
     "rank",  # of the next tree
     "end",  # rows in use; the next three count back from it
     "kept",  # rows whose bins and sums are up to date

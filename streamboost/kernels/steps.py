@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from streamboost.kernels.alarm import watch
 from streamboost.kernels.bins import bin_of
 from streamboost.kernels.blend import tracked_score, update_blend, update_linear
+from streamboost.kernels.curves import add_record
 from streamboost.kernels.focus import follow_columns
 from streamboost.kernels.identities import find_identities, update_identities
 from streamboost.kernels.jit import helper, kernel
@@ -81,6 +82,7 @@ def score(outputs: Outputs, state: State, record: Array, at: int, swept: bool) -
     else:
         walk(state.forest, clock.n_trees, desk.bins, at, desk.reached)
     sum_terms(outputs, clock, state.forest, state.tracker, desk, record)
+    add_record(state, record, at)
     find_identities(outputs, clock, state.tracker, desk, record)
     for place in range(u(RELATIVE), u(clock.n_focus)):
         entry = state.tracker.focus[place]
@@ -166,7 +168,7 @@ def learn(loss: Any, outputs: Outputs, state: State, record: Array, at: int, ste
             track(loss, outputs, state, label, weight, receipt)
     for place in range(u(RELATIVE), u(clock.n_focus)):
         store_mark(state.tracker, place, clock.learned, desk.marks[place])
-    if clock.n_trees == 0:
+    if clock.n_trees + clock.n_refits == 0:
         start_from_constant(loss, outputs, state, label - clock.level, step.weight)
     route(outputs, state, record, at, label - clock.level, step.weight)
     clock.level += clock.slope

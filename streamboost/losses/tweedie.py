@@ -80,7 +80,7 @@ class Tweedie(NamedTuple):
     @property
     def traits(self) -> Traits:
         deviance = Measure(f"{type(self).__name__.lower()}_deviance", self.deviances)
-        return Traits(L2, MAX_STEP, measures=(deviance, RMSE, MAE))
+        return Traits(L2, MAX_STEP, measures=(deviance, RMSE, MAE), balanced=True)
 
     @property
     def domain(self) -> str:

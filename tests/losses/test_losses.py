@@ -115,6 +115,14 @@ def test_a_quantile_has_its_share_below_it_wherever_the_noise_is(level):
         assert hits[X[8000:, 1] > 0.7].mean() == pytest.approx(level, abs=0.05)
 
 
+def test_a_scan_that_grows_no_tree_predicts_the_quantile():
+    y = np.random.default_rng(0).normal(size=2000)
+    y[0] = 30
+    model = sklearn.StreamBoostRegressor(loss="quantile:0.9", validation_fraction=1e-4).fit(np.zeros((2000, 1)), y)
+    assert model.learner_.n_trees == 0
+    assert model.learner_.frozen().predict_one({}) == pytest.approx(1.28, abs=0.1)
+
+
 def test_a_quantile_follows_a_jump_of_a_thousand_times_the_noise():
     X, y = fan(8000)
     y[4000:] += 1000
