@@ -67,7 +67,8 @@ def resume(path: Path, settings: Reading, given: dict[str, Any]) -> tuple[Model,
 def refuse_contradictions(model: Model, state: RunState, settings: Reading, given: dict[str, Any], path: Path) -> None:
     saved = dataclasses.asdict(model.options) | {"task": model.task, "target": state.target or settings.target}
     saved |= _outcomes(settings) | state.outcomes
-    stated = {"task": settings.task or model.task, "target": settings.target} | _outcomes(settings)
+    stated = {"task": settings.task or model.task, "target": settings.target or saved["target"]}
+    stated |= _outcomes(settings)
     for name, value in (given | stated).items():
         if _essence(value) != _essence(saved[name]):
             raise OptionError(

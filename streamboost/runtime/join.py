@@ -49,7 +49,8 @@ class JoinCounts:
     expired: int = 0  # records whose wait ended without a label
     crowded_out: int = 0  # records left out of the sample while too many were waiting
     repeated_records: int = 0
-    repeated_labels: int = 0  # and labels that came after their record had expired
+    repeated_labels: int = 0
+    overdue_labels: int = 0  # that came after their record had expired
     unmatched_labels: int = 0  # labels whose record never came, or was crowded out
 
 
@@ -59,7 +60,7 @@ class JoinState:
 
     waiting: dict[Key, Held] = field(default_factory=dict)
     early: dict[Key, tuple[float, Label, float | None]] = field(default_factory=dict)  # since, label, weight
-    settled: dict[Key, tuple[float]] = field(default_factory=dict)  # kept for a while, so that the first label wins
+    settled: dict[Key, tuple[float, bool]] = field(default_factory=dict)  # since, whether it had a label
     scheduled: list[tuple[float, int, Key, Label]] = field(default_factory=list)  # a heap: due, record number, ...
     free_slots: list[int] = field(default_factory=list)
     records: int = 0
@@ -128,6 +129,8 @@ class Join:
                 self.label(key, label, weight)
             elif label is not None and due is not None and due <= self.now + self.wait:
                 heapq.heappush(state.scheduled, (due, state.records, key, label))
+            elif label is not None:
+                self._note_overdue()
         else:
             state.counts.crowded_out += 1
             self.steps.append(Step(PREDICT, row, 0, None, 1.0))
@@ -142,6 +145,8 @@ class Join:
                 self._settle(key, Step(RELEASE, 0, held.slot, label, weight))
             else:
                 state.waiting[key] = Held(held.since, held.slot, weight, label)
+        elif key in state.settled and not state.settled[key][1]:
+            self._note_overdue()
         elif held or key in state.settled or key in state.early:
             state.counts.repeated_labels += 1
         elif self._is_sampled(key):
@@ -195,7 +200,7 @@ class Join:
                 self._settle(key, Step(RELEASE, 0, slot, label, weight))
                 continue
             state.counts.expired += 1
-            self._remember(key)
+            self._remember(key, False)
             if self.default is not None:
                 self.steps.append(Step(RELEASE, 0, slot, self.default, weight))
             elif state.counts.expired > state.counts.joined:
@@ -214,7 +219,7 @@ class Join:
     def _settle(self, key: Key, step: Step) -> None:
         state = self.state
         self.steps.append(step)
-        self._remember(key)
+        self._remember(key, True)
         state.counts.joined += 1
         if len(state.kinds) < 2:
             if step.label is not None and step.label not in state.kinds:
@@ -223,10 +228,16 @@ class Join:
             if state.counts.joined % (1 + state.counts.joined // 16) == 0:
                 self.refuse_only_positives()
 
-    def _remember(self, key: Key) -> None:
+    def _note_overdue(self) -> None:
+        self.state.counts.overdue_labels += 1
+        if (count := self.state.counts.overdue_labels) == 10 ** (len(str(count)) - 1):
+            log.warning("labels came after --label-wait (%d so far) and were dropped. Raise it to learn them.", count)
+
+    def _remember(self, key: Key, had_label: bool) -> None:
+        """For a while, so that the first label wins."""
         settled = self.state.settled
         if isinstance(key, str):  # a record's number never comes again
-            settled[key] = (self.now,)
+            settled[key] = (self.now, had_label)
             if len(settled) > self.capacity:
                 del settled[next(iter(settled))]
 

@@ -81,7 +81,7 @@ class LateLabels:
         if default and settings.exposure:
             raise OptionError("with --exposure, --default-label can only be 0")
         if default is not None and not model.engine.learned:
-            log.info("with --default-label, learning starts after the first --label-wait of %g s", settings.label_wait)
+            log.info("with --default-label, learning starts after --label-wait (%.0f s)", settings.label_wait)
         check_positives = settings.default_label is None and model.classes is not None
         self.join = Join(settings.label_wait, settings.max_waiting, default, check_positives, saved)
 

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -64,6 +65,7 @@ class Run:
             resources.enter_context(self.saver.pool)
             if self.path and self.path.exists():
                 self.model, self.state, self.saved_join = checkpoint.resume(self.path, self.settings, self.given)
+                self.settings = replace(self.settings, target=self.settings.target or self.state.target)
                 self.saver.start(self.started, ())  # saving will take about as long as loading did
                 log.info("resuming %s, which has learned %s records", self.path, f"{self.model.engine.learned:,}")
             self.settings.check_fields(self.options.loss)

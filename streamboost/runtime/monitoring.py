@@ -29,7 +29,8 @@ COUNTERS = {
     "accepted": "Proposals that passed the gate.",
     "alarms": "Drift alarms.",
     "expired": "Records whose wait ended without a label.",
-    "crowded_out": "Records that found no room to wait for a label.",
+    "overdue_labels": "Labels that came after their record's wait had ended.",
+    "crowded_out": "Records not learned because too many were waiting.",
     "schema_changes": "Fields that appeared, vanished or changed type.",
     "models_refused": "Published models that were corrupt or incompatible.",
 }

@@ -26,7 +26,7 @@ class Layout:
     ) -> dict[str, Column]:
         """`predictions` belong to the batch's rows `kept`.
 
-        A record that was set aside gets a blank row, to keep outputs in line with inputs, unless rows name their source.
+        A record that was set aside gets a blank row, so that outputs match inputs, unless rows name their source.
         """
         predicted = _answers(predictions) | (reasons.take() if reasons else {})
         self._refuse_clashes(predicted)

@@ -31,7 +31,11 @@ def replay(
     with Run(settings, options) as run:
         verbatim = [*settings.copied, *(run.options.categorical or ()), *(run.options.ignore or ())]
         fields = run.model.encoder.schema.types if run.model and not transform else None
-        known = {"fields": fields, "target": settings.target, "task": run.model.task if run.model else settings.task}
+        known = {
+            "fields": fields,
+            "target": run.settings.target,
+            "task": run.model.task if run.model else settings.task,
+        }
         source = Files(files, file_options, verbatim, settings.model is not None, settings.rate, **known)
         is_live = settings.model or settings.rate or source.share_done is None
         source.protect_from(model=settings.model, predictions=settings.predictions, dead_letters=settings.dead_letters)

@@ -151,6 +151,15 @@ def test_a_full_table_learns_an_even_sample_and_recovers(caplog, default):
     assert "only 1 in 8 is learned" in caplog.text and caplog.text.count("--max-waiting") < 6
 
 
+def test_labels_that_outlast_the_wait_are_counted_and_name_the_flag(make_records, write, follow, caplog):
+    records, delays = make_records(300), [70.5, 10.5, 10.5] * 100
+    rows = [each | {"at": n, "known": n + delays[n]} for n, each in enumerate(records)]
+    backtest = replay(write("a.csv", rows), target="y", time="at", label_time="known", label_wait=50)
+    live, _ = follow(as_messages(records, delays), id="id", label_wait=50)
+    assert (backtest["overdue_labels"], live["overdue_labels"], live["repeated_labels"]) == (100, 100, 0)
+    assert caplog.text.count("after --label-wait") == 6  # at 1, 10 and 100 in each run
+
+
 def test_one_wild_timestamp_expires_nothing(make_records, follow):
     messages = as_messages(make_records(200), [50.5] * 200)
     messages[100]["@"] *= 1000

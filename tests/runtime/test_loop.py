@@ -147,6 +147,13 @@ def test_a_quiet_source_is_checkpointed(make_records, write):
     assert has_saved.is_set()
 
 
+def test_a_resumed_run_knows_its_target(make_records, follow):
+    with pytest.raises(OptionError, match="--target"):
+        follow(make_records(10), model="m", target=None)
+    follow(make_records(10), model="m")
+    assert follow(make_records(30), model="m", target=None)[0]["learned"] == 30
+
+
 def test_two_learners_cannot_share_a_checkpoint(make_records, follow):
     with pytest.raises(ModelFileError, match="another learner"):
         follow(make_records(10), model="m", hooks={"watch": lambda run: follow(make_records(10), model="m")})
