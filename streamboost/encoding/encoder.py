@@ -51,7 +51,7 @@ class Encoder:
         """Check a batch, and change nothing. `bad` holds the rows that are known to be unusable."""
         fields = flatten(table, size, {*map(str, self.options.ignore or ()), *exclude}, self.options, bad)
         survey = Survey(self.schema, self.options, fields, lenient)
-        survey.run(bad, self.records, self.coded, self.strikes)
+        survey.run(size, bad, self.records, self.coded, self.strikes)
         return self._assemble(fields, size, bad, lenient, survey.changes, survey.strikes)
 
     def encode_known(self, table: Table, size: int, lenient: bool = False) -> Encoded:

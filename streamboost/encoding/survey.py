@@ -60,8 +60,10 @@ class Survey:
         self._queue: list[tuple[int, str, int]] = []  # the next of them: row, field, and place in `_watched`
         self._width, self._n_fields = schema.width, len(schema.fields)
 
-    def run(self, bad: dict[int, str], start: int, coded: set[str], strikes: dict[str, Strikes]) -> None:
+    def run(self, size: int, bad: dict[int, str], start: int, coded: set[str], strikes: dict[str, Strikes]) -> None:
         self.strikes, self._coded = dict(strikes), set(coded)
+        if len(self.fields) > self.options.max_fields and self._all_too_wide(size, bad):
+            return
         for name, cells in self.fields.items():
             if name not in self.schema.fields:
                 self._watch_first_values(name, cells)
@@ -87,6 +89,15 @@ class Survey:
                         self._enqueue(name, place + 1)
             else:
                 self.changes[accepted] = [self._change(name, cell) for name, cell in cells_due.items()]
+
+    def _all_too_wide(self, size: int, bad: dict[int, str]) -> bool:
+        """So that a table with too many columns is refused without a visit to each cell."""
+        filled = np.zeros(size, np.intp)
+        for cells in self.fields.values():
+            filled[cells.present() if cells.rows is None else cells.rows[cells.present()]] += 1
+        for row in np.flatnonzero(filled > self.options.max_fields).tolist():
+            bad.setdefault(row, too_many_fields(self.options))
+        return len(bad) == size
 
     def _watch_first_values(self, name: str, cells: Cells) -> None:
         """Nearly always the first cell settles it, and then a column of words is never tried as numbers."""
