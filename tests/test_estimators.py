@@ -53,7 +53,8 @@ def test_rivers_checks(model):
 
 
 def test_docstrings_run():
-    assert doctest.testmod(estimators) == (0, 6)
+    failed, attempted = doctest.testmod(estimators)
+    assert failed == 0 < attempted
 
 
 @pytest.mark.parametrize("name", CONTAINERS)
