@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from streamboost.engine import recipe
 from streamboost.engine.ahead import has_second_thread
 from streamboost.engine.arrays import Arrays, padded_outputs, plain, require, restore
 from streamboost.engine.booster import Booster
+from streamboost.engine.clock import Clock
 from streamboost.engine.frozen import FrozenEngine, as_list, as_matrix
 from streamboost.engine.refit import loss_arrays, restore_loss
 from streamboost.engine.scan import Reserved, Scan
@@ -51,7 +52,7 @@ class Engine:
     def __init__(self, options: Options, classify: bool) -> None:
         self.options, self.classify = options, classify
         self.clocks = np.zeros(1, CLOCK)
-        self.clock = self.clocks[0]
+        self.clock: Any = Clock.from_buffer(self.clocks.view(np.uint8).data)
         self.booster = self.booster_type(self.clock, choose_loss(options, classify), has_second_thread(options))
         self.booster.ensemble.forest.intercept[:] = self.loss.start(0.0, 1.0)
         self.tracking, self.slots = Tracking(self.clock), Slots()
@@ -65,7 +66,7 @@ class Engine:
     def apply_options(self) -> None:
         clock, options = self.clock, self.options
         clock["seed"], clock["validation_fraction"] = options.seed, options.validation_fraction or 0.5
-        clock["tracking"] = options.tracker and options.recipe != "paper"
+        clock["tracking"] = bool(options.tracker) and options.recipe != "paper"
         clock["alarming"] = options.recipe != "paper"
         clock["translates"], clock["classifies"] = self.loss.traits.translates, self.classify
         clock["window"] = recipe.neighbour_window(options)

@@ -7,7 +7,7 @@ from streamboost.kernels.search import Growth
 from streamboost.losses import Loss
 from streamboost.options import Options
 
-LEAST_BLOCK, MOST_ROUNDS = 8, 4
+LEAST_BLOCK, MOST_ROUNDS = 8, 2
 
 
 def seed_of(options: Options, round_number: int) -> int:

@@ -60,11 +60,14 @@ def target(outputs: Outputs, label: float, output: int) -> float:
 @helper
 def to_means(loss: Any, outputs: Outputs, scores: Array, n_rows: int, width: int) -> None:
     """Turn flat rows of scores into predictions, in place. Those of many outputs are probabilities and sum to 1."""
-    for row in range(u(n_rows * pick(outputs, 0, 1))):
+    extreme = False
+    for at in range(u(n_rows * pick(outputs, 0, 1)) * width):
+        extreme |= abs(scores[at]) > 40
+    for row in range(u(n_rows * extreme)):
         top = scores[row * width]
         for k in range(width):
             top = max(top, scores[row * width + k])
-        for k in range(width):
+        for k in range(width * (abs(top) > 40)):
             scores[row * width + k] -= top
     for at in range(u(n_rows) * width):
         scores[at] = loss.mean(scores[at])

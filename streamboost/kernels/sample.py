@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from streamboost.kernels.jit import helper, kernel
 from streamboost.kernels.lanes import full, group_sums, lane, load
 from streamboost.kernels.layout import CHUNK, Array, Outputs, Rows, Sample
-from streamboost.kernels.loss import count_outputs, target, to_means
+from streamboost.kernels.loss import count_outputs, pick, to_means
 from streamboost.kernels.numerics import f32, u, uniform
 
 
@@ -49,14 +49,20 @@ def draw_sample(loss: Any, outputs: Outputs, intercept: Array, rows: Rows, draw:
     for first in range(u(0), u(n), u(CHUNK)):
         size = min(u(CHUNK), u(n) - first)
         chunk_means(loss, outputs, intercept, rows.sums[u(draw.begin) + first : u(draw.begin) + first + size], means)
-        for at in range(size):
-            row, magnitude = first + at, 0.0
-            for k in range(width):
-                wanted, mean = target(outputs, labels[row], k), means[at * width + k]
-                gradient = loss.gradient(wanted, mean)
-                gradients[row * width + k], hessians[row * width + k] = gradient, loss.hessian(wanted, mean)
-                magnitude += abs(gradient)
-            magnitudes[row] = magnitude * weights[row]
+        if pick(outputs, 0, 1):
+            # All classes are first taken for wrong, in one flat loop. The right one's gradient is as large as theirs.
+            for at in range(size * width):
+                gradients[first * width + at] = loss.gradient(0.0, means[at])
+                hessians[first * width + at] = loss.hessian(0.0, means[at])
+            for at in range(size):
+                row, right = first + at, u(labels[first + at])
+                gradient = gradients[row * width + right] = loss.gradient(1.0, means[at * width + right])
+                magnitudes[row] = abs(gradient) * weights[row]
+        else:
+            for at in range(size):
+                row, gradient = first + at, loss.gradient(labels[first + at], means[at])
+                gradients[row], hessians[row] = gradient, loss.hessian(labels[row], means[at])
+                magnitudes[row] = abs(gradient) * weights[row]
     for row in range(fresh, u(n)):
         magnitudes[row] *= not held_out[row]
 
