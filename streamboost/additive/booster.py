@@ -23,7 +23,7 @@ class AdditiveBooster(Booster):
 
     @property
     def size(self) -> int:
-        return int(self.clock["n_refits"])
+        return self.clock.n_refits
 
     def fit(self, bench: Workbench, plan: Plan) -> Refit | None:
         rows, draw, width = self.history.rows, plan.draw, self.ensemble.n_outputs
@@ -63,7 +63,7 @@ class AdditiveBooster(Booster):
         self.ensemble.forest.intercept[:] += self.try_out(change, kept.start, self.history.rows.sums[kept])
         self.curves.heights[change.columns] += change.heights
         self.curves.strengths[change.columns] = self.binning.importance[change.columns] = change.strengths
-        self.clock["n_refits"] += 1
+        self.clock.n_refits += 1
 
     def redraw(self, picks: Array) -> None:
         super().redraw(picks)

@@ -58,7 +58,7 @@ class Binning:
         A new edge changes no prediction. An edge is dropped only when all 254 are taken, from between the emptiest
         bins, and the few rows which that sends another way are scored again.
         """
-        rows, kept, n_columns = history.rows, history.kept, int(self.clock["n_columns"])
+        rows, kept, n_columns = history.rows, history.kept, self.clock.n_columns
         work = np.zeros((4, len(picks) + 2 * MAX_BINS))
         changed, moved = np.zeros(n_columns, bool), np.zeros(kept.stop - kept.start, bool)
         step = max(CELLS // max(len(picks), MAX_BINS), 1)
@@ -85,11 +85,11 @@ class Binning:
 
     def to_arrays(self) -> Arrays:
         named = self.grid._asdict() | self.columns._asdict()
-        return {f"grid.{name}": array[: self.clock["n_columns"]] for name, array in named.items()}
+        return {f"grid.{name}": array[: self.clock.n_columns] for name, array in named.items()}
 
     def restore(self, saved: Mapping[str, Array]) -> None:
         grid = restore_grid(saved)
-        require(len(grid.categorical) == self.clock["n_columns"], "the columns are miscounted")
+        require(len(grid.categorical) == self.clock.n_columns, "the columns are miscounted")
         self.add_columns(0, grid.categorical.tolist(), len(grid.categorical))
         restore(self.to_arrays(), saved, unbounded=("grid.edges",))
         require(self.importance >= 0, "an importance is negative")

@@ -57,7 +57,7 @@ class Booster:
         delta_j, standard_error = self.estimate(change, turn.validation)  # 5. Estimate ΔJ on the validation buffer.
         if delta_j > 0:  # 6. Accept it only if it helps.
             self.accept(change)
-        proposal = Proposal(int(self.clock["learned"]), delta_j, standard_error, delta_j > 0)
+        proposal = Proposal(self.clock.learned, delta_j, standard_error, delta_j > 0)
         return self.timeline.add_proposal(proposal, self.binning.importance)
 
     @property

@@ -1,7 +1,6 @@
 """Python's view of the engine's scalars."""
 
 import ctypes
-from typing import Any
 
 import numpy as np
 
@@ -9,8 +8,6 @@ from streamboost.kernels.clock import CLOCK
 
 
 class Clock(ctypes.Structure):
-    """The same memory as the kernels' record, several times quicker to reach than through NumPy."""
+    """The same memory as the kernels' record, many times quicker to reach than through NumPy."""
 
     _fields_ = [(name, np.ctypeslib.as_ctypes_type(CLOCK[name])) for name in CLOCK.names or ()]
-    __getitem__: Any = ctypes.Structure.__getattribute__
-    __setitem__: Any = ctypes.Structure.__setattr__

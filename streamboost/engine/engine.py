@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -58,18 +59,18 @@ class Engine:
         self.tracking, self.slots = Tracking(self.clock), Slots()
         self.stream = Stream(options, self.clocks, self.booster, self.tracking)
         self.scan: Scan | None = None
-        self.clock["fast_scale"] = self.clock["faster_scale"] = 1.0
+        self.clock.fast_scale = self.clock.faster_scale = 1.0
         self.apply_options()
         self.stream.open_block()
         self.reshape()
 
     def apply_options(self) -> None:
         clock, options = self.clock, self.options
-        clock["seed"], clock["validation_fraction"] = options.seed, options.validation_fraction or 0.5
-        clock["tracking"] = bool(options.tracker) and options.recipe != "paper"
-        clock["alarming"] = options.recipe != "paper"
-        clock["translates"], clock["classifies"] = self.loss.traits.translates, self.classify
-        clock["window"] = recipe.neighbour_window(options)
+        clock.seed, clock.validation_fraction = options.seed, options.validation_fraction or 0.5
+        clock.tracking = bool(options.tracker) and options.recipe != "paper"
+        clock.alarming = options.recipe != "paper"
+        clock.translates, clock.classifies = self.loss.traits.translates, self.classify
+        clock.window = recipe.neighbour_window(options)
 
     @property
     def loss(self) -> Loss:
@@ -81,7 +82,7 @@ class Engine:
 
     @property
     def learned(self) -> int:
-        return int(self.clock["learned"])
+        return self.clock.learned
 
     @property
     def n_trees(self) -> int:
@@ -104,7 +105,7 @@ class Engine:
         booster.history.add_columns(n_columns, capacity, (self.scan or self.stream).trim(n_columns, self.n_outputs))
         booster.binning.add_columns(self.n_columns, list(categorical), capacity)
         self.slots.add_columns(capacity)
-        self.clock["n_columns"] = n_columns
+        self.clock.n_columns = n_columns
         self.reshape()
 
     def add_class(self) -> None:
@@ -122,7 +123,7 @@ class Engine:
 
     def reshape(self) -> None:
         """Make the buffers of the one-record path, after the number of columns or outputs has changed."""
-        self.n_columns, self.n_outputs = int(self.clock["n_columns"]), self.booster.ensemble.n_outputs
+        self.n_columns, self.n_outputs = self.clock.n_columns, self.booster.ensemble.n_outputs
         self.row = np.full(self.n_columns, np.nan)
         self.row_steps, self.row_scores = np.zeros(2, STEP), np.zeros((1, 2, self.n_outputs))
         self.row_steps["action"][1] = LEARN
@@ -176,15 +177,20 @@ class Engine:
             self.assemble()
 
     def run(self, values: Array, steps: Array) -> Scores:
-        values, steps = as_matrix(values, self.n_columns), np.require(steps, STEP, ["C", "W", "A"])
+        scores = np.empty((len(steps), 2, self.n_outputs))
+        deque(self.run_in_stretches(values, steps, scores), maxlen=0)
+        return Scores(scores[:, 0], scores[:, 1])
+
+    def run_in_stretches(self, values: Array, steps: Array, scores: Array) -> Iterator[slice]:
+        """Fill in `scores`, and yield each stretch of steps while the trees are still those that predicted it."""
+        values, steps, done = as_matrix(values, self.n_columns), np.require(steps, STEP, ["C", "W", "A"]), 0
         self.require_stream()
         self.check(steps, len(values))
-        scores, done = np.empty((len(steps), 2, self.n_outputs)), 0
         while done < len(steps):
-            done += run_steps(self.loss, self.loss.traits.outputs, self.state, values, steps[done:], scores[done:])
-            if self.clock["due"]:
+            size = run_steps(self.loss, self.loss.traits.outputs, self.state, values, steps[done:], scores[done:])
+            yield slice(done, done := done + size)
+            if self.clock.due:
                 self.attend()
-        return Scores(scores[:, 0], scores[:, 1])
 
     def require_stream(self) -> None:
         if self.scan:
@@ -217,7 +223,7 @@ class Engine:
     def learn_row(self, label: float, weight: float) -> None:
         self.row_target[0], self.row_target[1] = float(label), float(weight)  # type: ignore[call-overload]
         self.row_calls[1]()
-        if self.clock["due"]:
+        if self.clock.due:
             self.attend()
 
     @property
@@ -251,7 +257,7 @@ class Engine:
 
     def frozen(self) -> FrozenEngine:
         """Of the tracker, only the level and the slow terms stay: the rest is about the last few records."""
-        trees, grid = self.booster.ensemble.steady(float(self.clock["level"])), self.booster.binning.grid
+        trees, grid = self.booster.ensemble.steady(self.clock.level), self.booster.binning.grid
         return FrozenEngine(self.loss, Grid._make(array[: self.n_columns].copy() for array in grid), trees)
 
     def to_arrays(self) -> Arrays:
@@ -277,25 +283,21 @@ class Engine:
         booster, clock = engine.booster, engine.clock
         restore({"clock": engine.clocks}, saved)
         engine.apply_options()
-        require([0 <= clock[name] < 2**48 for name in COUNTS], "a count is out of range")
-        require(clock["fresh"] <= clock["horizon"] <= clock["kept"] <= clock["learned"], "the buffers do not fit")
+        require([0 <= getattr(clock, name) < 2**48 for name in COUNTS], "a count is out of range")
+        require(clock.fresh <= clock.horizon <= clock.kept <= clock.learned, "the buffers do not fit")
+        require(not (clock.alarm or clock.due or clock.stirred), "it was saved part of the way through a record")
+        require(0 < clock.block_left <= clock.block_size <= 2 * engine.stream.max_rows(0, 1), "the block is empty")
         require(
-            not (clock["alarm"] or clock["due"] or clock["stirred"]), "it was saved part of the way through a record"
-        )
-        require(
-            0 < clock["block_left"] <= clock["block_size"] <= 2 * engine.stream.max_rows(0, 1), "the block is empty"
-        )
-        require(
-            not clock["lagging"] or clock["block_size"] - clock["block_left"] < clock["horizon"],
+            not clock.lagging or clock.block_size - clock.block_left < clock.horizon,
             "the block does not fit",
         )
         booster.binning.restore(saved)
         booster.ensemble.restore(saved)
-        n_columns, n_outputs = int(clock["n_columns"]), booster.ensemble.n_outputs
+        n_columns, n_outputs = clock.n_columns, booster.ensemble.n_outputs
         require(classify or n_outputs == 1, "a regression has several outputs")
         booster.loss = restore_loss(choose_loss(options, classify, n_outputs), saved)
         booster.history.restore(saved, n_outputs, classify)
-        booster.history.make_room(int(clock["block_left"]), 0)
+        booster.history.make_room(clock.block_left, 0)
         booster.timeline.restore(saved)
         engine.stream.snapshots.restore(saved)
         engine.slots.restore(saved, n_columns, n_outputs)

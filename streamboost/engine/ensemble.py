@@ -89,7 +89,7 @@ class Ensemble:
         """The trees that the next one would leave `max_trees` places behind."""
         if len(self.ranks) < max_trees:
             return NO_TREES
-        return (self.ranks <= self.clock["rank"] - max_trees).nonzero()[0]
+        return (self.ranks <= self.clock.rank - max_trees).nonzero()[0]
 
     def accept(self, change: Change, importance: Array) -> None:
         evicted, n_trees = change.evicted, len(self.ranks)
@@ -99,18 +99,18 @@ class Ensemble:
         if slot == len(self.forest.n_leaves):
             self.select(np.arange(slot), slot + min(max(slot, 16), 128))
         if slot == n_trees:
-            self.ranks, self.clock["n_trees"] = np.concatenate([self.ranks, FIRST_TREE]), slot + 1
+            self.ranks, self.clock.n_trees = np.concatenate([self.ranks, FIRST_TREE]), slot + 1
         install(
             change if change.old is self.forest else change._replace(old=self.forest), len(self.ranks), slot, importance
         )
-        self.ranks[slot] = rank = self.clock["rank"]
-        self.clock["rank"] = rank + 1
+        self.ranks[slot] = rank = self.clock.rank
+        self.clock.rank = rank + 1
 
     def select(self, trees: Array, n_slots: int) -> None:
         self.forest = Forest._make(
             [*(resized(array[trees], n_slots) for array in self.forest[:-1]), self.forest.intercept]
         )
-        self.ranks, self.clock["n_trees"] = self.ranks[trees], len(trees)
+        self.ranks, self.clock.n_trees = self.ranks[trees], len(trees)
 
     def steady(self, level: float) -> Forest:
         """A copy of the trees, oldest first, with the tracker's slow terms and the level folded in."""
@@ -121,7 +121,7 @@ class Ensemble:
     def replace(self, steady: Forest) -> None:
         self.forest = steady._replace(leaves=resized(steady.leaves, TERMS, 3))
         self.ranks = np.arange(len(steady.n_leaves))
-        self.clock["n_trees"] = self.clock["rank"] = len(self.ranks)
+        self.clock.n_trees = self.clock.rank = len(self.ranks)
 
     def add_class(self, score: float) -> None:
         n_outputs, leaves = max(self.n_outputs + 1, 3), self.forest.leaves
@@ -134,7 +134,7 @@ class Ensemble:
         return forest_views(self.forest, self.n_trees) | {"forest.ranks": self.ranks}
 
     def restore(self, saved: Mapping[str, Array]) -> None:
-        self.forest = restore_forest(saved, int(self.clock["n_columns"]), TERMS)
+        self.forest = restore_forest(saved, self.clock.n_columns, TERMS)
         self.ranks = np.zeros(len(self.forest.n_leaves), np.int64)
         restore({"forest.ranks": self.ranks}, saved)
-        require(len(self.ranks) == self.clock["n_trees"], "the trees are miscounted")
+        require(len(self.ranks) == self.clock.n_trees, "the trees are miscounted")

@@ -38,11 +38,11 @@ class History:
 
     @property
     def end(self) -> int:
-        return int(self.clock["end"])
+        return self.clock.end
 
     @property
     def kept(self) -> slice:
-        return slice(self.end - int(self.clock["kept"]), self.end)
+        return slice(self.end - self.clock.kept, self.end)
 
     @property
     def capacity(self) -> int:
@@ -58,14 +58,14 @@ class History:
     def make_room(self, extra: int, limit: int) -> None:
         """Make sure that `extra` more rows fit. The arrays stay within `limit` rows if they can."""
         if self.end + extra > self.capacity:
-            needed = int(self.clock["kept"]) + extra
+            needed = self.clock.kept + extra
             self.move(len(self.rows.values), max(min(2 * needed, limit), needed))
 
     def move(self, n_columns: int, capacity: int) -> None:
-        old, size = self.to_arrays(), int(self.clock["kept"])
+        old, size = self.to_arrays(), self.clock.kept
         if n_columns != len(self.rows.values) or not capacity <= self.capacity < 2 * capacity + 4 * CHUNK:
             self.rows = empty_rows(n_columns, capacity, self.rows.sums.shape[1])
-        self.clock["end"] = size
+        self.clock.end = size
         for name, view in self.to_arrays().items():
             if name in ("history.values", "history.bins") and view.base is old[name].base:
                 for column, source in zip(view, old[name], strict=True):  # overlapping copies go through a buffer
@@ -76,20 +76,20 @@ class History:
     def add_columns(self, n_columns: int, column_capacity: int, limit: int) -> None:
         """Widen to `n_columns`, in which the rows so far are missing."""
         if column_capacity > len(self.rows.values):
-            needed = int(self.clock["kept"] + self.clock["block_left"])
+            needed = int(self.clock.kept + self.clock.block_left)
             self.move(column_capacity, max(min(self.capacity, limit), needed))
-        self.rows.values[self.clock["n_columns"] : n_columns, self.kept] = np.nan
-        self.rows.bins[self.clock["n_columns"] : n_columns, self.kept] = 0
+        self.rows.values[self.clock.n_columns : n_columns, self.kept] = np.nan
+        self.rows.bins[self.clock.n_columns : n_columns, self.kept] = 0
 
     def add_class(self, n_outputs: int) -> None:
         self.rows = self.rows._replace(sums=with_new_class(self.rows.sums, 1, n_outputs))
 
     def to_arrays(self) -> Arrays:
-        return row_views(self.rows, int(self.clock["n_columns"]), self.kept)
+        return row_views(self.rows, self.clock.n_columns, self.kept)
 
     def restore(self, saved: Mapping[str, Array], n_outputs: int, classifies: bool) -> None:
-        size, n_columns = length_of(saved, "history.labels", 1), int(self.clock["n_columns"])
-        require(size == self.clock["kept"] == self.end, "the history is miscounted")
+        size, n_columns = length_of(saved, "history.labels", 1), self.clock.n_columns
+        require(size == self.clock.kept == self.end, "the history is miscounted")
         require(length_of(saved, "history.values", 2, 1) == size, "the history does not fit")
         require(len(saved["history.values"]) == n_columns, "the history does not fit")
         require(length_of(saved, "history.sums", 2, 1) == n_outputs, "the history does not fit")

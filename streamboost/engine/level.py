@@ -31,13 +31,13 @@ def follow_trend(booster: Booster, n: int) -> None:
     end = booster.history.end
     recent = slice(end - size * STRETCHES, end)
     times = (np.arange(STRETCHES) - (STRETCHES - 1) / 2) * size
-    means = (rows.labels[recent] - rows.sums[recent, 0]).reshape(STRETCHES, size).mean(axis=1) + clock["slope"] * times
+    means = (rows.labels[recent] - rows.sums[recent, 0]).reshape(STRETCHES, size).mean(axis=1) + clock.slope * times
     means -= means.mean()
     slope = (means * times).sum() / (times * times).sum()
     if not slope * (means * times).sum() > STRAIGHTNESS * (means * means).sum():
         slope = 0.0
-    if change := slope - clock["slope"]:
+    if change := slope - clock.slope:
         kept, middle = booster.history.kept, (recent.start + end - 1) / 2
         rows.labels[kept] -= change * (np.arange(kept.start, end) - middle)
-        clock["level"] += change * (end - middle)
-        clock["slope"] = slope
+        clock.level += change * (end - middle)
+        clock.slope = slope

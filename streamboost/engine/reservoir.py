@@ -31,18 +31,18 @@ class Reservoir:
         self.history.make_room(len(labels) if end < SLICE else limit - begin, limit)
         if end > len(self.priorities):
             self.priorities = np.concatenate([self.priorities[:begin], np.empty(self.history.capacity - begin)])
-        rows, n_columns = self.history.rows, int(self.clock["n_columns"])
+        rows, n_columns = self.history.rows, self.clock.n_columns
         for first in range(0, len(labels), SLICE // 8):
             some = values[first : first + SLICE // 8, :n_columns]
             rows.values[:n_columns, begin + first : begin + first + len(some)] = some.T
         rows.labels[begin:end], rows.weights[begin:end], self.priorities[begin:end] = labels, weights, priorities
-        self.clock["end"] = self.clock["kept"] = end
+        self.clock.end = self.clock.kept = end
 
     def move(self, sources: Array, places: Array | slice, end: int) -> None:
-        rows, n_columns = self.history.rows, int(self.clock["n_columns"])
+        rows, n_columns = self.history.rows, self.clock.n_columns
         for array in (*rows.values[:n_columns], rows.labels, rows.weights, self.priorities):
             array[places] = array.take(sources)
-        self.clock["end"] = self.clock["kept"] = end
+        self.clock.end = self.clock.kept = end
 
     def outranked(self, size: int) -> Array:
         """Mark all but the `size` rows of lowest priority, and refuse such rows from now on."""
@@ -55,12 +55,12 @@ class Reservoir:
     def shuffle(self, size: int, n_reserved: int, n_validation: int) -> None:
         """Settle the first rows, which gives them their roles."""
         order = np.flatnonzero(~self.outranked(size))
-        np.random.default_rng(int(self.clock["seed"])).shuffle(order)
+        np.random.default_rng(self.clock.seed).shuffle(order)
         self.move(order, slice(len(order)), len(order))
         self.validation = slice(n_reserved, n_reserved + n_validation)
         self.fit = slice(self.validation.stop, len(order))
         self.history.rows.held_out[self.validation] = True
-        for column, values in enumerate(self.history.rows.values[: self.clock["n_columns"], : len(order)]):
+        for column, values in enumerate(self.history.rows.values[: self.clock.n_columns, : len(order)]):
             self.history.rows.bins[column, : len(order)] = ~np.isnan(values)
 
     def admit(self) -> None:
@@ -68,9 +68,9 @@ class Reservoir:
         dropped, booster, rows = self.outranked(self.settled), self.booster, self.history.rows
         places = np.flatnonzero(dropped[: self.settled])
         newcomers = self.settled + np.flatnonzero(~dropped[self.settled :])
-        np.random.default_rng(int(self.clock["learned"])).shuffle(newcomers)  # they arrived in the file's order
+        np.random.default_rng(self.clock.learned).shuffle(newcomers)  # they arrived in the file's order
         self.move(newcomers, places, self.settled)
-        n_columns = int(self.clock["n_columns"])
+        n_columns = self.clock.n_columns
         step = max(8 * SLICE // max(n_columns, 1), 1)
         for first in range(0, len(places), step):
             some = places[first : first + step]

@@ -38,7 +38,7 @@ class Scan:
     def __init__(self, options: Options, booster: Booster) -> None:
         self.options, self.booster, self.clock = options, booster, booster.clock
         self.reservoir = Reservoir(booster)
-        self.limit = self.max_rows(int(self.clock["n_columns"]), booster.ensemble.n_outputs)
+        self.limit = self.max_rows(self.clock.n_columns, booster.ensemble.n_outputs)
         self.paper = options.recipe == "paper"
         self.careful = False
         self.rounds, self.started, self.constant = 0, False, np.zeros(0)
@@ -56,22 +56,20 @@ class Scan:
         return self.limit
 
     def absorb(self, values: Array, labels: Array, weights: Array, priorities: Array | None) -> None:
-        clock, reservoir, before = self.clock, self.reservoir, int(self.clock["learned"])
+        clock, reservoir, before = self.clock, self.reservoir, self.clock.learned
         if priorities is None:
             priorities = np.empty(len(labels))
             fill_uniform(self.options.seed, before, priorities)
         if before == 0 and len(labels) and self.booster.loss.traits.translates:
-            clock["level"] = labels[0]
+            clock.level = labels[0]
         done = 0
         while done < len(labels):
             room = self.limit - self.booster.history.end
             taken = done + np.flatnonzero(priorities[done:] < reservoir.threshold)[:room]
             which = slice(done, done + len(taken)) if reservoir.threshold == 1 else taken
-            reservoir.append(
-                values[which], labels[which] - clock["level"], weights[which], priorities[which], self.limit
-            )
+            reservoir.append(values[which], labels[which] - clock.level, weights[which], priorities[which], self.limit)
             done = int(taken[-1]) + 1 if len(taken) == room else len(labels)
-            clock["learned"] = before + done
+            clock.learned = before + done
             if len(taken) == room:
                 self.settle(int(SETTLED_SHARE * self.limit))
                 self.boost_until(min(self.booster.size + TREES_PER_BLOCK, self.max_trees() // 2), 4, None)
@@ -92,8 +90,8 @@ class Scan:
                     booster.boost(self)
             balance(booster, slice(self.reservoir.n_reserved, self.reservoir.settled))
         rows, reserved = booster.history.rows, slice(self.reservoir.n_reserved)
-        scores = self.clock["level"] + booster.ensemble.forest.intercept + rows.sums[reserved]
-        return Reserved(scores, self.clock["level"] + rows.labels[reserved], rows.weights[reserved].copy())
+        scores = self.clock.level + booster.ensemble.forest.intercept + rows.sums[reserved]
+        return Reserved(scores, self.clock.level + rows.labels[reserved], rows.weights[reserved].copy())
 
     def settle(self, size: int) -> None:
         """Step 2, for a block of rows: route them to their buffers."""
@@ -102,7 +100,7 @@ class Scan:
             reservoir.admit()
         else:
             reservoir.shuffle(size, *recipe.scan_holdouts(self.options, size))
-        if not self.clock["classifies"]:
+        if not self.clock.classifies:
             tame_labels(booster.history.rows.labels[reservoir.validation.start : reservoir.fit.stop])
         picks = np.arange(reservoir.fit.start, min(reservoir.fit.stop, reservoir.fit.start + 32_768))
         booster.redraw(picks)

@@ -38,16 +38,16 @@ class Stream:
 
     def route(self) -> Round:
         clock, options, ensemble, end = self.clock, self.options, self.booster.ensemble, self.booster.history.end
-        plan = self.plan(int(clock["block_size"]) if clock["lagging"] else 0)
+        plan = self.plan(clock.block_size if clock.lagging else 0)
         n = plan.draw.end - plan.draw.begin
         decay = 0.0 if options.recipe == "paper" else DECAY * self.step_size(n) / recipe.calm(n)
         evicted = ensemble.due_for_eviction(budget.max_trees(options, ensemble.n_outputs, recipe.stream_trees(options)))
-        return Round(plan, slice(end - int(clock["fresh"]), end), decay, evicted)
+        return Round(plan, slice(end - clock.fresh, end), decay, evicted)
 
     def plan(self, lag: int) -> Plan:
         """A plan for the rows as they were `lag` records ago."""
-        options, booster, end, fresh = self.options, self.booster, self.booster.history.end, int(self.clock["fresh"])
-        n = max((fresh if self.pastes_blocks else int(self.clock["horizon"])) - lag, 1)
+        options, booster, end, fresh = self.options, self.booster, self.booster.history.end, self.clock.fresh
+        n = max((fresh if self.pastes_blocks else self.clock.horizon) - lag, 1)
         seed = recipe.seed_of(options, booster.timeline.n_proposals)
         share = 4.0 if self.pastes_blocks else recipe.sample_share(options, n)
         shrinkage = SHRINKAGE * self.step_size(n)
@@ -59,87 +59,85 @@ class Stream:
 
     def step_size(self, n: int) -> float:
         """Trees that a snapshot has brought back rest on more rows than the horizon, and so yield to it slowly."""
-        return recipe.boldness(self.options) / recipe.calm(n) * math.sqrt(n / (n + int(self.clock["credit"])))
+        return recipe.boldness(self.options) / recipe.calm(n) * math.sqrt(n / (n + self.clock.credit))
 
     def attend(self) -> None:
         """Deal with whatever has made the per-record loop stop."""
         clock = self.clock
-        if clock["learned"] == WARM_UP and not clock["classifies"]:
+        if clock.learned == WARM_UP and not clock.classifies:
             self.take_stock()
-        if clock["stirred"]:
+        if clock.stirred:
             self.wake()
-        if clock["alarm"] or clock["block_left"] <= 0:
+        if clock.alarm or clock.block_left <= 0:
             self.close_block()
             self.open_block()
-        clock["due"] = False
+        clock.due = False
 
     def wake(self) -> None:
         """A column that was constant or absent has begun to vary. Give it bins now, and trees soon."""
         clock = self.clock
         self.booster.drop_ahead()
-        clock["stirred"] = clock["lagging"] = False
+        clock.stirred = clock.lagging = False
         self.redraw()
         if self.automatic:
-            clock["block_size"] -= clock["block_left"]
-            clock["block_left"], clock["pace"] = 0, max(clock["pace"], 1.0)
+            clock.block_size -= clock.block_left
+            clock.block_left, clock.pace = 0, max(clock.pace, 1.0)
 
     def close_block(self) -> None:
         clock = self.clock
-        arrived = int(clock["block_size"] - clock["block_left"])
-        clock["until_redraw"] -= arrived
-        if clock["alarm"]:
+        arrived = int(clock.block_size - clock.block_left)
+        clock.until_redraw -= arrived
+        if clock.alarm:
             self.cut_horizon()
-        if clock["lagging"]:
+        if clock.lagging:
             self.boost()
         else:
-            n = int(clock["horizon"])
+            n = clock.horizon
             fresh = arrived if self.pastes_blocks else max(recipe.n_fresh(n), self.options.block_size or 0)
-            clock["fresh"] = min(int(clock["fresh"]), fresh, n)
-            if clock["until_redraw"] <= 0:
+            clock.fresh = min(clock.fresh, fresh, n)
+            if clock.until_redraw <= 0:
                 self.redraw()
             rounds = round(recipe.LEAST_BLOCK / self.spacing()) if self.automatic else 1
             for _ in range(min(max(rounds, 1), recipe.MOST_ROUNDS)):
                 self.boost()
-        if clock["until_redraw"] <= 0:
+        if clock.until_redraw <= 0:
             self.redraw()
         if self.snapshots.horizons:
-            clock["until_offer"] -= arrived
-            if clock["until_offer"] <= 0:
+            clock.until_offer -= arrived
+            if clock.until_offer <= 0:
                 self.snapshots.offer(self.tracking.tracker.losses)
-                clock["until_offer"] = max(CHUNK, int(clock["horizon"]) // 8)
-        if clock["credit"]:
-            clock["credit"] = max(int(clock["credit"]) - 2 * arrived, 0)
+                clock.until_offer = max(CHUNK, clock.horizon // 8)
+        if clock.credit:
+            clock.credit = max(clock.credit - 2 * arrived, 0)
 
     def cut_horizon(self) -> None:
         clock = self.clock
         self.booster.drop_ahead()
-        self.booster.timeline.add_alarm(int(clock["learned"]))
+        self.booster.timeline.add_alarm(clock.learned)
         if not self.pastes_blocks:
             self.snapshots.take()
-        clock["horizon"], clock["pace"] = min(clock["alarm"], clock["horizon"]), max(clock["pace"], 1.0)
-        clock["alarm"] = clock["until_redraw"] = clock["lagging"] = clock["credit"] = 0
-        clock["until_offer"] = CHUNK
+        clock.horizon, clock.pace = min(clock.alarm, clock.horizon), max(clock.pace, 1.0)
+        clock.alarm = clock.until_redraw = clock.lagging = clock.credit = 0
+        clock.until_offer = CHUNK
 
     def boost(self) -> None:
         proposal = self.booster.boost(self)
         gain = proposal.delta_j / proposal.standard_error if proposal and proposal.standard_error > 0 else 0.0
-        self.clock["pace"] = 0.9 * float(self.clock["pace"]) + 0.1 * min(max(gain, -3), 3)
+        self.clock.pace = 0.9 * self.clock.pace + 0.1 * min(max(gain, -3), 3)
 
     def spacing(self) -> float:
         clock = self.clock
-        learned, n = int(clock["learned"]), int(clock["horizon"]) + int(clock["credit"]) // 4
-        return recipe.spacing(
-            self.options, min(8 * learned, 32_768) if self.pastes_blocks else n, learned, float(clock["pace"])
-        )
+        learned, n = clock.learned, clock.horizon + clock.credit // 4
+        return recipe.spacing(self.options, min(8 * learned, 32_768) if self.pastes_blocks else n, learned, clock.pace)
 
     def open_block(self) -> None:
         clock, booster = self.clock, self.booster
-        limit = self.trim(int(clock["n_columns"]), booster.ensemble.n_outputs)
+        limit = self.trim(clock.n_columns, booster.ensemble.n_outputs)
         size = min(self.options.block_size or max(int(self.spacing()), recipe.LEAST_BLOCK), limit * 4 // 5)
-        clock["block_size"] = clock["block_left"] = size
+        clock.block_size = clock.block_left = size
         booster.history.make_room(size, limit)
-        if self.automatic and (n := int(clock["horizon"])) >= LONG_HORIZON:
-            clock["lagging"], clock["fresh"] = True, min(int(clock["fresh"]), recipe.n_fresh(n))
+        if self.automatic and (n := clock.horizon) >= LONG_HORIZON:
+            clock.lagging, clock.fresh = True, min(clock.fresh, recipe.n_fresh(n))
             if booster.threaded:
                 booster.fit_ahead(self.plan(0))
 
@@ -149,28 +147,28 @@ class Stream:
     def trim(self, n_columns: int, n_outputs: int) -> int:
         """Let go of the rows that are not needed or do not fit. Returns how many rows the arrays may have."""
         clock, limit = self.clock, self.max_rows(n_columns, n_outputs)
-        clock["horizon"] = horizon = min(int(clock["horizon"]), limit)
-        clock["kept"] = min(int(clock["kept"]), max(horizon, int(clock["window"])), limit)
-        clock["fresh"], clock["lagging"] = min(int(clock["fresh"]), horizon), False
+        clock.horizon = horizon = min(clock.horizon, limit)
+        clock.kept = min(clock.kept, max(horizon, clock.window), limit)
+        clock.fresh, clock.lagging = min(clock.fresh, horizon), False
         return limit + limit // 4
 
     def redraw(self) -> None:
         """Adapt the bins, the loss, the trend and the tracker's focus to the recent rows."""
         clock, booster, end = self.clock, self.booster, self.booster.history.end
-        n = min(max(int(clock["horizon"]), 256), int(clock["kept"]))
+        n = min(max(clock.horizon, 256), clock.kept)
         picks = np.arange(end - min(n, PICKS), end)
         if n > PICKS:
             # The newest rows stay. Each other pick is anywhere in its stretch, so a periodic column cannot hide.
             places = np.empty(PICKS - CHUNK)
-            fill_uniform(self.options.seed, int(clock["learned"]), places)
+            fill_uniform(self.options.seed, clock.learned, places)
             picks[: len(places)] = end - n + (np.arange(len(places)) + places) * ((n - CHUNK) / len(places))
         booster.redraw(picks)
-        if refit_loss(booster, picks[picks >= end - clock["horizon"]]):
+        if refit_loss(booster, picks[picks >= end - clock.horizon]):
             self.tracking.forget(booster.ensemble.forest)
-        if clock["translates"] and clock["tracking"]:
+        if clock.translates and clock.tracking:
             follow_trend(booster, n)
         self.refocus()
-        clock["until_redraw"] = min(n // 2, max(n // 8, 4096))
+        clock.until_redraw = min(n // 2, max(n // 8, 4096))
 
     def refocus(self) -> None:
         binning, rows = self.booster.binning, self.booster.history.rows
@@ -182,22 +180,22 @@ class Stream:
         """Work out from the history what the per-record loop keeps running: the labels' sums, centre and spread."""
         clock, booster, history = self.clock, self.booster, self.booster.history
         labels, weights = history.rows.labels[history.kept], history.rows.weights[history.kept]
-        if not clock["classifies"]:
+        if not clock.classifies:
             tame_labels(labels)
-        if clock["translates"] and not booster.size:
+        if clock.translates and not booster.size:
             middle = np.median(labels)
             labels -= middle
-            clock["level"] += middle
+            clock.level += middle
             booster.ensemble.forest.intercept[:] -= middle
             refit_loss(booster, history.kept)  # its best constant was relative to the old level
-        clock["weight_sum"], clock["centre"], clock["spread"] = (
-            weights.mean() * clock["learned"],
+        clock.weight_sum, clock.centre, clock.spread = (
+            weights.mean() * clock.learned,
             labels.mean(),
             labels.var(),
         )
-        clock["peak"] = np.abs(labels - clock["centre"]).max()
+        clock.peak = np.abs(labels - clock.centre).max()
         sums = history.label_sums(history.kept)
-        self.tracking.tracker.memories[:, LABEL_SUM] = sums * clock["learned"] / len(labels)
+        self.tracking.tracker.memories[:, LABEL_SUM] = sums * clock.learned / len(labels)
         if not booster.size:
             booster.ensemble.forest.intercept[:] = [
                 booster.loss.start(each / weights.mean(), len(labels)) for each in sums
@@ -206,15 +204,15 @@ class Stream:
     def take_over(self) -> None:
         """Go on from a scan. Its sample becomes the history, and its trees all count as the newest."""
         clock, booster = self.clock, self.booster
-        if clock["kept"]:
+        if clock.kept:
             self.take_stock()
             rows, kept = booster.history.rows, booster.history.kept
-            self.tracking.hold_back(np.var(rows.labels[kept] - rows.sums[kept, 0]) if clock["translates"] else 1.0)
-        clock["horizon"], clock["fresh"], clock["until_redraw"] = clock["kept"], 0, clock["kept"] // 8
-        booster.ensemble.ranks[:], clock["rank"] = 0, 1
+            self.tracking.hold_back(np.var(rows.labels[kept] - rows.sums[kept, 0]) if clock.translates else 1.0)
+        clock.horizon, clock.fresh, clock.until_redraw = clock.kept, 0, clock.kept // 8
+        booster.ensemble.ranks[:], clock.rank = 0, 1
         booster.clear_scratch()
-        limit = self.trim(int(clock["n_columns"]), booster.ensemble.n_outputs)
-        booster.history.move(len(booster.history.rows.values), min(2 * int(clock["kept"]), limit))
+        limit = self.trim(clock.n_columns, booster.ensemble.n_outputs)
+        booster.history.move(len(booster.history.rows.values), min(2 * clock.kept, limit))
         self.refocus()
         self.open_block()
         booster.drop_ahead()

@@ -50,7 +50,7 @@ class Tracking:
         memories = with_new_class(old.memories, 0, n_outputs)
         if was_binary:
             second = old.memories[0, LABEL_SUM]
-            memories[:2, LABEL_SUM] = max(self.clock["weight_sum"] - second, 0.0), second
+            memories[:2, LABEL_SUM] = max(self.clock.weight_sum - second, 0.0), second
         self.tracker = old._replace(
             input_terms=with_new_class(old.input_terms, 1, padded_outputs(n_outputs)),
             linear=resized(old.linear[:0] if was_binary else old.linear, n_outputs),
@@ -74,17 +74,17 @@ class Tracking:
             forest.leaves[..., SLOW:],
         ):
             array[:] = 0
-        self.clock["squares"] = self.clock["curvature"] = self.clock["tracked"] = 0
+        self.clock.squares = self.clock.curvature = self.clock.tracked = 0
 
     def to_arrays(self) -> Arrays:
-        views = self.tracker._replace(losses=self.tracker.losses[: self.clock["watched"] // BUCKET + 1])
+        views = self.tracker._replace(losses=self.tracker.losses[: self.clock.watched // BUCKET + 1])
         return {f"tracker.{name}": array for name, array in views._asdict().items()}
 
     def restore(self, saved: Mapping[str, Array]) -> None:
         restore(self.to_arrays(), saved)
-        require(self.clock["n_focus"] <= MAX_FOCUS, "the tracker reads too many columns")
+        require(self.clock.n_focus <= MAX_FOCUS, "the tracker reads too many columns")
         focus = self.tracker.focus
         require(
-            (focus["column"] >= 0) & (focus["column"] < max(self.clock["n_columns"], 1)), "the tracker reads no column"
+            (focus["column"] >= 0) & (focus["column"] < max(self.clock.n_columns, 1)), "the tracker reads no column"
         )
         require((focus["closeness"] >= 0) & (focus["closeness"] <= 1), "a distance is out of range")

@@ -45,7 +45,7 @@ def contributions(
     """A row for each record, and the names of the columns. The `leading` fields come first, known or not."""
     trees, code, engine = Trees(model), class_code(model.classes, label), model.engine
     fields = {name: place for place, name in enumerate(dict.fromkeys([*leading, *trees.fields]))}
-    others = [TRACKER, BASELINE] if isinstance(engine, Engine) and engine.clock["tracking"] else [BASELINE]
+    others = [TRACKER, BASELINE] if isinstance(engine, Engine) and engine.clock.tracking else [BASELINE]
     result, baseline = np.zeros((encoded.size, len(fields) + len(others))), trees.baseline()
     for start, stop in encoded.spans() if encoded.size else ():
         X, rows = encoded.matrix(start, stop), result[start:stop]

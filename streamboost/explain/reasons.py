@@ -9,7 +9,7 @@ from streamboost.encoding.matrix import Encoded
 from streamboost.engine import RELEASE, Scores
 from streamboost.explain.contributions import outputs_of, predicted_codes
 from streamboost.explain.trees import Explained, Trees
-from streamboost.kernels.layout import BUCKET, Array
+from streamboost.kernels.layout import Array
 
 NEGLIGIBLE = 1e-12  # of a row's largest contribution: rounding, and no reason
 
@@ -32,17 +32,12 @@ class Reasons:
 
     def run(self, X: Array, steps: Array) -> Scores:
         """Equal to the engine's `run`. Each prediction is explained by the trees that made it, not by later ones."""
-        engine, pieces, done = self.model.engine, list[Scores](), 0
-        while done < len(steps):
-            trees, proposals, first, start = Trees(self.model), engine.timeline.n_proposals, len(pieces), done
-            while done < len(steps) and engine.timeline.n_proposals == proposals:
-                # The trees change only when a block ends or the alarm is raised, which is at the end of a bucket.
-                size = int(min(engine.clock["block_left"], BUCKET - engine.clock["watched"] % BUCKET))
-                pieces.append(engine.run(X, steps[done : (done := done + size)]))
-            asked = steps[start:done]["action"] != RELEASE
-            scores = np.concatenate([piece.tracked for piece in pieces[first:]])
-            self._add(trees, X[steps[start:done]["row"][asked]], scores[asked])
-        return Scores(*map(np.concatenate, zip(*pieces, strict=True)))
+        engine = self.model.engine
+        scores = np.empty((len(steps), 2, engine.n_outputs))
+        for stretch in engine.run_in_stretches(X, steps, scores):
+            asked = steps[stretch]["action"] != RELEASE
+            self._add(Trees(self.model), X[steps[stretch]["row"][asked]], scores[stretch, 0][asked])
+        return Scores(scores[:, 0], scores[:, 1])
 
     def _add(self, trees: Trees, X: Array, scores: Array) -> None:
         outputs, signs = outputs_of(predicted_codes(scores, self.model.classes), scores.shape[1])

@@ -44,7 +44,7 @@ class Trees:
         engine, learns = model.engine, isinstance(model.engine, Engine)
         grid, forest = (engine.state.grid, engine.state.forest) if learns else (engine.grid, engine.forest)
         self.grid = Grid._make(array[: engine.n_columns].copy() for array in grid)
-        self.intercept = forest.intercept + (engine.clock["level"] if learns else 0.0)
+        self.intercept = forest.intercept + (engine.clock.level if learns else 0.0)
         forest = forest._replace(leaves=forest.leaves[:, :, : engine.n_outputs, VALUE])
         self.forest = forest = Forest._make(array[: engine.n_trees].copy() for array in forest)
         self.curves = Curves._make(array.copy() for array in engine.curves) if hasattr(engine, "curves") else None

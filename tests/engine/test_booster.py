@@ -99,9 +99,7 @@ def test_pasting_blocks_fits_each_tree_on_its_own_block(kit, monkeypatch):
     propose, spans = Booster.propose, []
 
     def watched(booster, plan):
-        spans.append(
-            (int(booster.clock["learned"]), plan.draw.end - plan.draw.begin, plan.draw.end - booster.history.end)
-        )
+        spans.append((booster.clock.learned, plan.draw.end - plan.draw.begin, plan.draw.end - booster.history.end))
         return propose(booster, plan)
 
     monkeypatch.setattr(Booster, "propose", watched)

@@ -37,7 +37,7 @@ def test_batches_reloads_and_threads_change_no_bit(kit, n_classes):
         found.append(kit.learn(pieces, X[rows], y[rows]))
         pieces = reloaded(pieces) if number % 2 else pieces
     assert whole.timeline.n_alarms
-    assert whole.clock["lagging"]
+    assert whole.clock.lagging
     assert np.array_equal(np.concatenate(found), expected)
     assert state(pieces) == state(whole)
 
@@ -123,7 +123,7 @@ def test_memory_stays_within_its_bound(n_columns, n_rows):
         engine.run(X, steps)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert engine.clock["kept"] < n_rows / 2
+    assert engine.clock.kept < n_rows / 2
     assert peak < 24 * 2**20
 
 

@@ -109,7 +109,7 @@ def test_rows_sum_to_the_prediction(regressor, form):
 def test_the_tracker_gets_only_what_the_trees_do_not_explain(regressor):
     engine, X = regressor.model.engine, regressor.model.encode_frame(RECORDS[-50:]).matrix(0, 50)
     history = engine.booster.history
-    trees = engine.clock["level"] + engine.state.forest.intercept[0] + history.rows.sums[history.kept][-50:, 0]
+    trees = engine.clock.level + engine.state.forest.intercept[0] + history.rows.sums[history.kept][-50:, 0]
     shares = [row["tracker"] for row in regressor.explain_many(RECORDS[-50:])]
     assert shares == pytest.approx(engine.predict(X)[:, 0] - trees, abs=1e-4)
 
