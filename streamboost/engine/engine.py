@@ -291,6 +291,7 @@ class Engine:
             not clock.lagging or clock.block_size - clock.block_left < clock.horizon,
             "the block does not fit",
         )
+        require(clock.translates or clock.level == clock.slope == 0, "this loss has no level")
         booster.binning.restore(saved)
         booster.ensemble.restore(saved)
         n_columns, n_outputs = clock.n_columns, booster.ensemble.n_outputs

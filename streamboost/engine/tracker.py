@@ -60,7 +60,7 @@ class Tracking:
         )
 
     def hold_back(self, noise: float) -> None:
-        """Start the blend as if many records had shown it to be useless. On trained trees its first guesses only harm."""
+        """Start the blend as if many records had shown it to be useless: on trained trees its first guesses harm."""
         np.fill_diagonal(self.tracker.blend[HESSIAN:], 200 * noise)
 
     def forget(self, forest: Forest) -> None:

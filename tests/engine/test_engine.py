@@ -136,16 +136,22 @@ def test_an_unfinished_scan_cannot_be_used(kit):
             call()
 
 
+def damages(arrays, rng):
+    """Every odd value for each scalar, and two of them for each larger array."""
+    for name, array in arrays.items():
+        odd = [0, 1, 2, -1, 127, 255, 3000, 2**40] + [1e38, -1e38, 1e-300, np.nan] * (array.dtype.kind == "f")
+        yield from ((name, value) for value in (odd if array.size == 1 else rng.choice(odd, 2 * bool(array.size))))
+
+
 @TASKS
 def test_any_damaged_state_is_refused_or_safe_to_use(kit, n_classes):
     X, y = eventful(kit, 4400, n_classes)
     engine, rng, refused = kit.make_engine(n_classes), np.random.default_rng(n_classes), 0
     kit.learn(engine, X, y)
     for kind, sound in ((Engine, engine.to_arrays()), (FrozenEngine, engine.frozen().to_arrays())):
-        for name in [name for name, array in sound.items() if array.size] * 2:
+        for name, value in damages(sound, rng):
             array = sound[name].copy()
-            odd = [0, 1, 2, -1, 127, 255, 3000, 2**40] + [1e38, -1e38, 1e-300, np.nan] * (array.dtype.kind == "f")
-            array.reshape(-1)[rng.integers(0, min(array.size, 300), 20)] = np.array(rng.choice(odd)).astype(array.dtype)
+            array.reshape(-1)[rng.integers(0, min(array.size, 300), 20)] = np.array(value).astype(array.dtype)
             refused += 1
             with contextlib.suppress(ModelFileError), np.errstate(all="ignore"):
                 damaged = kind.from_arrays(engine.options, engine.classify, sound | {name: array})
