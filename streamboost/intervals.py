@@ -53,7 +53,13 @@ class Intervals:
         """A frozen predictor has no fast tracker and hears of no misses: plain conformal, on the steady residuals."""
         steady = Intervals(1 - self.allowed, self.loss)
         steady.ledger["seen"], steady.ordered = self.ledger["seen"], np.sort(self.ring[1])
-        return steady.margins()
+        low, high = steady.margins()
+        if np.isnan(low):
+            return np.array([low, high])
+        # Where residuals tie at the bottom, as the zeros of a cost do, the misses spared there go to the top.
+        size = min(int(self.ledger["seen"][0]), WINDOW)
+        above = int(self.allowed * (size + 1)) - 2 - steady.ordered.searchsorted(low)
+        return np.array([low, steady.ordered[size - 1 - max(above, 0)]])
 
     def to_arrays(self) -> Arrays:
         return plain({"ledger": self.ledger, "ring": self.ring, "held": self.held})

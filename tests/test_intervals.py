@@ -38,6 +38,18 @@ def test_the_intervals_of_a_cost_grow_with_it_and_stay_positive():
     assert covered(bounds, y[1000:]).groupby(X.a > 0.5).mean().tolist() == pytest.approx([0.8, 0.8], abs=0.04)
 
 
+def test_a_frozen_interval_does_not_overcover_a_cost_that_is_often_zero():
+    (X, _), shares = stream(12_000), []
+    for rng in map(np.random.default_rng, range(5)):  # one snapshot's coverage varies by about 0.03
+        model, y = (
+            StreamBoostRegressor(loss="tweedie", interval=0.8),
+            (rng.random(12_000) < 0.6) * rng.gamma(2, size=12_000),
+        )
+        model.learn_many(X[:6000], y[:6000])
+        shares.append(covered(model.frozen().predict_interval_many(X[6000:]), y[6000:]).mean())
+    assert np.mean(shares) == pytest.approx(0.8, abs=0.04)
+
+
 def test_batching_and_saving_change_nothing(tmp_path):
     X, y = stream(1400)
     whole, parts = StreamBoostRegressor(interval=0.9), StreamBoostRegressor(interval=0.9)
