@@ -1,0 +1,84 @@
+"""What each part of the learner is worth: the error without it, on a folder of streams and on River's.
+
+It switches parts off from outside, so that the library needs no option for them.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import pandas as pd
+from benchmark import ours, river_streams
+from common import geometric_mean, parser_of, show
+from peers import Data
+
+from streamboost.engine import recipe, stream
+from streamboost.engine.booster import Booster
+from streamboost.engine.engine import Engine
+from streamboost.engine.snapshots import Snapshots
+from streamboost.kernels import layout
+from streamboost.kernels.newton import HESSIAN
+
+SIGNALS = {
+    "the fast terms": ["FAST_TERM", "FASTER_TERM"],
+    "the linear model": ["LINEAR"],
+    "last labels and recent errors": ["LAST_LABEL", "LAST_LABEL_LINKED", "LAST_PULL", "RECENT_PULL", "RECENTER_PULL"],
+    "the terms for ids": ["IDENTITIES"],
+}
+
+
+def after(owner: Any, name: str, change: Any) -> Any:
+    """Patch a function, so that `change` gets its result and then its arguments."""
+    original = getattr(owner, name)
+    return patch.object(owner, name, lambda *arguments: change(original(*arguments), *arguments))
+
+
+@contextlib.contextmanager
+def without_signals(names: list[str]) -> Iterator[None]:
+    def pin(_: None, engine: Engine) -> None:
+        for place in (getattr(layout, name) for name in names):
+            engine.tracking.tracker.blend[HESSIAN + place, place] = 1e200  # a weight so stiff stays at 0
+
+    with after(Engine, "reshape", pin):
+        yield
+
+
+def parts() -> Iterator[tuple[str, Any]]:
+    yield "the tracker", after(Engine, "apply_options", lambda _, engine: setattr(engine.clock, "tracking", 0))
+    for name, signals in SIGNALS.items():
+        yield f"… {name}", without_signals(signals)
+    yield "… the neighbours", patch.object(recipe, "neighbour_window", lambda options: 0)
+    yield "the alarm", after(Engine, "apply_options", lambda _, engine: setattr(engine.clock, "alarming", 0))
+    yield "snapshots", patch.object(Snapshots, "take", lambda self: None)
+    yield "the decay", patch.object(stream, "DECAY", 0.0)
+    yield "shrinking by significance", after(recipe, "growth", lambda growth, *_: growth._replace(significance=0.0))
+    yield "the gate", after(Booster, "estimate", lambda found, *_: (abs(found[0]) * 1e-9 + 1e-300, found[1]))
+
+
+def main() -> None:
+    parser = parser_of(__doc__)
+    parser.add_argument("folder", type=Path, nargs="?", metavar="FOLDER")
+    folder, groups = parser.parse_args().folder, {"River's": river_streams()}
+    if folder:
+        groups = {folder.name: {path.stem: Data.read(path) for path in sorted(folder.glob("*.parquet"))}} | groups
+
+    def errors() -> dict[str, pd.Series]:
+        return {
+            group: pd.Series({name: ours(data)["error"] for name, data in each.items()})
+            for group, each in groups.items()
+        }
+
+    whole, rows = errors(), []
+    for part, switched_off in parts():
+        with switched_off:
+            ratios = {group: each / whole[group] for group, each in errors().items()}
+        worst = pd.concat(ratios.values()).nlargest(1)
+        means = {group: f"{geometric_mean(each) - 1:+.1%}" for group, each in ratios.items()}
+        rows.append({"Without": part, **means, "Most": f"{worst.iloc[0] - 1:+.0%} on `{worst.index[0]}`"})
+    show("Change in error", rows)
+
+
+if __name__ == "__main__":
+    main()
