@@ -120,7 +120,7 @@ class StreamBoost(Parameters, Explaining):
         save_model(self.model, path, self.extra)
 
 
-class StreamBoostClassifier(StreamBoost, base.MiniBatchClassifier):
+class StreamBoostClassifier(StreamBoost, base.Classifier):
     """Gradient-boosted trees for a stream of two or more classes, which may appear at any time.
 
     The parameters are the fields of `streamboost.options.Options`.
@@ -155,7 +155,7 @@ class StreamBoostClassifier(StreamBoost, base.MiniBatchClassifier):
         return frames.frame_like(X, predictions.values, predictions.classes or [])
 
 
-class StreamBoostRegressor(StreamBoost, base.MiniBatchRegressor):
+class StreamBoostRegressor(StreamBoost, base.Regressor):
     """Gradient-boosted trees for a stream of numbers.
 
     The parameters are the fields of `streamboost.options.Options`.

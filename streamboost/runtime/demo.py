@@ -19,7 +19,7 @@ CHANGE_AT = 8192
 class Examples:
     """River's (x, y) pairs as a source."""
 
-    pairs: Iterable[tuple[dict[str, Any], Any]]
+    pairs: Iterable[tuple[dict[Any, Any], Any]]
     size: int
     seconds: float | None  # to spread them over, for someone who is watching
     share_done: float = 0.0
@@ -37,8 +37,8 @@ class Examples:
 def real_data(seconds: float | None = None, watch: Callable[[Run], None] | None = None) -> dict[str, Any]:
     from river.datasets import ImageSegments
 
-    segments = ImageSegments()
-    return _learn(Examples(segments, segments.n_samples, seconds), watch)
+    segments = list(ImageSegments())
+    return _learn(Examples(segments, len(segments), seconds), watch)
 
 
 def concept_change(seconds: float | None = None, watch: Callable[[Run], None] | None = None) -> dict[str, Any]:
