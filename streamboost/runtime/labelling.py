@@ -84,6 +84,7 @@ class LateLabels:
             log.info("with --default-label, learning starts after --label-wait (%.0f s)", settings.label_wait)
         check_positives = settings.default_label is None and model.classes is not None
         self.join = Join(settings.label_wait, settings.max_waiting, default, check_positives, saved)
+        self.latest_time, self.has_leaked = -np.inf, False
 
     def learn(self, batch: Batch) -> Outcome:
         size, join = batch.size, self.join
@@ -96,6 +97,8 @@ class LateLabels:
             if labels[row] is None:
                 bad.setdefault(row, f"the label message has no label in {self.roles.named['target']!r} (--target)")
         encoded, kept = self._encode_records(batch, np.flatnonzero(~is_label), bad)
+        if "label_time" in self.roles.named and not self.has_leaked:
+            self._warn_of_leak(batch, kept, times, dues)
 
         record = 0
         for row, is_message in enumerate(is_label.tolist()):
@@ -125,6 +128,16 @@ class LateLabels:
     def counts(self) -> dict[str, Any]:
         state = self.join.state
         return {"delay": None, "waiting": len(state.waiting)} | dataclasses.asdict(state.counts)
+
+    def _warn_of_leak(self, batch: Batch, kept: np.ndarray, times: list[Any], dues: list[Any]) -> None:
+        """A record that comes after the time of its own label is learned at once, so a backtest loses its delay."""
+        for row in kept.tolist():
+            if times[row] < dues[row] <= self.latest_time:
+                self.has_leaked = True
+                advice = "so labels are learned too soon and the scores may be flattered. Sort the file by --time."
+                log.warning("%s is earlier than records before it, %s", batch.origin(row).place, advice)
+                return
+            self.latest_time = max(self.latest_time, times[row])
 
     def _take_steps(self) -> list[Any]:
         """A weight of zero means that there is nothing to learn."""

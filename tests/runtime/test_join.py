@@ -160,6 +160,14 @@ def test_labels_that_outlast_the_wait_are_counted_and_name_the_flag(make_records
     assert caplog.text.count("after --label-wait") == 6  # at 1, 10 and 100 in each run
 
 
+@pytest.mark.parametrize(("shuffled_within", "warnings"), [(1, 0), (10, 0), (300, 1)])
+def test_a_backtest_warns_of_disorder_that_would_leak_labels(make_records, write, caplog, shuffled_within, warnings):
+    rows = [each | {"at": n, "known": n + 20} for n, each in enumerate(make_records(300))]
+    rows.sort(key=lambda row: (row["at"] // shuffled_within, row["a"]))
+    replay(write("a.csv", rows), target="y", time="at", label_time="known")
+    assert caplog.text.count("Sort the file by --time") == warnings
+
+
 def test_one_wild_timestamp_expires_nothing(make_records, follow):
     messages = as_messages(make_records(200), [50.5] * 200)
     messages[100]["@"] *= 1000
