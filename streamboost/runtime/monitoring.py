@@ -69,6 +69,8 @@ class Monitor:
         figures = dict(self.figures)
         if figures.get("saved_at") is not None:
             figures["checkpoint_age_seconds"] = time.monotonic() - figures["saved_at"]
+        if changes := [count for name, count in figures.items() if name.startswith("fields_")]:
+            figures["schema_changes"] = sum(changes)
         for family, names in ((CounterMetricFamily, COUNTERS), (GaugeMetricFamily, GAUGES)):
             yield from (family(f"streamboost_{name}", names[name], figures[name]) for name in names if name in figures)
         recent = GaugeMetricFamily("streamboost_recent", "Metrics of the last thousand labels.", labels=["metric"])
