@@ -9,7 +9,7 @@ from typing import Any
 
 from streamboost.cli.progress import progress
 from streamboost.cli.results import show
-from streamboost.runtime.demo import CHANGE_AT, concept_change, demo, real_data
+from streamboost.runtime.demo import CHANGE_AT, concept_change, demo, real_data, warm_up
 
 SECONDS_TO_WATCH = 4.0
 EDGES = (-CHANGE_AT, -4096, -1024, 0, 128, 256, 512, 1024, 2048, 4096, CHANGE_AT)  # in records since the change
@@ -20,6 +20,7 @@ def present(as_json: bool) -> None:
     if as_json:
         print(json.dumps(demo()))
         return
+    warm_up()
     seconds = SECONDS_TO_WATCH if sys.stderr.isatty() else None
     print("1. Real data: which of seven surfaces does a patch of a photograph show?")
     print("   UCI's image segments, as bundled with River. Each is predicted, then learned.")

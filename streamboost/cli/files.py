@@ -8,7 +8,7 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
-from streamboost.cli.frame import Json, command
+from streamboost.cli.frame import Json, ModelPath, command
 from streamboost.cli.progress import progress
 from streamboost.cli.results import show
 from streamboost.errors import OptionError
@@ -65,12 +65,7 @@ def scan(
 
 
 @command(ScoringFiles, FileOptions)
-def predict(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A checkpoint or a frozen predictor.")],
-    files: FileNames,
-    as_json: Json = False,
-    **options: Any,
-) -> None:
+def predict(model: ModelPath, files: FileNames, as_json: Json = False, **options: Any) -> None:
     """Score files with a saved model, which stays as it is."""
     from streamboost.runtime.predict import predict
 

@@ -20,7 +20,9 @@ from streamboost.errors import OptionError, StreamBoostError
 from streamboost.runtime.settings import suggest
 from streamboost.wording import printable
 
-EXTRA_OF_MODULE = {"matplotlib": "plot", "sklearn": "sklearn", "dask": "dask", "distributed": "dask"}
+# Packages are named, since `pip install ".[plot]"` works only in a clone.
+EXTRAS = {"matplotlib": ("plot", "matplotlib"), "distributed": ("dask", '"dask[distributed]"')}
+METAVARS = {"a field name": "<field>", "a list of field names": "<fields>"}
 
 app = typer.Typer(
     help="Gradient-boosted trees that learn from data that never stops arriving.",
@@ -31,6 +33,7 @@ app = typer.Typer(
 )
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A checkpoint or a frozen predictor.")]
 
 
 def command(*definitions: type) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -66,7 +69,9 @@ def flag(field: dataclasses.Field) -> inspect.Parameter:
     kind: Any = field.type
     about = field.metadata["help"] + ("" if field.default is None else f"  [default: {field.default}]")
     callback = split_names if kind == list[str] | None else None
-    return keyword(field.name, kind | None, typer.Option(help=about, show_default=False, callback=callback))
+    metavar = METAVARS.get(field.metadata["expected"])
+    option = typer.Option(help=about, show_default=False, callback=callback, metavar=metavar)
+    return keyword(field.name, kind | None, option)
 
 
 def split_names(values: list[str] | None) -> list[str] | None:
@@ -75,7 +80,7 @@ def split_names(values: list[str] | None) -> list[str] | None:
 
 
 def read_config(context: typer.Context, path: Path | None) -> None:
-    """Make the file's keys the defaults of the command's options. Its tables go to `context.meta["tables"]`."""
+    """Make the file's keys the defaults of the command's options. Its [kafka] table goes to `context.meta`."""
     if path is None:
         return
     try:
@@ -86,10 +91,12 @@ def read_config(context: typer.Context, path: Path | None) -> None:
     parameters |= {
         spelling.lstrip("-").replace("-", "_"): each for each in context.command.params for spelling in each.opts
     }
-    context.meta["tables"] = {key: value for key, value in config.items() if isinstance(value, dict)}
     context.default_map = {}
     for key, value in config.items():
         if isinstance(value, dict):
+            if key != "kafka":  # what it holds, such as security settings, would be ignored
+                raise OptionError(f"{path} has a table [{key}]. Options go at the top, and Kafka's settings in [kafka]")
+            context.meta[key] = value
             continue
         if (parameter := parameters.get(key.replace("-", "_"))) is None:
             hint = suggest(key, [str(name) for name in parameters])
@@ -109,12 +116,14 @@ def run(arguments: list[str] | None) -> None:
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
-    except (StreamBoostError, OSError) as error:
+    except StreamBoostError as error:
         fail(str(error))
+    except OSError as error:
+        fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except ModuleNotFoundError as error:
-        if (extra := EXTRA_OF_MODULE.get(str(error.name).partition(".")[0])) is None:
+        if (extra := EXTRAS.get(str(error.name).partition(".")[0])) is None:
             raise
-        fail(f'this needs {error.name}. In your clone of streamboost, run: pip install ".[{extra}]"')
+        fail("this needs the {} extra. Install it with: pip install {}".format(*extra))
     finally:
         logger.removeHandler(handler)
 

@@ -7,11 +7,10 @@ from typing import Annotated, Any
 
 import typer
 
-from streamboost.cli.frame import Json, command
+from streamboost.cli.frame import Json, ModelPath, command
 from streamboost.wording import printable
 
 FIELDS_SHOWN = 30
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A checkpoint or a frozen predictor.")]
 
 
 @command()

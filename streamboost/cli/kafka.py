@@ -7,12 +7,11 @@ import typer
 from streamboost.cli.frame import Json, command
 from streamboost.cli.progress import progress
 from streamboost.cli.results import show
-from streamboost.errors import OptionError
 from streamboost.options import Options
 from streamboost.runtime.topic_settings import Consuming, Producing, Scoring
 from streamboost.sources.options import FileOptions
 
-Topics = Annotated[list[str], typer.Argument(metavar="TOPIC...", help="Topics of JSON objects.")]
+Topics = Annotated[list[str], typer.Argument(metavar="TOPIC", help="Topics of JSON objects.")]
 Servers = Annotated[
     str,
     typer.Option(
@@ -38,7 +37,7 @@ def consume(
 def score(
     context: typer.Context, topics: Topics, bootstrap_servers: Servers, as_json: Json = False, **options: Any
 ) -> None:
-    """Predict Kafka topics with the newest published model, as one of a group of workers."""
+    """Predict Kafka topics with the newest published model. Workers share the topics as a group."""
     from streamboost.runtime.score import score
 
     with progress() as watch:
@@ -62,8 +61,5 @@ def produce(
 
 
 def table(context: typer.Context) -> dict[str, Any]:
-    """The [kafka] table of --config. A misspelt one must not pass for no security settings."""
-    tables = context.meta.get("tables", {})
-    for name in tables.keys() - {"kafka"}:
-        raise OptionError(f"the config file has a table [{name}]; Kafka's settings belong in [kafka]")
-    return tables.get("kafka", {})
+    """The [kafka] table of --config."""
+    return context.meta.get("kafka", {})

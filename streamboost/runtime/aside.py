@@ -46,6 +46,8 @@ def merge_rejected(batch: Batch, bad_rows: list[tuple[int, str]]) -> list[Reject
 class SetAside:
     """The tally of one run. It judges at each bad record, so batch edges make no difference."""
 
+    advice = " To go on regardless, pass --max-set-aside 1."
+
     def __init__(self, most_share: float, dead_letters: DeadLetters | None = None, quiet: bool = False) -> None:
         self.most_share, self.dead_letters, self.quiet = most_share, dead_letters, quiet
         self.records = 0  # good and bad
@@ -86,5 +88,5 @@ class SetAside:
         if bad > self.most_share * among:
             raise InputError(
                 f"{bad:,} of the last {among:,} records could not be used, so the run has stopped. "
-                f"The latest was {self.example}. To go on regardless, pass --max-set-aside 1."
+                f"The latest was {self.example}.{self.advice}"
             )

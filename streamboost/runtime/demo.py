@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
+from river.datasets import ImageSegments
+from river.datasets.synth import Agrawal
+
 from streamboost.batch import Batch, Origin, Position
 from streamboost.runtime.files import paced
 from streamboost.runtime.loop import Run
@@ -35,18 +38,20 @@ class Examples:
 
 
 def real_data(seconds: float | None = None, watch: Callable[[Run], None] | None = None) -> dict[str, Any]:
-    from river.datasets import ImageSegments
-
     segments = list(ImageSegments())
     return _learn(Examples(segments, len(segments), seconds), watch)
 
 
 def concept_change(seconds: float | None = None, watch: Callable[[Run], None] | None = None) -> dict[str, Any]:
     """Loan applications, judged by one rule and then suddenly by another."""
-    from river.datasets.synth import Agrawal
-
     halves = (Agrawal(classification_function=rule, seed=rule).take(CHANGE_AT) for rule in (2, 4))
     return _learn(Examples(chain(*halves), 2 * CHANGE_AT, seconds), watch) | {"change_at": CHANGE_AT}
+
+
+def warm_up() -> None:
+    """Compile what both runs need, so that neither stalls or counts that time against its rate."""
+    for pairs in (ImageSegments(), Agrawal(seed=0)):
+        _learn(Examples(pairs.take(BATCH_RECORDS), BATCH_RECORDS, None), None)
 
 
 def demo() -> dict[str, dict[str, Any]]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from streamboost.batch import Batch, Position
+from streamboost.options import Options
 from streamboost.runtime.ahead import read_ahead
 from streamboost.runtime.output import refuse_overwriting
 from streamboost.sources.files import FileSource
@@ -42,6 +43,11 @@ class Files:
     def read(self, position: Position) -> Generator[Batch, None, None]:
         batches = self.source.read(position)
         return read_ahead(paced(batches, self.rate) if self.rate else batches, position)
+
+
+def as_spelled(options: Options, *names: str | None) -> list[str | None]:
+    """The fields whose cells must not be read as numbers or dates."""
+    return [*names, *(options.categorical or ()), *(options.ignore or ())]
 
 
 def paced(batches: Iterable[Batch], rate: float) -> Iterator[Batch]:

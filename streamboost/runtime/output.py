@@ -17,7 +17,7 @@ from streamboost.runtime.roles import Roles
 class Layout:
     """The `copied` fields, the predictions with any reasons, and whatever the source carries along."""
 
-    def __init__(self, copied: list[str]) -> None:
+    def __init__(self, copied: dict[str, str]) -> None:
         self.copied, self.roles = copied, Roles({})
         self._refuse_clashes(("prediction",))
 
@@ -30,7 +30,7 @@ class Layout:
         """
         predicted = _answers(predictions) | (reasons.take() if reasons else {})
         self._refuse_clashes(predicted)
-        found = {name: self.roles.field(batch, "keep", name) for name in self.copied}
+        found = {name: self.roles.field(batch, flag, name) for name, flag in self.copied.items()}
         copied = {name: [None] * batch.size if column is None else column for name, column in found.items()}
         if len(kept) == batch.size and not batch.rejected:
             return copied | predicted | batch.carried

@@ -11,7 +11,7 @@ from streamboost.errors import InputError
 from streamboost.explain.reasons import Reasons
 from streamboost.predictor import Predicting
 from streamboost.runtime.aside import SetAside, dead_letter_file
-from streamboost.runtime.files import Files, Paths
+from streamboost.runtime.files import Files, Paths, as_spelled
 from streamboost.runtime.output import Layout
 from streamboost.runtime.roles import has_header
 from streamboost.runtime.settings import ScoringFiles, divide, is_path
@@ -34,7 +34,7 @@ def predict(
     """
     settings, file_options = divide(options, ScoringFiles, FileOptions)
     predicting = open_model(model)[0]
-    verbatim = [*settings.copied, *(predicting.options.categorical or ()), *(predicting.options.ignore or ())]
+    verbatim = as_spelled(predicting.options, *settings.copied)
     fields = None if transform else predicting.encoder.schema.types  # a transform expects the file's own names
     source = Files(files, file_options, verbatim, remember=False, fields=fields)
     source.protect_from(

@@ -37,6 +37,7 @@ def produce(
     settings, file_options = divide(options, Producing, FileOptions)
     source = Files(files, file_options, [settings.key], remember=False, rate=settings.rate)
     roles, aside = Roles({"key": settings.key, "time": settings.time}), SetAside(MOST_SET_ASIDE)
+    aside.advice = ""  # this command has no such flag
     started = time.monotonic()
     with (
         Cluster(bootstrap_servers, kafka) as cluster,
@@ -60,6 +61,7 @@ def send(writer: Writer, batch: Batch, roles: Roles) -> None:
     times = read_times(roles.column(batch, "time"), batch.size)
     values = to_messages(batch.columns) if batch.columns else [b"{}"] * batch.size
     for row, (value, key, seconds) in enumerate(zip(values, keys, times, strict=True)):
-        if "time" in roles.named and not (seconds is not None and seconds >= 0):
+        milliseconds = round(seconds * 1000) if seconds is not None and seconds >= 0 else None
+        if milliseconds is None and "time" in roles.named:
             raise InputError(f"{batch.origin(row).place}: {roles.named['time']!r} is not a time since 1970")
-        writer.send(value, key, timestamp_ms=round(seconds * 1000) if seconds is not None and seconds >= 0 else None)
+        writer.send(value, key, timestamp_ms=milliseconds)

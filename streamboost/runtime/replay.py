@@ -6,7 +6,7 @@ from typing import Any
 
 from streamboost.options import Options
 from streamboost.runtime.aside import dead_letter_file
-from streamboost.runtime.files import Files, Paths
+from streamboost.runtime.files import Files, Paths, as_spelled
 from streamboost.runtime.loop import Run
 from streamboost.runtime.settings import Replaying, divide
 from streamboost.runtime.transform import Transform
@@ -29,7 +29,7 @@ def replay(
     """
     settings, file_options, _ = divide(options, Replaying, FileOptions, Options)
     with Run(settings, options) as run:
-        verbatim = [*settings.copied, *(run.options.categorical or ()), *(run.options.ignore or ())]
+        verbatim = as_spelled(run.options, *settings.copied)
         fields = run.model.encoder.schema.types if run.model and not transform else None
         known = {
             "fields": fields,

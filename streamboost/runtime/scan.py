@@ -1,6 +1,5 @@
 """One pass over files of any size and order, under the engine's scan policy."""
 
-import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
@@ -17,7 +16,7 @@ from streamboost.model import Model
 from streamboost.options import Options
 from streamboost.runtime.aside import SetAside, dead_letter_file
 from streamboost.runtime.checkpoint import RunState
-from streamboost.runtime.files import Files, Paths
+from streamboost.runtime.files import Files, Paths, as_spelled
 from streamboost.runtime.labelling import encode
 from streamboost.runtime.opening import Opening
 from streamboost.runtime.roles import Roles
@@ -27,8 +26,6 @@ from streamboost.runtime.transform import Transform, transformed
 from streamboost.runtime.workers import PRIORITY, Sampler, Workers
 from streamboost.sources.options import FileOptions
 from streamboost.storage.files import lock
-
-log = logging.getLogger("streamboost")
 
 
 def scan(files: Paths, *, transform: Transform | None = None, client: Any = None, **options: Any) -> Any:
@@ -56,7 +53,7 @@ def run_scan(
 ) -> "Scan":
     settings, file_options, learning = divide(options, Scanning, FileOptions, Options)
     settings.check_fields(learning.loss)
-    verbatim = [settings.id, *(learning.categorical or ()), *(learning.ignore or ())]
+    verbatim = as_spelled(learning, settings.id)
     source = Files(files, file_options, verbatim, remember=False, target=settings.target, task=settings.task)
     source.protect_from(model=settings.model, dead_letters=settings.dead_letters)
     job = Scan(source, settings, learning, watch or (lambda _: None))

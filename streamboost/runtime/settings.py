@@ -42,8 +42,9 @@ class Answering(Common):
     reasons: int = whole(0, "Add to each prediction this many of the fields that moved it most.", 0, 100)
 
     @property
-    def copied(self) -> list[str]:
-        return [name for name in (self.id, *(self.keep or ())) if name]
+    def copied(self) -> dict[str, str]:
+        """The fields that go beside a prediction, each with the option that names it."""
+        return {name: "id" if name == self.id else "keep" for name in (self.id, *(self.keep or ())) if name}
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Reading(Common):
 
 
 @dataclass(frozen=True)
-class Streaming(Reading, Answering):
+class Streaming(Answering, Reading):
     """When labels arrive, and where the run is kept. Replay and consume have these."""
 
     model: Path | None = path("The checkpoint. If it exists, the run resumes.")

@@ -85,7 +85,8 @@ def test_a_config_file_sets_any_option_and_flags_win(run):
         ("replay a.csv --target y --loss nonsense", "nonsense"),
         ("replay a.csv --target y --model nowhere/m", "nowhere/m"),
         ("replay a.csv --target y --predictions out.xls", "out.xls"),
-        ("replay a.csv --config none.toml", "none.toml"),
+        ("replay a.csv --config none.toml", "error: none.toml: No such file"),
+        ("replay a.csv --config table.toml", "table [learner]"),
         ("replay a.csv --config a.csv", "not valid TOML"),
         ("replay a.csv --config typo.toml", "Did you mean 'target'"),
         ("scan a.csv --target y", "--model"),
@@ -94,6 +95,7 @@ def test_a_config_file_sets_any_option_and_flags_win(run):
 )
 def test_a_mistake_gets_one_plain_message(run, line, cause):
     Path("typo.toml").write_text('traget = "y"')
+    Path("table.toml").write_text('target = "y"\n[learner]\neffort = 4')
     out, err = run(line, code=1)
     assert not out
     assert err.splitlines()[-1].startswith("error: ") and cause in err.splitlines()[-1]
@@ -102,7 +104,7 @@ def test_a_mistake_gets_one_plain_message(run, line, cause):
 def test_a_missing_extra_is_named_with_its_install_command(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     _, err = run("scan a.csv --target y --model m --scheduler unused", code=1)
-    assert 'pip install ".[dask]"' in err
+    assert 'dask extra. Install it with: pip install "dask[distributed]"' in err
 
 
 def test_control_characters_never_reach_the_terminal(run):

@@ -47,5 +47,7 @@ def test_a_file_that_lacks_most_fields_is_an_error(model, write, name):
 def test_mistakes_in_names(model):
     with pytest.raises(OptionError, match=r"--keep 'shp'.*mean 'shop'"):
         predict("m", "history.csv", output="out.csv", keep=["shp"])
+    with pytest.raises(OptionError, match="--id 'shp'"):
+        predict("m", "history.csv", output="out.csv", id="shp")
     with pytest.raises(OptionError, match="also an input"):
         predict("m", "history.csv", output="history.csv")
