@@ -1,5 +1,6 @@
 """Takes batches from pandas, polars, Arrow, NumPy or lists, and gives results back in the same kind of container."""
 
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -13,7 +14,7 @@ from streamboost.encoding.values import quoted
 from streamboost.errors import InputError
 from streamboost.predictions import BOUNDS, Predictions
 
-NOT_IN_ARROW = ("Object", "Int128", "UInt128")  # of the types of polars
+NOT_IN_ARROW = re.compile("Object|Int128")  # of the types of polars, at any depth
 
 
 def _is(value: Any, library: str, *types: str) -> bool:
@@ -72,7 +73,7 @@ def to_column(values: Any) -> Column:
     if _is(values, "pandas", "Series", "Index"):
         values = _from_pandas(values)
     elif _is(values, "polars", "Series"):
-        return values.to_list() if str(values.dtype) in NOT_IN_ARROW else values.to_arrow()
+        return values.to_list() if NOT_IN_ARROW.search(str(values.dtype)) else values.to_arrow()
     if _is(values, "pyarrow", "Array", "ChunkedArray"):
         return values
     if isinstance(values, list | tuple | range):

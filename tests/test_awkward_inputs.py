@@ -271,6 +271,7 @@ def test_a_wild_feature_brings_no_nan(way, wild):
         lambda time: time,
         datetime.isoformat,
         lambda time: f"{time:%d %b %Y %H:%M}",
+        lambda time: int(f"{time:%Y%m%d%H%M%S}"),
         lambda time: (time - datetime(1970, 1, 1)) // timedelta(seconds=1),
         lambda time: (time - datetime(1970, 1, 1)) // timedelta(milliseconds=1),
     ],
@@ -283,7 +284,42 @@ def test_times_give_calendar_parts(way, spell):
 
 
 @everywhere
-@pytest.mark.parametrize("base", [2**24, 2**31, -(2**40), 2**52])
+@pytest.mark.parametrize("coded", [45360, 20240309, 1709942400, 1709942400000])
+def test_a_number_among_dates_is_a_date(way, coded):
+    records = [{"day": f"2024-03-{1 + row % 20:02}"} for row in range(300)]
+    labels = [int(row % 20 == 8) for row in range(300)]
+    recoded = changed(records, range(28, 300, 20), day=coded)
+    assert learned(learn(way, recoded, labels)) == learned(learn("records", records, labels))
+
+
+def test_amounts_that_begin_like_an_epoch_time_stay_amounts():
+    amounts = [10**9, *np.random.default_rng(0).choice([45_360, 20_240_309, 5 * 10**8, 17 * 10**8], 300).tolist()]
+    outcome = learn("csv", [{"a": amount} for amount in amounts], [int(amount > 10**9) for amount in amounts])
+    Path("new.csv").write_text("a,b\n45360,0\n20240309,0\n1700000000,0\n")
+    streamboost.predict("model", "new.csv", output="out.csv")
+    assert types(outcome) == {"a": "time in s"}
+    assert pd.read_csv("out.csv")["prediction"].tolist() == [0, 0, 1]
+
+
+@everywhere
+def test_seasons_that_begin_like_months_are_kept(way):
+    seasons = ["2011-12", "2012-13", "2013-14"] * 100
+    labels = [int(season == "2012-13") for season in seasons]
+    outcome = learn(way, [{"season": season} for season in seasons], labels)
+    assert outcome.set_aside == 0 and accuracy(outcome, labels) > 0.95
+
+
+def test_minus_is_a_class_beside_plus():
+    assert learn("csv", [{"a": 1}] * 2, ["+", "-"]).model.classes == ["+", "-"]
+
+
+def test_classes_that_look_alike_are_named_once(caplog):
+    learn("csv", [{"a": 1}] * 4, ["yes", "no", "Yes", "Yes"])
+    assert caplog.text.count("'yes' and 'Yes' look alike") == 1
+
+
+@everywhere
+@pytest.mark.parametrize("base", [2**24, 2**31, -(2**40), 2**52, 2**62])
 def test_large_whole_numbers_keep_their_resolution(way, base):
     labels = stream()[1]
     assert accuracy(learn(way, [{"n": base + label} for label in labels], labels), labels) > 0.95

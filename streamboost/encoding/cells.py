@@ -93,22 +93,24 @@ class Cells:
     def _in_bulk(self, kind: Kind) -> Reading | None:
         if isinstance(self.values, list):
             try:
-                return Reading(np.array(self.values, float)) if self.types <= PLAIN_NUMBERS else None
+                return Reading(np.array(self.values, float)) if self.types <= PLAIN_NUMBERS and not kind.dated else None
             except OverflowError:
                 return None
         if not isinstance(self.values, np.ndarray):
             return self._parse(kind)
-        if self.values.dtype.kind == "m":
-            return Reading(seconds_of(self.values))
         if self.values.dtype.kind == "M":
             return Reading(seconds_of(self.values) * kind.per_second) if kind.per_second else None
-        return Reading(self.values)
+        if kind.dated:
+            return None
+        return Reading(seconds_of(self.values) if self.values.dtype.kind == "m" else self.values)
 
     def _parse(self, kind: Kind) -> Reading | None:
         from streamboost.encoding import arrow
 
         if kind.per_second and (times := arrow.parse_times(self.values)) is not None:
             return Cells(times).read(kind)
+        if kind.dated:
+            return None
         if (numbers := arrow.parse_numbers(self.values)) is not None:
             return Reading(numbers)
         likely, with_digit, others = arrow.split_by_final_digit(self.values)

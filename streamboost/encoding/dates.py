@@ -17,15 +17,28 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # 31/01/2024, 1/31/24 5:30 PM, 31.01.2024, 2024/1/31 or Jan 31, 2024. Arrow reads this pattern too.
 MONTHS = "january february march april may june july august september october november december"
 _DAY = (
-    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d"
+    r"\d{4}[-/.](?:\d\d?|[a-z]{3,9})[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d"
     r"|\d\d?(?:st|nd|rd|th|\.)?[-/ ]?[a-z]{3,9}\.?,?[-/ ]?\d\d(?:\d\d)?"
     r"|[a-z]{3,9}\.?[- ]\d\d?(?:st|nd|rd|th)?,?[- ]\d{4}"
 )
 WRITTEN = (
     rf"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<day>{_DAY})"
-    r"(?:(?:,? +|T|:)(?P<time>\d\d?:\d\d(?::\d\d)?)(?P<fraction>[.,]\d+)? ?(?P<half>[ap]m)?"
-    r" ?(?P<zone>Z|UTC|GMT|[-+]\d\d:?\d\d)?)?$"
+    r"(?:(?:,? +|T|:| at )(?P<time>\d\d?:\d\d(?::\d\d)?)(?P<fraction>[.,]\d+)? ?(?P<half>[ap]m)?"
+    r" ?(?:(?:UTC|GMT)?(?P<zone>Z|UTC|GMT|[-+]\d\d(?::?\d\d)?))?"
+    r"(?: ?(?-i:[A-Z]{2,3}T|UTC)| ?\[[^\]]+\]| \([a-z ]+\)| [a-z]+/[\w/]+)?)?$"  # a zone's name is passed over
 )
+YEAR_MONTH = re.compile(r"((?:19|20)\d\d)[-/M](\d\d)")
+MONTH_YEAR = re.compile(r"(\d\d?(?=/)|[A-Za-z]{3,9})[-/ ]((?:19|20)\d\d)")
+# Rarer forms, and how to put each in a usual one.
+REWORDINGS = [
+    (re.compile(r"(\d{4})-?(\d\d)-?(\d\d)[T_ -](\d\d)[-.:]?(\d\d)[-.:]?(\d\d)(.*)"), r"\1-\2-\3 \4:\5:\6\7"),
+    (re.compile(r"[A-Z]\w\w ([A-Z]\w\w) +(\d\d?) ([\d:]{8}(?: \S+)?) (\d{4})"), r"\2 \1 \4 \3"),  # as `date` prints
+    (re.compile(r"(\d\d-[A-Za-z]{3}-\d+) (\d\d)\.(\d\d)\.(\d\d.*)"), r"\1 \2:\3:\4"),  # Oracle
+    (re.compile(r"(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일](.*)"), r"\1/\2/\3\4"),
+    (re.compile(r"(\d{1,4})\. (\d\d?)\. (\d{1,4})\.?(.*)"), r"\1.\2.\3\4"),
+    (YEAR_MONTH, r"\1/\2/1"),
+    (MONTH_YEAR, r"\2/\1/1"),
+]
 ISO = re.compile(r"\d{4}-\d\d-\d\d")
 NEEDS_ORDER = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d+")
 # One such value may be a version or a sort code. It takes a whole column to show that they are dates.
@@ -51,7 +64,7 @@ def to_seconds(value: Any, day_first: bool | None = None) -> float | None:
 def _parse(text: str, day_first: bool | None) -> datetime | None:
     if ISO.match(text) and (moment := _from_iso(text)):
         return moment
-    if not (written := _match_written(text)):
+    if not (written := _match_written(text) or _match_written(_reworded(text))):
         return None
     day, clock, fraction, half, zone = written.groups("")
     if DOUBTFUL.fullmatch(day) or (day_first is None and NEEDS_ORDER.fullmatch(day)):
@@ -59,6 +72,18 @@ def _parse(text: str, day_first: bool | None) -> datetime | None:
     if (iso := iso_day(day, "dmy" if day_first else "mdy")) is None:
         return None
     return _from_iso(iso + iso_time(f"{clock} {half}") + fraction + ("" if zone.isalpha() else zone))
+
+
+def _reworded(text: str) -> str:
+    return next((found.expand(usual) for rare, usual in REWORDINGS if (found := rare.fullmatch(text))), "")
+
+
+def from_digits(number: float) -> float | None:
+    """20240309 or 20240309173000 as epoch seconds."""
+    if not (number.is_integer() and (19e6 < number < 21e6 or 19e12 < number < 21e12)):
+        return None
+    digits = f"{number:.0f}".ljust(14, "0")
+    return to_seconds(_from_iso(f"{digits[:8]}T{digits[8:]}"))
 
 
 def _from_iso(text: str) -> datetime | None:

@@ -1,6 +1,8 @@
 """Labels and weights: which are usable, and which class each label is."""
 
+import logging
 import math
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date
@@ -14,6 +16,8 @@ from streamboost.encoding.cells import Cells
 from streamboost.encoding.kinds import NUMBER
 from streamboost.encoding.values import BOOLEANS, CLOCK, MARKERS, is_absent, quoted, to_number, to_text
 from streamboost.errors import InputError, ModelFileError
+
+log = logging.getLogger("streamboost")
 
 Label: TypeAlias = bool | int | float | str
 MOST_WEIGHT = 1e30  # so that no sum of them overflows
@@ -91,8 +95,13 @@ class Labels:
     classes: list[Label] = field(default_factory=list)  # by code
     codes: list[int] = field(default_factory=list)  # by number; -1 until it is learned
     numbers: dict[Label, int] = field(default_factory=dict)  # by key
+    _likenesses: dict[str, Label] = field(default_factory=dict)
 
-    def add(self, label: Label) -> None:
+    def add(self, label: Label, quiet: bool = False) -> None:
+        if isinstance(label, str):  # they are not merged, since "a" and "A" may well be two
+            likeness = unicodedata.normalize("NFKC", label).strip().casefold().removesuffix(".")
+            if (earlier := self._likenesses.setdefault(likeness, label)) != label and not quiet:
+                log.warning("the labels %s and %s look alike, but are two classes", quoted(earlier), quoted(label))
         self.numbers[class_key(label)] = len(self.seen)
         self.seen.append(label)
         self.codes.append(-1)
@@ -103,7 +112,7 @@ class Labels:
 
     def restore(self, seen: list[Label], classes: list[Label]) -> None:
         for label in seen:
-            self.add(label)
+            self.add(label, quiet=True)
         numbers = [self.numbers.get(class_key(label), -1) for label in classes]
         if len(self.numbers) < len(seen) or -1 in numbers:
             raise ModelFileError("its classes are inconsistent")
@@ -172,12 +181,13 @@ class Labels:
 
 
 def _marks_missing(key: Label, first_class: Label | None) -> bool:
-    """In a file, "None" is a class among words and "NA" among codes such as "EU". Other markers mean no label."""
+    """In a file, "None" is a class among words, "NA" among codes such as "EU", and "-" beside "+"."""
     if not isinstance(key, str) or key.lower() not in MARKERS:
         return False
     if not isinstance(first_class, str):
         return True
-    return not (key.lower() == "none" or (key == "NA" and len(first_class) == 2 and first_class.isupper()))
+    is_code = key == "NA" and len(first_class) == 2 and first_class.isupper()
+    return not (is_code or key.lower() == "none" or (first_class, key) == ("+", "-"))
 
 
 def check_classes(classes: list[Label] | None, probabilities: np.ndarray) -> None:

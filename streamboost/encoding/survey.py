@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamboost.encoding.cells import NOWHERE, Cells
-from streamboost.encoding.kinds import CATEGORY, NUMBER, Kind, is_code, is_quantity, kinds_for, may_be_code
+from streamboost.encoding.kinds import CATEGORY, NUMBER, Kind, first_kinds, is_code, is_quantity, kinds_for, may_be_code
 from streamboost.encoding.nesting import too_many_fields
 from streamboost.encoding.schema import Part, Schema
 from streamboost.encoding.values import quoted, to_text
@@ -155,7 +155,7 @@ class Survey:
     def _change(self, name: str, cell: int) -> Change:
         value = self.fields[name].value(cell)
         if name not in self._kinds:
-            kinds = (CATEGORY,) if name in self.categorical else kinds_for(value)
+            kinds = (CATEGORY,) if name in self.categorical else first_kinds(value)
             self._kinds[name] = kinds[0]
             self._n_fields += 1
             if kinds[0] is not CATEGORY and may_be_code(value):

@@ -15,10 +15,13 @@ import numpy as np
 
 from streamboost.encoding.dates import to_seconds
 
-MARKERS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "?", "-", "."})
+MARKERS = frozenset(
+    {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "(null)", "none", "\\n"}
+    | {"?", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", ".."}
+)
 ZERO_DATES = ("0000-00-00", "0000-00-00 00:00:00")  # how MySQL says that a date is missing
 BOOLEANS = {"true": True, "false": False}
-CLOCK = re.compile(r"([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
+CLOCK = re.compile(r"(?:(-?\d{1,9}) days?,? \+?)?(\d{1,4}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?:\s?([ap])m)?", re.I)
 ANNOTATED_NAN = re.compile(r"[-+]?nan\(\w*\)", re.ASCII)  # as C libraries print it
 NUMBERS: Any = (float, int, numbers.Real, Decimal, np.bool_)
 
@@ -64,7 +67,9 @@ def _parse_number(text: str) -> float | None:
     if text in BOOLEANS:
         return float(BOOLEANS[text])
     if clock := CLOCK.fullmatch(text):
-        return int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3] or 0)
+        days, hours, minutes, seconds, half = clock.groups()
+        hour = int(hours) % 12 + 12 * (half == "p") if half else int(hours)
+        return (int(days or 0) * 24 + hour) * 3600 + int(minutes) * 60 + float(seconds or 0)
     return math.nan if ANNOTATED_NAN.fullmatch(text) else None
 
 

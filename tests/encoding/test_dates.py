@@ -26,10 +26,27 @@ MOMENT = datetime(2024, 3, 9, 17, 30, tzinfo=UTC)
         "Sat, 09 Mar 2024 17:30:00 GMT",
         "09/Mar/2024:18:30:00 +0100",
         "March 9, 2024 5:30 pm",
+        "March 9, 2024 at 5:30 PM",
+        "20240309T173000Z",
+        "2024-03-09_17-30-00",
+        "2024-03-09 18:30:00 +0100 CET",
+        "2024-03-09 17:30:00 EST",
+        "2024-03-09T18:30+01:00[Europe/Paris]",
+        "Sat Mar  9 17:30:00 2024",
+        "Sat Mar 09 18:30:00 +0100 2024",
+        "Sat Mar 09 2024 18:30:00 GMT+0100 (Central European Standard Time)",
+        "09-MAR-24 05.30.00.000000 PM",
+        "2024年3月9日 17:30",
+        "2024. 3. 9. 17:30",
     ],
 )
 def test_one_moment_in_many_forms(value):
     assert to_seconds(value) == MOMENT.timestamp()
+
+
+@pytest.mark.parametrize("month", ["2024-03", "2024M03", "3/2024", "Mar 2024", "March-2024"])
+def test_a_month_is_its_first_day(month):
+    assert to_seconds(month) == to_seconds(date(2024, 3, 1))
 
 
 def test_a_date_that_ends_with_its_year_needs_an_order():

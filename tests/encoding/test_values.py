@@ -17,6 +17,8 @@ from streamboost.encoding.values import category_hash, quoted, to_number, to_tex
         (3.5, ["3.5", " 3.5 ", "+35e-1", b"3.5", Decimal("3.5"), Fraction(7, 2), np.float32(3.5)]),
         (1.0, [True, np.True_, "true", "TRUE", "1", np.uint8(1)]),
         (90.0, [timedelta(seconds=90), np.timedelta64(90_000, "ms"), pd.Timedelta("90s"), time(0, 1, 30), "00:01:30"]),
+        (63_000.0, ["17:30", "5:30 PM", "05:30:00pm", "0 days 17:30:00"]),
+        (90_000.0, ["25:00:00", "1 day, 1:00:00", "1 days 01:00:00"]),
         (math.inf, ["inf", "Infinity", "1e999", 10**400]),
         (2.0**53 - 1, [2**53 - 1, str(2**53 - 1)]),
         (None, ["oops", "1_000", "1,5", "0x10", "3.5kg", "2024-01-01", 1j, {1}]),
@@ -32,7 +34,9 @@ def test_missing_in_every_field(value):
     assert math.isnan(category_hash(to_text(value)))
 
 
-@pytest.mark.parametrize("marker", ["NA", "n/a", "NULL", "NaN", "None", "?", "\\N", "-nan(ind)"])
+@pytest.mark.parametrize(
+    "marker", ["NA", "n/a", "NULL", "NaN", "None", "?", "\\N", "-nan(ind)", "--", "—", "..", "n.a."]
+)
 def test_a_marker_is_missing_among_numbers_and_a_category_among_text(marker):
     assert math.isnan(to_number(marker))
     assert category_hash(to_text(marker)) == zlib.crc32(marker.encode())
