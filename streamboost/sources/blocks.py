@@ -9,6 +9,7 @@ import queue
 import sys
 import threading
 import time
+import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -18,10 +19,11 @@ from typing import Any
 import pyarrow as pa
 
 from streamboost.errors import InputError
-from streamboost.sources.paths import File
+from streamboost.sources.paths import DATA_NAME, File
 
 BLOCK_BYTES = 2**21
 PATIENCE_SECONDS = 0.1
+SPREADSHEET = "this is a spreadsheet or another office document; save it as CSV"
 NOT_ASCII = bytes(range(128, 256))
 WIDE_ENCODINGS = ["utf_32", "utf_16", "utf_16_le", "utf_16_be"]
 # Single-byte encodings cannot be told apart reliably, and a guess that varied from file to file would split categories.
@@ -73,7 +75,7 @@ class Blocks:
                 while piece := read(min(BLOCK_BYTES, 2**16) if self.compressed else BLOCK_BYTES):
                     self.bytes_read = 0 if is_pipe else stored.tell()
                     yield piece
-        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
             cause = getattr(error, "strerror", None) or f"the compressed data is truncated or damaged ({error})"
             raise Unreadable(cause) from error
 
@@ -88,9 +90,25 @@ def _decompressed(stream: Any) -> Any:
         return lzma.open(stream)
     if magic.startswith((b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18")):
         return pa.CompressedInputStream(pa.PythonFile(stream, "r"), "zstd" if magic[0] == 0x28 else "lz4")
-    if magic.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise Unreadable("this is a zip archive or a spreadsheet; unpack it, or save it as CSV")
+    if magic.startswith(b"PK\x03\x04"):
+        return _only_member(stream)
+    if magic.startswith(b"\xd0\xcf\x11\xe0"):
+        raise Unreadable(SPREADSHEET)
     return stream
+
+
+def _only_member(stream: Any) -> Any:
+    if not stream.seekable():
+        raise Unreadable("a zip archive has its index at its end; name the file, or pipe `unzip -p`")
+    try:
+        archive = zipfile.ZipFile(stream)
+        names = [name for name in archive.namelist() if not (name.endswith("/") or name.startswith("__MACOSX/"))]
+        is_office = {"[Content_Types].xml", "mimetype"} & set(names)
+        if len(names := list(filter(DATA_NAME.search, names)) or names) == 1 and not is_office:
+            return archive.open(names[0])
+    except (RuntimeError, ValueError) as error:  # a password, a method that Python lacks, or damage
+        raise Unreadable(f"{error}; unpack the zip archive first") from error
+    raise Unreadable(SPREADSHEET if is_office else f"this zip archive holds {len(names)} files; unpack it first")
 
 
 def _with_ticks(pieces: Iterator[bytes]) -> Iterator[bytes]:

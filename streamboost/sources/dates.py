@@ -1,7 +1,6 @@
 """A column of dates as people write them, to ISO 8601. The column settles the order of day and month."""
 
 from collections.abc import Callable
-from datetime import datetime, timedelta
 from functools import partial
 from typing import Self
 
@@ -57,16 +56,6 @@ class Dates:
         return pc.coalesce(
             pc.binary_join_element_wise(day, time, pc.replace_substring(fraction, ",", "."), zone, ""), text
         )
-
-
-def from_serials(text: pa.Array) -> pa.Array:
-    """A spreadsheet counts days from 1899. As epoch seconds, these numbers would all fall on 1 January 1970."""
-    is_serial = pc.match_substring_regex(text, r"^[1-7]\d{4}(\.\d+)?$")
-    return pc.coalesce(_each_distinct(pc.if_else(is_serial, text, None), _iso_serial), text)
-
-
-def _iso_serial(days: str) -> str:
-    return (datetime(1899, 12, 30) + timedelta(seconds=round(float(days) * 86400))).isoformat()
 
 
 def _days(text: pa.Array, order: str) -> pa.Array:

@@ -4,15 +4,12 @@ import copy
 import logging
 import os
 from collections import Counter
-from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterable, Iterator
 from itertools import chain
-
-import pyarrow as pa
 
 from streamboost.batch import Batch, Column, Position
 from streamboost.errors import InputError, OptionError
 from streamboost.sources.blocks import Blocks, Unreadable
-from streamboost.sources.dates import from_serials
 from streamboost.sources.ledger import Ledger
 from streamboost.sources.options import FileOptions, Uses
 from streamboost.sources.parquet import ParquetReader, count_row_groups
@@ -28,7 +25,7 @@ class FileSource:
     With `remember=False` nothing is hashed or skipped, and every position is empty: for scanning and predicting.
     Columns in `verbatim` (ids, categories, ignored fields) keep their spelling even if they look like numbers or dates.
     So does the `target` if its values name classes.
-    `fields` has a model's type for each of its fields. A header may spell them, or an earlier file's, in another case.
+    `fields` are those of a model. A header may spell them, or an earlier file's, in another case.
     """
 
     def __init__(
@@ -39,7 +36,7 @@ class FileSource:
         batch_rows: int = 16_384,
         remember: bool = True,
         verbatim: Collection[str] = (),
-        fields: Mapping[str, str] | None = None,
+        fields: Iterable[str] | None = None,
         target: str | None = None,
         task: str | None = None,
     ) -> None:
@@ -48,7 +45,7 @@ class FileSource:
         self.files = find_files([paths] if isinstance(paths, str | os.PathLike) else paths)
         self.options = options or FileOptions()
         self.batch_rows, self.remember, self.verbatim = batch_rows, remember, verbatim
-        self.fields = dict(fields or {})
+        self.fields = list(fields or ())
         self.target, self.task = target, task
         self.may_be_empty = False
         self.bytes_done = 0
@@ -59,7 +56,6 @@ class FileSource:
         self.bytes_done, empty = 0, []
         folded = Counter(map(str.casefold, self.fields))
         known = {name.casefold(): name for name in self.fields if folded[name.casefold()] == 1}
-        times = {name for name, kind in self.fields.items() if kind.startswith("time")}
         for file in self.files:
             blocks, before, has_records = Blocks(file), self.bytes_done, False
             reader = yield from self._open(blocks, ledger)
@@ -68,9 +64,6 @@ class FileSource:
                 self.bytes_done = max(self.bytes_done, before + int(taken * reader.share_done))
                 has_records |= bool(batch.size or batch.rejected)
                 batch.columns = respelled(batch.columns, known)
-                for name in times & batch.columns.keys():
-                    if getattr(batch.columns[name], "type", None) == pa.string():
-                        batch.columns[name] = from_serials(batch.columns[name])
                 batch.position = ledger.position if ledger else {}
                 yield batch
             self.bytes_done = before + _size(file)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from streamboost.errors import InputError
 from streamboost.sources.options import FileOptions
-from streamboost.sources.splitting import LINE, count_lines, split_rows
+from streamboost.sources.splitting import LINE, QUOTE, count_lines, split_rows
 
 SAMPLE_LINES = 200
 MOST_FIELDS = 60_000
@@ -53,6 +53,8 @@ def find_layout(head: bytes, final: bool, options: FileOptions) -> Layout | None
     names = header.cells
     if body and not any(names[width:]) and not any(cell for row in body for cell in row.cells[len(names) :]):
         names = (names + [""] * width)[:width]  # only the header, or only the rows, end with a delimiter
+    if len(names) == width - 1 and len(body) > 1 and all(_is_row_name(head, row) for row in body):
+        names = ["", *names]
     line = count_lines(head[: header.start]) + 1
     if at and all(map(NUMERIC.fullmatch, names)):
         raise InputError(f"line {line}: no line above these numbers names them; give --delimiter or --header-line")
@@ -86,6 +88,11 @@ def _rows(head: bytes, final: bool, delimiter: str, options: FileOptions) -> lis
         if any(cells):
             rows.append(_Row(cells, start, end))
     return rows
+
+
+def _is_row_name(head: bytes, row: _Row) -> bool:
+    """R's write.table starts each row with its number in quotes, and leaves that column out of the header."""
+    return head[row.start] == QUOTE and row.cells[0].isdecimal()
 
 
 def _usual_width(rows: list[_Row]) -> tuple[int, int]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 GAP = " \u00a0\u202f\u2009'’"
-SYMBOLS = "[$€£¥₹%]"
+SYMBOLS = r"(?:[$€£¥₹%]|R\$|US\$|USD|EUR|GBP|CHF)"
 DIGITS = {
     "point": rf"(\d+|[1-9]\d{{0,2}}((,\d\d\d?)*,\d\d\d|([{GAP}]\d\d\d)+))(\.\d*)?|\.\d+",
     "comma": rf"(\d+|[1-9]\d{{0,2}}((\.\d\d\d)+|([{GAP}]\d\d\d)+))(,\d*)?|,\d+",
@@ -16,6 +16,7 @@ DIGITS = {
 EITHER = f"{DIGITS['point']}|{DIGITS['comma']}"
 PLAIN = re.compile(r"-?\d+(\.\d+)?([eE][-+]?\d+)?")
 AMBIGUOUS_POINT = r"^-?[1-9]\d{0,2}\.\d\d\d$"
+ENDINGS = BARE, ROUND_AFTER_COMMA, ROUND_AFTER_POINT = "", r",\d\d0", r"\.\d\d0"
 PLAIN_BYTES = b"0123456789+-eENAnaul"  # with the letters of NA, NaN and null
 
 
@@ -42,6 +43,7 @@ class Numbers:
     def __init__(self, convention: str | None, unit: str) -> None:
         self.convention, self.unit = convention, unit
         self.trusts_points = True  # that 1.234 is a fraction, until the file hints at decimal commas
+        self.endings: set[str] = set()
 
     @classmethod
     def plainly_in(cls, text: pa.Array, decimal: str | None) -> Self | None:
@@ -80,6 +82,13 @@ class Numbers:
         point, comma = (self._matches(text, digits).true_count for digits in DIGITS.values())
         if point != comma:
             self.convention = "point" if point > comma else "comma"
+        else:
+            self.endings |= {end for end in ENDINGS if self._matches(text, rf"[1-9]\d{{0,2}}{end}").true_count}
+
+    def last_resort(self) -> str | None:
+        """Whatever writes 996 with no decimals would write the fraction 1,250 without its last zero."""
+        convention, grouped = ("point", ROUND_AFTER_COMMA) if self.trusts_points else ("comma", ROUND_AFTER_POINT)
+        return convention if self.endings >= {BARE, grouped} else None
 
     def ambiguous(self, text: pa.Array) -> pa.Array:
         return self._matches(text, r"[1-9]\d{0,2},\d\d\d" if self.trusts_points else r"[1-9]\d{0,2}[.,]\d\d\d")
@@ -87,6 +96,7 @@ class Numbers:
     def rewrite(self, text: pa.Array) -> pa.Array:
         """Whatever is not a number by the convention stays as it is, for the encoder to judge."""
         convention = self.convention or "point"
+        text = pc.replace_substring_regex(text, rf"^({SYMBOLS} *-|- *{SYMBOLS})$", "0")  # as accountants write it
         plain = pc.replace_substring(text, self.unit, "") if self.unit else text
         plain = pc.replace_substring_regex(plain, rf"[{GAP}{'.' if convention == 'comma' else ','}]|{SYMBOLS}", "")
         plain = pc.replace_substring_regex(plain, r"^(?:−(.*)|\((.*)\)|(.*)-)$", r"-\1\2\3")

@@ -96,6 +96,8 @@ class Spelling:
                 kind.convention = conventions.pop()
             if kind.convention:
                 return
+        if isinstance(kind, Numbers):
+            kind.convention = kind.last_resort()
 
 
 def _text(column: Column) -> pa.Array:

@@ -1,12 +1,14 @@
 """Reads one CSV or JSON Lines file into batches, from wherever the ledger says that it was left."""
 
+import json
 import logging
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import chain
 
+import msgspec
 import numpy as np
 
 from streamboost.batch import Batch, Column, Origin, Position, Rejected
@@ -23,6 +25,8 @@ from streamboost.sources.splitting import count_lines, split_lines
 log = logging.getLogger("streamboost")
 
 SAMPLE_ROWS = 1000
+ARRAY = re.compile(rb"\s*\[\s*\{")
+MOST_ARRAY_BYTES = 2**26  # it is held whole
 
 
 class TextReader:
@@ -30,7 +34,7 @@ class TextReader:
 
     def __init__(self, file: File, blocks: Iterator[bytes], options: FileOptions, uses: Uses) -> None:
         self.file, self.options, self.uses = file, options, uses
-        self.blocks = as_utf8(blocks, options.encoding)
+        self.blocks, self.unit = self._text(blocks), "line"
         self.prefix = Prefix()
         self.bytes_seen = self.bytes_passed = self.lines_passed = 0
         self.was_begun = self.was_finished = False
@@ -71,10 +75,22 @@ class TextReader:
                     self._pass(rows.records.text, ledger, rows)
                     yield batch
 
+    def _text(self, stored: Iterator[bytes]) -> Iterator[bytes]:
+        """A JSON array becomes one record a line."""
+        blocks = as_utf8(stored, self.options.encoding)
+        for block in blocks:
+            if ARRAY.match(block):
+                self.unit = "record"
+                yield from _array_lines(chain([block], blocks))
+            else:
+                yield block
+            if block:
+                yield from blocks
+
     def _from_the_start(self) -> Iterator[bytes]:
         """The file's text again. Any damage is left for the main pass, which knows the line."""
         try:
-            yield from as_utf8(iter(Blocks(self.file)), self.options.encoding)
+            yield from self._text(iter(Blocks(self.file)))
         except Unreadable:
             yield b"\0"  # more than any known prefix, so that the file is not taken as finished
 
@@ -103,11 +119,13 @@ class TextReader:
 
     def _format_of_head(self, final: bool, enough: bool) -> Delimited | JsonLines | None:
         limit = self.options.max_record_bytes
-        if re.match(rb'\s*(\[\s*\{|\{\s*\n\s*")', self.head):
-            raise Unreadable("this is one JSON document, not one object a line; `jq -c '.[]'` converts an array")
+        if ARRAY.match(self.head) or re.match(rb'\s*\{\s*\n\s*"', self.head):
+            raise Unreadable("this is one JSON document, not one object a line; convert it with `jq -c`")
         named_json = {".jsonl", ".ndjson"} & {suffix.lower() for suffix in self.file.path.suffixes[-2:]}
         if named_json or re.match(rb'(\s*(//|#|```).*\n)*\s*\{\s*["}]', self.head):
             return JsonLines(limit)
+        if re.match(rb"[^\r\n\0]*\0", self.head):
+            raise Unreadable("this is not text or Parquet; unpack an archive such as tar, or export the table as CSV")
         try:
             layout = find_layout(self.head, final, self.options)
         except InputError as error:
@@ -191,7 +209,7 @@ class TextReader:
 
         def origin(index: int) -> Origin:
             before, last = lines_before + np.searchsorted(line_ends(), records.edges[index : index + 2], "right")
-            lines = f"line {last}" if last == before + 1 else f"lines {before + 1} to {last}"
+            lines = f"{self.unit} {last}" if last == before + 1 else f"lines {before + 1} to {last}"
             return Origin(f"{name} {lines}", records.record(index).rstrip(b"\r\n"))
 
         rejected = [
@@ -199,6 +217,25 @@ class TextReader:
             for index, reason in sorted(rows.reasons.items())
         ]
         return Batch(rows.columns, len(kept), lambda row: origin(kept[row]), {}, rejected)
+
+
+def _array_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    whole = bytearray()
+    for block in blocks:
+        whole += block
+        if not block:
+            yield block  # a quiet pipe
+        if len(whole) > MOST_ARRAY_BYTES:
+            raise Unreadable(f"a JSON array may take up to {MOST_ARRAY_BYTES >> 20} MiB; convert it with `jq -c '.[]'`")
+    try:
+        try:
+            records: Sequence[msgspec.Raw | bytes] = msgspec.json.decode(whole, type=list[msgspec.Raw])
+        except msgspec.DecodeError:  # Python's json writes bare NaN, which only it reads back
+            records = [json.dumps(record).encode() for record in json.loads(whole)]
+    except (ValueError, RecursionError) as error:
+        raise Unreadable(f"this is not one valid JSON array: {error}") from error
+    for first in range(0, len(records), 4096):
+        yield b"".join(bytes(each).translate(None, b"\r\n") + b"\n" for each in records[first : first + 4096])
 
 
 def _failing(error: Exception) -> Iterator[bytes]:

@@ -6,6 +6,8 @@ import lzma
 import os
 import pickle
 import re
+import shutil
+import zipfile
 from unittest.mock import patch
 
 import lz4.frame
@@ -162,15 +164,54 @@ def test_pieces_travel_and_hold_every_row_once(tmp_path):
 def test_headers_may_differ_in_letter_case(tmp_path):
     for name, header in [("a.csv", "SIZE,Y"), ("b.csv", "Size,y"), ("c.csv", "y,Y")]:
         (tmp_path / name).write_text(f"{header}\n1,2\n")
-    headers = [list(batch.columns) for batch in FileSource(tmp_path, fields={"size": "number"}).read({})]
+    headers = [list(batch.columns) for batch in FileSource(tmp_path, fields=["size"]).read({})]
     assert headers == [["size", "Y"], ["size", "Y"], ["y", "Y"]]
 
 
-def test_a_spreadsheets_serial_numbers_are_dates_where_the_model_has_times(tmp_path):
-    (tmp_path / "a.csv").write_text("at,n\n45292.5,45292.5\n1700000000,1\n,2\n")
-    (batch,) = FileSource(tmp_path, fields={"at": "time", "n": "number"}).read({})
-    assert batch.columns["at"].to_pylist() == ["2024-01-01T12:00:00", "1700000000", ""]
-    assert batch.columns["n"][0].as_py() == "45292.5"
+def zipped(path, files):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return path
+
+
+def test_a_zip_archive_with_one_data_file_is_read(read, tmp_path):
+    path = zipped(tmp_path / "a.zip", {"README.txt": "Hi", "d/a.csv": "n,y\n1,a\n", "__MACOSX/d/._a.csv": "\0"})
+    assert read(path).rows == [{"n": "1", "y": "a"}]
+    assert read(path, read(path).position).rows == []
+
+
+@pytest.mark.parametrize(
+    ("names", "message"), [(["a.csv", "b.csv"], "holds 2 files"), (["[Content_Types].xml"], "spreadsheet")]
+)
+def test_other_zip_archives_are_refused(read, tmp_path, names, message):
+    with pytest.raises(InputError, match=message):
+        read(zipped(tmp_path / "a.zip", dict.fromkeys(names, "n,y\n1,a\n")))
+
+
+def test_a_tar_archive_is_not_taken_for_the_text_in_it(read, tmp_path):
+    (tmp_path / "a.csv").write_text("n,y\n1,a\n")
+    with pytest.raises(InputError, match="unpack"):
+        read(shutil.make_archive(tmp_path / "a", "gztar", tmp_path, "a.csv"))
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_json_array_is_read_and_resumed(read, read_text, tmp_path, indent):
+    records = [{"n": n, "text": "a\nb", "inner": [{"m": n}]} for n in range(3)]
+    reading = read_text(json.dumps(records, indent=indent).encode("utf-16"), "a.json", batch_rows=2)
+    assert reading.rows == records
+    assert reading.places[2].endswith("a.json record 3")
+    assert read(tmp_path / "a.json", reading.checkpoints[0][2]).rows == records[2:]
+
+
+def test_a_json_array_may_have_what_python_writes(read_text):
+    assert read_text('[{"a": Infinity}, {"a": 2}]').column("a") == [float("inf"), 2]
+
+
+def test_a_json_array_has_a_limit(read_text, monkeypatch):
+    monkeypatch.setattr("streamboost.sources.text.MOST_ARRAY_BYTES", 10)
+    with pytest.raises(InputError, match=r"MiB.*jq"):
+        read_text('[{"a": 1}, {"a": 2}]')
 
 
 def test_partition_folders_give_their_column(read, tmp_path):

@@ -22,6 +22,8 @@ def table(values, delimiter=","):
         (["(12.5)", "−3", "4"], [-12.5, -3, 4]),
         (["12-", "3"], [-12, 3]),
         (["$1,200.50", "-$3", "($4)", "$-5"], [1200.5, -3, -4, -5]),
+        (["EUR 1,5", "R$ 2", "3 CHF"], [1.5, 2, 3]),
+        ([" $ 1.50 ", " $ -   "], [1.5, 0]),
         (["12,5 %", "3 %"], [12.5, 3]),
         ([f"{n}.5 kg" for n in range(30)], [n + 0.5 for n in range(30)]),
     ],
@@ -61,6 +63,14 @@ def test_an_ambiguous_number_asks_for_the_flag(read_text, value, delimiter, poin
         read_text(text)
     assert [float(read_text(text, decimal=mark).column("v")[1]) for mark in ("point", "comma")] == [point, comma]
     assert read_text(text, verbatim=["V"]).column("v")[1] == value
+
+
+def test_a_last_zero_beside_a_bare_number_shows_thousands_only_where_nothing_speaks_against_it(read_text):
+    assert read_text(table(["996", "1,234", "1,250"])).column("v") == ["996", "1234", "1250"]
+    assert read_text(table(["996", "1.234", "1.250"], ";")).column("v") == ["996", "1234", "1250"]
+    assert read_text("v\tw\n2\t0,5\n1,250\t1\n").column("v") == ["2", "1.250"]
+    with pytest.raises(InputError, match="--decimal"):
+        read_text(table(["2", "1,250"], ";"))
 
 
 def test_other_columns_settle_an_ambiguous_one(read_text):

@@ -107,8 +107,8 @@ def test_a_row_of_units_is_set_aside_but_a_row_of_missing_values_is_not(read_tex
         ("y\n1,5\n2,5\n", "line 2: .*--delimiter"),
         ("\n" * 300 + "a,b\n1,2\n", "--header-line"),
         ("a," * 70_000 + "\n", "70,001 columns"),
-        ('[{"a": 1}]', "one object a line"),
-        (b"PK\x03\x04....", "spreadsheet"),
+        ('[{"a": 1}, {"a"', "not one valid JSON array"),
+        (b"PK\x03\x04....", "truncated"),
         (bytes(range(129, 256)) + b"\n", "--encoding"),
         ("a,b\n" + "1,2\n" * 300 + "x" * 2**25, "line 302: .*--max-record-bytes"),
     ],
@@ -167,3 +167,7 @@ def test_every_line_of_any_bytes_is_accounted_for(read, tmp_path_factory, pieces
         covered += range(numbers[0], numbers[-1] + 1)
     assert len(covered) == len(set(covered))
     assert {at for at, line in enumerate(data.splitlines(), 1) if b"x" in line} <= set(covered)
+
+
+def test_row_names_as_r_writes_them_are_left_out(read_text):
+    assert read_text('"a"\t"y"\n"1"\t5\t"u"\n"2"\t6\t"v"\n').rows == [{"a": "5", "y": "u"}, {"a": "6", "y": "v"}]
