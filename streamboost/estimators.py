@@ -161,7 +161,7 @@ class StreamBoostRegressor(StreamBoost, base.Regressor):
     The parameters are the fields of `streamboost.options.Options`.
 
     >>> model = StreamBoostRegressor(seed=1)
-    >>> for step in range(2000):
+    >>> for step in range(3000):
     ...     model.learn_one({"shift": "day" if step % 3 else "night"}, 10.0 if step % 3 else 4.0)
     >>> round(model.predict_one({"shift": "night"}))
     4

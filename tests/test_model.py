@@ -144,6 +144,7 @@ def test_schema_changes_are_logged_once_and_counted(caplog):
     records = [{"kept": row % 5, "code": "10115" if row < 900 else "SW1A"} for row in range(3000)]
     for row, record in enumerate(records):
         record |= {"old": 1.0} if row < 1200 else {"new": 2.0}
+    records[0]["kept"] = None
     labels, one, many = [row % 2 for row in range(3000)], new(), new()
     with caplog.at_level(logging.WARNING, "streamboost"):
         feed(many, records, labels, 700)

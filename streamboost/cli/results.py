@@ -19,7 +19,7 @@ NOTES = {
     "repeated_labels": "labels came second, and were dropped",
     "overdue_labels": "labels came after --label-wait, and were dropped",
     "unmatched_labels": "labels matched no record",
-    "fields_appeared": "fields appeared after the first record",
+    "fields_appeared": "fields appeared",
     "fields_vanished": "fields vanished",
     "fields_changed_type": "fields changed type",
 }

@@ -11,6 +11,7 @@ from streamboost.encoding.values import quoted
 
 log = logging.getLogger("streamboost")
 
+FIRST_RECORDS = 20  # a field that these bring was only missing until then
 STRIDE = 31  # every 31st record is looked at; a prime, so that records of alternating shapes all get a turn
 LOOKS = 16  # to a window
 WINDOW = STRIDE * LOOKS

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from streamboost.encoding.cells import Cells
-from streamboost.encoding.changes import SchemaChanges
+from streamboost.encoding.changes import FIRST_RECORDS, SchemaChanges
 from streamboost.encoding.kinds import CATEGORY, is_code
 from streamboost.encoding.matrix import Encoded, Strip
 from streamboost.encoding.nesting import Table, flatten
@@ -112,7 +112,7 @@ class Encoder:
             if name in self.schema.fields:
                 gained = "categories" if parts[0].kind is CATEGORY else "numbers or times"
                 self.changes.note("changed_type", name, f"also holds {gained} from record {record + 1} on")
-            elif record:
+            elif record >= FIRST_RECORDS:
                 self.changes.note("appeared", name, f"appeared in record {record + 1}")
             for part in parts:
                 self.schema.add(part)
