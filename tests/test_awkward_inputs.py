@@ -248,6 +248,33 @@ def test_words_that_persist_turn_a_field(way):
     assert accuracy(outcome, labels) > 0.95
 
 
+def test_words_that_persist_one_record_at_a_time_turn_a_field_as_in_a_file():
+    records, labels = stream(600)
+    records = [records[row] | {"size": 38 if row < 300 else "SL"[label]} for row, label in enumerate(labels)]
+    model, refused = StreamBoostClassifier(), []
+    for row, (record, label) in enumerate(zip(records, labels, strict=True)):
+        try:
+            model.learn_one(record, label)
+        except StreamBoostError:
+            refused.append(row)
+    assert refused == list(range(300, 307))
+    assert learned(Outcome(model, [])) == learned(learn("csv", records, labels))
+
+
+def test_rare_words_one_record_at_a_time_stay_errors():
+    model = StreamBoostClassifier()
+    for row, (record, label) in enumerate(zip(*stream(600), strict=True)):
+        model.learn_one(record, label)
+        if row % 30 == 0:
+            with pytest.raises(StreamBoostError, match="oops"):
+                model.learn_one(record | {"a": "oops"}, label)
+
+
+@pytest.mark.parametrize("code", ["1012 AB", "85123A", "10001-1234"])
+def test_codes_may_begin_with_digits(code):
+    assert types(learn("records", [{"a": "10115"}, {"a": code}], [0, 1])) == {"a": "number and category"}
+
+
 @in_files
 def test_ids_stay_exact(way):
     ids = ["007", "9007199254740993", "1,5", "1e5", "01/02/2024"]

@@ -14,7 +14,7 @@ from streamboost.encoding.matrix import Encoded, Strip
 from streamboost.encoding.nesting import Table, flatten
 from streamboost.encoding.record import Names, RecordWriter
 from streamboost.encoding.schema import Schema
-from streamboost.encoding.survey import Change, Strikes, Survey, misfit
+from streamboost.encoding.survey import Change, Refusals, Strikes, Survey, misfit
 from streamboost.encoding.values import category_hash, quoted
 from streamboost.errors import InputError, ModelFileError
 from streamboost.options import Options
@@ -40,6 +40,7 @@ class Encoder:
         self.records = 0
         self.coded: set[str] = set()  # the fields of numbers that may be codes
         self.strikes: dict[str, Strikes] = {}
+        self.refusals = Refusals()
         self.names: Names = {}
         self.changes = SchemaChanges()
 
@@ -50,7 +51,7 @@ class Encoder:
     def encode(self, table: Table, size: int, bad: dict[int, str], lenient: bool, exclude: Collection[str]) -> Encoded:
         """Check a batch, and change nothing. `bad` holds the rows that are known to be unusable."""
         fields = flatten(table, size, {*map(str, self.options.ignore or ()), *exclude}, self.options, bad)
-        survey = Survey(self.schema, self.options, fields, lenient)
+        survey = Survey(self.schema, self.options, fields, lenient, self.refusals)
         survey.run(size, bad, self.records, self.coded, self.strikes)
         return self._assemble(fields, size, bad, lenient, survey.changes, survey.strikes)
 

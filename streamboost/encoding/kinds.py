@@ -13,7 +13,7 @@ from streamboost.encoding.values import category_hash, to_number, to_text
 PLAUSIBLE_EPOCH = (6.3e8, 2.5e9)  # 1990 to 2049, in seconds
 SERIALS, SERIAL_OF_1970 = (1e4, 8e4), 25_569  # a spreadsheet counts days from 1899
 FIGURES = re.compile(r"[-+]?\.?\d[-+\d.:/ TZeE]*")
-CODE = re.compile(r"[A-Za-z][-_A-Za-z]*\d[-\w ]*")
+CODE = re.compile(r"[A-Za-z][-_A-Za-z]*\d[-\w ]*|\d{4,} ?[A-Z]{1,2}|\d{3,}-\d{3,}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +90,7 @@ def may_be_code(first_value: Any) -> bool:
 
 
 def is_code(value: Any) -> bool:
-    """SW1A and user_17 are, but "oops" and 12kg are not."""
+    """SW1A, user_17, 1012 AB and 10001-1234 are, but "oops" and 12kg are not."""
     return isinstance(value, str) and CODE.fullmatch(value.strip()) is not None
 
 

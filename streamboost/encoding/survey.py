@@ -38,6 +38,20 @@ class Strikes(NamedTuple):
         return self.run >= RUN or self.total >= TOTAL
 
 
+class Refusals:
+    """The calls from Python that were refused for text in a field. They are no part of the model, and are not saved."""
+
+    def __init__(self) -> None:
+        self._fields: dict[str, tuple[Strikes, int | None]] = {}
+
+    def persist(self, name: str, record: int, call: int) -> bool:
+        """Count one more. `call` tells calls apart, because trying one again does not lengthen a run."""
+        strikes, previous = self._fields.get(name, (Strikes(), None))
+        strikes = strikes._replace(total=strikes.total + 1) if call == previous else strikes.add(record)
+        self._fields[name] = strikes, call
+        return strikes.persistent
+
+
 class Change(NamedTuple):
     """What happens to one field at one record."""
 
@@ -49,8 +63,11 @@ class Change(NamedTuple):
 class Survey:
     """Fills `changes`, by row among the accepted ones, and `strikes`. It adds the records that do not fit to `bad`."""
 
-    def __init__(self, schema: Schema, options: Options, fields: dict[str, Cells], lenient: bool) -> None:
+    def __init__(
+        self, schema: Schema, options: Options, fields: dict[str, Cells], lenient: bool, refusals: Refusals
+    ) -> None:
         self.schema, self.options, self.fields, self.lenient = schema, options, fields, lenient
+        self.refusals = refusals
         self.categorical = set(map(str, options.categorical or ()))
         self.changes: dict[int, list[Change]] = {}
         self.strikes: dict[str, Strikes] = {}
@@ -145,12 +162,15 @@ class Survey:
         return reason
 
     def _persists(self, name: str, record: int) -> bool:
-        """A file's records count as they are set aside. A refused call leaves no trace, so a frame is judged whole."""
+        """A file's records count as they are set aside. A frame is refused whole, so it is judged whole."""
         if self.lenient:
             self.strikes[name] = self.strikes.get(name, Strikes()).add(record)
             return self.strikes[name].persistent
         rows = map(self.fields[name].row, self._watched[name])
-        return any(each.persistent for each in accumulate(rows, Strikes.add, initial=Strikes()))
+        if any(each.persistent for each in accumulate(rows, Strikes.add, initial=Strikes())):
+            return True
+        call = hash(tuple(to_text(cells.value(0)) for cells in self.fields.values()))
+        return name in self.schema.fields and self.refusals.persist(name, record, call)
 
     def _change(self, name: str, cell: int) -> Change:
         value = self.fields[name].value(cell)
@@ -179,5 +199,5 @@ def misfit(name: str, kind: Kind, value: object) -> str:
     holds = "numbers" if kind is NUMBER else "times"
     return (
         f"field {quoted(name)} holds {holds}, but has {quoted(value)}; if it is a category, name it in categorical "
-        f"(--categorical), or let this model learn {RUN} such records together"
+        f"(--categorical), or give this model {RUN} such records to learn"
     )
