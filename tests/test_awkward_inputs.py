@@ -319,6 +319,25 @@ def test_a_number_among_dates_is_a_date(way, coded):
     assert learned(learn(way, recoded, labels)) == learned(learn("records", records, labels))
 
 
+@pytest.mark.parametrize(
+    ("name", "kind"), [("order_date", "time and number"), ("OrderDate", "time and number"), ("updates", "number")]
+)
+def test_a_fields_name_shows_that_it_holds_serial_dates(name, kind):
+    assert types(learn("csv", [{name: 45360}] * 2, [0, 1])) == {name: kind}
+
+
+@everywhere
+def test_categories_that_look_alike_are_named_once(way, caplog):
+    learn(way, [{"city": city} for city in ["Oslo", "Bern", "OSLO", "bern", "Oslo."]], [0, 1, 0, 1, 0])
+    assert caplog.text.count("field 'city' has 'Oslo' and 'OSLO'") == caplog.text.count("look alike") == 1
+
+
+def test_predicting_warns_of_a_lacking_field_and_of_a_category_in_another_case(caplog):
+    learn("csv", [{"a": 1, "b": 2, "city": "Oslo"}] * 2, [0, 1])
+    streamboost.predict("model", write("csv", [{"a": 1, "city": "OSLO"}]), output="out.csv")
+    assert "taken as missing: ['b']" in caplog.text and "'Oslo' and 'OSLO'" in caplog.text
+
+
 def test_amounts_that_begin_like_an_epoch_time_stay_amounts():
     amounts = [10**9, *np.random.default_rng(0).choice([45_360, 20_240_309, 5 * 10**8, 17 * 10**8], 300).tolist()]
     outcome = learn("csv", [{"a": amount} for amount in amounts], [int(amount > 10**9) for amount in amounts])

@@ -1,5 +1,6 @@
 """What is known of the fields, and the two ways from records to the matrix."""
 
+import logging
 from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from typing import Any
@@ -15,11 +16,14 @@ from streamboost.encoding.nesting import Table, flatten
 from streamboost.encoding.record import Names, RecordWriter
 from streamboost.encoding.schema import Schema
 from streamboost.encoding.survey import Change, Refusals, Strikes, Survey, misfit
-from streamboost.encoding.values import category_hash, quoted
+from streamboost.encoding.values import category_hash, likeness, quoted
 from streamboost.errors import InputError, ModelFileError
 from streamboost.options import Options
 
+log = logging.getLogger("streamboost")
+
 MOST_NAMES, LONGEST_NAME = 1024, 100  # of the categories of one field
+FEW_NAMES = 256  # among more, such as ids, it is no surprise if two look alike
 
 
 class SavedEncoder(msgspec.Struct):
@@ -43,6 +47,7 @@ class Encoder:
         self.refusals = Refusals()
         self.names: Names = {}
         self.changes = SchemaChanges()
+        self._warned_of: set[int | str] = set()  # columns with names that look alike, and fields that were lacking
 
     @cached_property
     def writer(self) -> RecordWriter:
@@ -64,6 +69,8 @@ class Encoder:
         fields = flatten(table, size, set(map(str, self.options.ignore or ())), self.options, bad)
         for name in sorted(fields.keys() & known.keys()):
             cells, kind = fields[name], known[name][0].kind
+            if kind is CATEGORY and (names := cells.read(kind).names):
+                self._warn_of_lookalikes(known[name][0].column, names[0][:FEW_NAMES])
             for cell in () if self.schema.takes_text(name) else cells.read(kind).misfits:
                 if not (name in self.coded and is_code(cells.value(cell))):
                     bad.setdefault(cells.row(cell), misfit(name, kind, cells.value(cell)))
@@ -103,6 +110,9 @@ class Encoder:
             raise InputError(
                 f"the data lacks {len(lacking)} of the model's {len(self.schema.fields)} fields: {quoted(lacking)}"
             )
+        if not self._warned_of.issuperset(lacking):
+            self._warned_of.update(lacking)
+            log.warning("the data lacks %d of the model's fields, taken as missing: %s", len(lacking), quoted(lacking))
 
     def apply(self, changes: list[Change], record: int) -> list[bool]:
         """Change the schema as one record demands. Returns whether each new column is categorical."""
@@ -133,7 +143,21 @@ class Encoder:
 
     def remember(self, column: int, texts: Iterable[str]) -> None:
         names = self.names[column]
-        names |= {text: category_hash(text) for text in texts if text not in names and 0 < len(text) <= LONGEST_NAME}
+        new = {text: category_hash(text) for text in texts if text not in names and 0 < len(text) <= LONGEST_NAME}
+        self._warn_of_lookalikes(column, new)
+        names |= new
+
+    def _warn_of_lookalikes(self, column: int, texts: Collection[str]) -> None:
+        names = self.names.get(column, {})
+        if max(len(names), len(texts)) > FEW_NAMES or column in self._warned_of or names.keys() >= set(texts):
+            return
+        usual = {likeness(name): name for name in names}
+        for text in texts:
+            if text not in names and (other := usual.setdefault(likeness(text), text)) != text:
+                self._warned_of.add(column)
+                message = "field %s has %s and %s, which look alike but are two categories"
+                log.warning(message, *map(quoted, (self.schema.columns[column].field, other, text)))
+                return
 
     def prune_names(self, in_use: Callable[[int], Iterable[float]]) -> None:
         for column, names in self.names.items():

@@ -12,6 +12,7 @@ from streamboost.encoding.values import category_hash, to_number, to_text
 
 PLAUSIBLE_EPOCH = (6.3e8, 2.5e9)  # 1990 to 2049, in seconds
 SERIALS, SERIAL_OF_1970 = (1e4, 8e4), 25_569  # a spreadsheet counts days from 1899
+NAMES_A_DATE = re.compile(r"(?<![A-Za-z])(date|DATE|timestamp)|Date|Timestamp|_at$")
 FIGURES = re.compile(r"[-+]?\.?\d[-+\d.:/ TZeE]*")
 CODE = re.compile(r"[A-Za-z][-_A-Za-z]*\d[-\w ]*|\d{4,} ?[A-Z]{1,2}|\d{3,}-\d{3,}")
 
@@ -64,9 +65,11 @@ def _as_seconds(number: float) -> float:
     return dates.from_digits(number) or number / (_epoch_kind(number).per_second or 1)
 
 
-def first_kinds(value: Any) -> tuple[Kind, ...]:
+def first_kinds(name: str, value: Any) -> tuple[Kind, ...]:
     """For a new field. A long id loses digits as a float, and 2011-12 may be a season, so they are categories too."""
     kinds = kinds_for(value)
+    if kinds == (NUMBER,) and NAMES_A_DATE.search(name) and SERIALS[0] <= (to_number(value) or 0) < SERIALS[1]:
+        return (TIME, NUMBER)
     if isinstance(value, float | np.floating) or kinds == (CATEGORY,):
         return kinds
     text = to_text(value)

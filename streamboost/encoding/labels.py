@@ -2,7 +2,6 @@
 
 import logging
 import math
-import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date
@@ -14,7 +13,7 @@ import numpy as np
 from streamboost.batch import Column
 from streamboost.encoding.cells import Cells
 from streamboost.encoding.kinds import NUMBER
-from streamboost.encoding.values import BOOLEANS, CLOCK, MARKERS, is_absent, quoted, to_number, to_text
+from streamboost.encoding.values import BOOLEANS, CLOCK, MARKERS, is_absent, likeness, quoted, to_number, to_text
 from streamboost.errors import InputError, ModelFileError
 
 log = logging.getLogger("streamboost")
@@ -98,10 +97,9 @@ class Labels:
     _likenesses: dict[str, Label] = field(default_factory=dict)
 
     def add(self, label: Label, quiet: bool = False) -> None:
-        if isinstance(label, str):  # they are not merged, since "a" and "A" may well be two
-            likeness = unicodedata.normalize("NFKC", label).strip().casefold().removesuffix(".")
-            if (earlier := self._likenesses.setdefault(likeness, label)) != label and not quiet:
-                log.warning("the labels %s and %s look alike, but are two classes", quoted(earlier), quoted(label))
+        earlier = self._likenesses.setdefault(likeness(label), label) if isinstance(label, str) else label
+        if earlier != label and not quiet:
+            log.warning("the labels %s and %s look alike, but are two classes", quoted(earlier), quoted(label))
         self.numbers[class_key(label)] = len(self.seen)
         self.seen.append(label)
         self.codes.append(-1)

@@ -175,7 +175,7 @@ class Survey:
     def _change(self, name: str, cell: int) -> Change:
         value = self.fields[name].value(cell)
         if name not in self._kinds:
-            kinds = (CATEGORY,) if name in self.categorical else first_kinds(value)
+            kinds = (CATEGORY,) if name in self.categorical else first_kinds(name, value)
             self._kinds[name] = kinds[0]
             self._n_fields += 1
             if kinds[0] is not CATEGORY and may_be_code(value):

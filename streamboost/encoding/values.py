@@ -23,6 +23,7 @@ ZERO_DATES = ("0000-00-00", "0000-00-00 00:00:00")  # how MySQL says that a date
 BOOLEANS = {"true": True, "false": False}
 CLOCK = re.compile(r"(?:(-?\d{1,9}) days?,? \+?)?(\d{1,4}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?:\s?([ap])m)?", re.I)
 ANNOTATED_NAN = re.compile(r"[-+]?nan\(\w*\)", re.ASCII)  # as C libraries print it
+SIGNS = str.maketrans("．＋－−", ".+--")  # full-width, and the typographic minus
 NUMBERS: Any = (float, int, numbers.Real, Decimal, np.bool_)
 
 
@@ -59,7 +60,7 @@ def to_number(value: Any) -> float | None:
 def _parse_number(text: str) -> float | None:
     if "_" not in text:  # Python would read the code 12_34 as a number
         try:
-            return float(text)
+            return float(text if text.isascii() else text.translate(SIGNS))
         except ValueError:
             pass
     if (text := text.strip().lower()) in MARKERS or text in ZERO_DATES:
@@ -91,6 +92,11 @@ def to_text(value: Any) -> str:
     if (number := to_number(value)) is not None:
         return str(int(number)) if number.is_integer() else str(number)
     return str(sorted(map(to_text, value)) if isinstance(value, Set) else value)  # a set's order differs between runs
+
+
+def likeness(text: str) -> str:
+    """The same for Oslo, OSLO and "Oslo.". Such names are never merged, since m and M may well be two things."""
+    return unicodedata.normalize("NFKC", text).strip().casefold().removesuffix(".")
 
 
 def category_hash(text: str) -> float:

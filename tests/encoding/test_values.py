@@ -14,7 +14,7 @@ from streamboost.encoding.values import category_hash, quoted, to_number, to_tex
 @pytest.mark.parametrize(
     ("number", "values"),
     [
-        (3.5, ["3.5", " 3.5 ", "+35e-1", b"3.5", Decimal("3.5"), Fraction(7, 2), np.float32(3.5)]),
+        (3.5, ["3.5", " 3.5 ", "+35e-1", "３．５", b"3.5", Decimal("3.5"), Fraction(7, 2), np.float32(3.5)]),
         (1.0, [True, np.True_, "true", "TRUE", "1", np.uint8(1)]),
         (90.0, [timedelta(seconds=90), np.timedelta64(90_000, "ms"), pd.Timedelta("90s"), time(0, 1, 30), "00:01:30"]),
         (63_000.0, ["17:30", "5:30 PM", "05:30:00pm", "0 days 17:30:00"]),
