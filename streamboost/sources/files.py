@@ -11,7 +11,7 @@ from streamboost.batch import Batch, Column, Position
 from streamboost.errors import InputError, OptionError
 from streamboost.sources.blocks import Blocks, Unreadable
 from streamboost.sources.ledger import Ledger
-from streamboost.sources.options import FileOptions, Uses
+from streamboost.sources.options import FileOptions, Uses, folded
 from streamboost.sources.parquet import ParquetReader, count_row_groups
 from streamboost.sources.paths import File, find_files
 from streamboost.sources.text import TextReader, quiet_batch
@@ -54,8 +54,8 @@ class FileSource:
     def read(self, position: Position) -> Iterator[Batch]:
         ledger = Ledger(position, len(self.files)) if self.remember else None
         self.bytes_done, empty = 0, []
-        folded = Counter(map(str.casefold, self.fields))
-        known = {name.casefold(): name for name in self.fields if folded[name.casefold()] == 1}
+        spellings = Counter(map(folded, self.fields))
+        known = {folded(name): name for name in self.fields if spellings[folded(name)] == 1}
         for file in self.files:
             blocks, before, has_records = Blocks(file), self.bytes_done, False
             reader = yield from self._open(blocks, ledger)
@@ -109,9 +109,9 @@ class FileSource:
 
 def respelled(columns: dict[str, Column], known: dict[str, str]) -> dict[str, Column]:
     """JSON keys are exact, and so is a header that itself tells names apart by their case."""
-    if isinstance(next(iter(columns.values()), None), list) or len(set(map(str.casefold, columns))) < len(columns):
+    if isinstance(next(iter(columns.values()), None), list) or len(set(map(folded, columns))) < len(columns):
         return columns
-    return {known.setdefault(name.casefold(), name): column for name, column in columns.items()}
+    return {known.setdefault(folded(name), name): column for name, column in columns.items()}
 
 
 def _size(file: File) -> int:

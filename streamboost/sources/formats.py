@@ -13,7 +13,7 @@ import pyarrow.csv
 
 from streamboost.batch import Column
 from streamboost.sources.json_records import parse_message, to_columns, too_sparse
-from streamboost.sources.layout import Layout
+from streamboost.sources.layout import TOTAL, Layout
 from streamboost.sources.options import too_long
 from streamboost.sources.splitting import QUOTE, Split, split_lines, split_rows
 
@@ -24,6 +24,7 @@ class Records(NamedTuple):
     data: bytes
     edges: np.ndarray
     unclosed: frozenset[int]
+    final: bool  # the file ends with `data`
 
     def record(self, index: int) -> bytes:
         return self.data[self.edges[index] : self.edges[index + 1]]
@@ -110,7 +111,15 @@ class Delimited:
             index = int(np.searchsorted(records.edges, records.edges[0] + at, "right")) - 1
             if records.record(index) == units:
                 reasons[index] = "the row under the header holds units or notes, not numbers"
+        if records.final and (totals := self.row_of_totals(records)) is not None:
+            reasons[totals] = "the last row holds totals"
         return reasons
+
+    def row_of_totals(self, records: Records) -> int | None:
+        """The last row that is not blank, if it would be the table's totals should nothing follow it."""
+        last = int(np.searchsorted(records.edges, len(records.data.rstrip(self.blank)))) - 1
+        found = 0 <= last < records.count and TOTAL.match(records.record(last))
+        return last if found and not self.layout.total_is_a_name else None
 
     def _fillers(self, records: Records) -> list[int]:
         """Blank rows, and the header again where files were joined end to end."""

@@ -14,6 +14,7 @@ from streamboost.sources.splitting import LINE, QUOTE, count_lines, split_rows
 SAMPLE_LINES = 200
 MOST_FIELDS = 60_000
 NUMERIC = re.compile(r"\W*\d[\d\W]*([eE][-+]?\d+)?")
+TOTAL = re.compile(rb'[ ",;\t|]*(grand )?totals?:?"? *[,;\t|]', re.IGNORECASE)
 MISSING = re.compile(r"[-?.]*|\\N|\W*(n/?a|nan|null|none|nil|missing|unknown|inf|infinity)\W*", re.IGNORECASE)
 
 
@@ -26,6 +27,7 @@ class Layout(NamedTuple):
     line: int  # of the header
     titled: bool  # something is above it
     units_row: bytes | None
+    total_is_a_name: bool  # rows within the table begin with Total
     confirmed: bool  # a row of the same width follows the header
 
 
@@ -67,7 +69,8 @@ def find_layout(head: bytes, final: bool, options: FileOptions) -> Layout | None
     units = head[body[0].start : body[0].end] if len(body) > 10 and _heads_numbers(body, width, 2) else None
     spaced = delimiter != " " and f"{delimiter} ".encode() in text
     confirmed = bool(body) and (width > 1 or len(body) > 10)
-    return Layout(delimiter, spaced, names, text, header.end, line, at > 0, units, confirmed)
+    total_is_a_name = any(TOTAL.match(head, row.start) for row in body[:-1])
+    return Layout(delimiter, spaced, names, text, header.end, line, at > 0, units, total_is_a_name, confirmed)
 
 
 def _rows(head: bytes, final: bool, delimiter: str, options: FileOptions) -> list[_Row]:

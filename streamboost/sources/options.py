@@ -13,6 +13,11 @@ def too_long(limit: int) -> str:
     return f"the record is longer than {limit:,} bytes; raise --max-record-bytes to allow it"
 
 
+def folded(name: str) -> str:
+    """The same for Order Date and order_date."""
+    return name.casefold().replace(" ", "_")
+
+
 def _is_delimiter(value: Any) -> bool:
     return value in ("tab", r"\t") or (
         isinstance(value, str) and len(value) == 1 and value.isascii() and value not in '"\r\n\0'

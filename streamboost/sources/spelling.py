@@ -11,7 +11,7 @@ from streamboost.encoding.values import MARKERS, to_text
 from streamboost.errors import InputError
 from streamboost.sources.dates import Dates
 from streamboost.sources.numbers import Numbers
-from streamboost.sources.options import FileOptions, Uses
+from streamboost.sources.options import FileOptions, Uses, folded
 
 SAMPLE_VALUES = 1000
 
@@ -27,14 +27,14 @@ class Spelling:
         look_ahead: Callable[[], Iterator[dict[str, Column]]],
     ) -> None:
         self.options, self.delimiter, self.look_ahead = options, delimiter, look_ahead
-        self.verbatim = {name.casefold() for name in uses.verbatim}
-        self.target, self.task = uses.target and uses.target.casefold(), uses.task
+        self.verbatim = set(map(folded, uses.verbatim))
+        self.target, self.task = uses.target and folded(uses.target), uses.task
         self.kinds: dict[str, Numbers | Dates | None] = {}
 
     def observe(self, columns: dict[str, Column]) -> None:
         """Judge each column by the first values in it that have digits."""
         for name, column in columns.items():
-            if name in self.kinds or name.casefold() in self.verbatim or len(self.kinds) > 2**16:
+            if name in self.kinds or folded(name) in self.verbatim or len(self.kinds) > 2**16:
                 continue
             if isinstance(column, list) and not isinstance(next(filter(None, column), ""), str):
                 self.kinds[name] = None
@@ -46,7 +46,7 @@ class Spelling:
             sample = pc.utf8_trim_whitespace(text.filter(pc.match_substring_regex(text, "[0-9]"))[:SAMPLE_VALUES])
             if len(sample):
                 numbers = Numbers.found_in(sample, self.options.decimal) if self.delimiter else None
-                if name.casefold() == self.target:
+                if folded(name) == self.target:
                     self.kinds[name] = None if self._names_classes(text, sample) else numbers
                 else:
                     self.kinds[name] = numbers or Dates.found_in(sample, self.options.date_order)

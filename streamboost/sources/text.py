@@ -172,6 +172,9 @@ class TextReader:
                 pending = pending[cut:]
             if self.bytes_passed >= start:
                 records = self._split(pending, False)
+                totals = self.format.row_of_totals(records) if block and isinstance(self.format, Delimited) else None
+                if totals is not None:  # it waits until it is known to be the last row or not
+                    records = records.between(0, totals)
                 pending = pending[records.edges[-1] :]
                 yield records
             if len(pending) > self._longest_line:
@@ -181,7 +184,7 @@ class TextReader:
 
     def _split(self, data: bytes, final: bool) -> Records:
         ends, unclosed = self.format.split(data, final)
-        return Records(data, np.concatenate([[0], ends]), unclosed)
+        return Records(data, np.concatenate([[0], ends]), unclosed, final)
 
     def _without_first(self, records: Records, size: int, ledger: Ledger | None) -> Records:
         """Pass the line that an earlier run used although it had no end yet."""

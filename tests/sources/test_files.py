@@ -168,6 +168,12 @@ def test_headers_may_differ_in_letter_case(tmp_path):
     assert headers == [["size", "Y"], ["size", "Y"], ["y", "Y"]]
 
 
+def test_a_header_may_spell_a_field_as_words(tmp_path):
+    (tmp_path / "a.csv").write_text('Zip Code,y\n"1,5",2\n')
+    (batch,) = FileSource(tmp_path, fields=["zip_code"], verbatim=["zip_code"]).read({})
+    assert batch.columns["zip_code"].to_pylist() == ["1,5"]
+
+
 def zipped(path, files):
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in files.items():

@@ -171,3 +171,19 @@ def test_every_line_of_any_bytes_is_accounted_for(read, tmp_path_factory, pieces
 
 def test_row_names_as_r_writes_them_are_left_out(read_text):
     assert read_text('"a"\t"y"\n"1"\t5\t"u"\n"2"\t6\t"v"\n').rows == [{"a": "5", "y": "u"}, {"a": "6", "y": "v"}]
+
+
+@pytest.mark.parametrize("last", ["Total,3", "TOTAL:,3\r\n", '"Grand Total",3\n,\n\n'])
+@pytest.mark.parametrize("block_bytes", [7, 2**21])
+def test_a_last_row_of_totals_is_set_aside(read, read_text, tmp_path, monkeypatch, last, block_bytes):
+    monkeypatch.setattr("streamboost.sources.blocks.BLOCK_BYTES", block_bytes)
+    reading = read_text("shop,y\n" + "a,1\n" * 300 + "Total,2\nb,2\n" + last)
+    assert reading.column("shop")[-2:] == ["Total", "b"]
+    assert [(each.origin.place[-8:], each.reason) for each in reading.rejected] == [
+        ("line 304", "the last row holds totals")
+    ]
+    assert read(tmp_path / "data.csv", reading.position).rows == []
+
+
+def test_total_may_be_a_name(read_text):
+    assert read_text("brand,y\nTotal,1\nShell,2\nTotal,3\n").column("y") == ["1", "2", "3"]
