@@ -54,7 +54,7 @@ class Encoder:
         return RecordWriter(self.schema, self.options, self.names)
 
     def encode(self, table: Table, size: int, bad: dict[int, str], lenient: bool, exclude: Collection[str]) -> Encoded:
-        """Check a batch, and change nothing. `bad` holds the rows that are known to be unusable."""
+        """Check a batch, and change nothing that is saved. `bad` holds the rows that are known to be unusable."""
         fields = flatten(table, size, {*map(str, self.options.ignore or ()), *exclude}, self.options, bad)
         survey = Survey(self.schema, self.options, fields, lenient, self.refusals)
         survey.run(size, bad, self.records, self.coded, self.strikes)
@@ -153,7 +153,7 @@ class Encoder:
             return
         usual = {likeness(name): name for name in names}
         for text in texts:
-            if text not in names and (other := usual.setdefault(likeness(text), text)) != text:
+            if text and text not in names and (other := usual.setdefault(likeness(text), text)) != text:
                 self._warned_of.add(column)
                 message = "field %s has %s and %s, which look alike but are two categories"
                 log.warning(message, *map(quoted, (self.schema.columns[column].field, other, text)))

@@ -29,14 +29,16 @@ TEXTS = [
     "12:30",
 ]
 TEXTS += ["2024-03-09T10:00:00.5Z", "2024-03-09 10:00", "nan(1)", "inf", "1_0", "é"]
+TEXTS += ["20240309", "45360", "2024-03", "9007199254740993", "5:30 PM", "1012 AB"]
 text = st.none() | st.sampled_from(TEXTS) | st.floats().map(repr) | st.text("0123456789.e-+ ", max_size=5)
 scalars = text | st.floats() | st.integers() | st.booleans() | st.datetimes() | st.dates() | st.just("\ud800")
+scalars |= st.sampled_from([20240309, 45360.5, 1700000000000, 2**53 + 1])
 values = st.recursive(
     scalars, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.just("x"), inner), max_leaves=3
 )
 
 
-def streams(cells, keys=("a", "b", "c")):
+def streams(cells, keys=("a", "date", "c")):
     return st.lists(st.dictionaries(st.sampled_from(keys), cells), max_size=30)
 
 
