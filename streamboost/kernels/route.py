@@ -42,9 +42,11 @@ def sweep(forest: Forest, tree: int, bins: Array, begin: int, leaves: Array, at:
             for offset in range(0, CHUNK, SET_BYTES):
                 some = load(bins, first + u(offset), SET_BYTES)
                 store(leaves, at + offset, lookup(members, some >> 3) & lookup(load(BITS, 0, SET_BYTES), some & 7))
-            found = where((found == split.leaf) & (load(leaves, at, CHUNK) > 0), new, found)
+            values, cut = load(leaves, at, CHUNK), np.uint8(0)
         else:
-            found = where((found == split.leaf) & (load(bins, first, CHUNK) - split.kind > split.cut), new, found)
+            values, cut = load(bins, first, CHUNK) - split.kind, split.cut
+        # Compared only here: without AVX-512, a mask that leaves a branch is moved one lane at a time.
+        found = where((found == split.leaf) & (values > cut), new, found)
     store(leaves, at, found)
 
 

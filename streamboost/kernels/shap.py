@@ -73,9 +73,10 @@ def follow(game: Game, tree: int, bins: Array, outputs: Array, first: Any, paths
         some = load(bins, u(split.column) * u(bins.shape[1]) + first, LANES)
         if split.kind == CATEGORY_SET:
             members = load(game.sets, (u(tree) * u(MAX_LEAVES) + number) * u(SET_BYTES), SET_BYTES)
-            goes_right = (lookup(members, some >> 3) & lookup(load(BITS, 0, SET_BYTES), some & 7)) > 0
+            some, cut = lookup(members, some >> 3) & lookup(load(BITS, 0, SET_BYTES), some & 7), np.uint8(0)
         else:
-            goes_right = some - split.kind > split.cut
+            some, cut = some - split.kind, split.cut
+        goes_right = some > cut
         met = load(paths.meets, paths.nodes[split.left].earlier * u(LANES), LANES)
         store(paths.meets, split.left * LANES, where(goes_right, none, met))
         store(paths.meets, split.right * LANES, where(goes_right, met, none))
