@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamboost.encoding.dates import seconds_of
+
 
 def simplify(array: Any) -> Any:
     """A NumPy array for numbers and times, an Arrow array for text, and a list for the rest."""
@@ -70,18 +72,18 @@ def parse_numbers(text: Any) -> np.ndarray | None:
 
 
 def parse_times(text: Any) -> np.ndarray | None:
-    """None unless every cell is an ISO time, and either all or none have a zone."""
+    """Epoch seconds. None unless every cell is an ISO time, and either all or none have a zone."""
     for zone in (None, "UTC"):
         try:
             text[:1].cast(pa.timestamp("us", zone))  # failing on every cell is slow
-            return simplify(text.cast(pa.timestamp("us", zone)))
+            return seconds_of(simplify(text.cast(pa.timestamp("us", zone))))
         except pa.ArrowInvalid:
             continue
     return None
 
 
-def split_by_final_digit(text: Any) -> tuple[np.ndarray, Any, Any]:
-    """Part the likely numbers from blanks and markers: the mask, the cells that end in a digit, and the others."""
-    chosen = pc.ascii_is_decimal(pc.utf8_slice_codeunits(text, -1))
-    chosen = pc.and_kleene(chosen, text.is_valid())
+def split_by_last_character(text: Any) -> tuple[np.ndarray, Any, Any]:
+    """Part likely numbers and times from blanks and markers: the mask, the cells that it chooses, and the others."""
+    last = pc.utf8_slice_codeunits(text, -1)
+    chosen = pc.and_kleene(pc.or_(pc.ascii_is_decimal(last), pc.ends_with(last, "Z")), text.is_valid())
     return simplify(chosen), text.filter(chosen), text.filter(pc.invert(chosen))

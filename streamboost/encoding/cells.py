@@ -107,14 +107,11 @@ class Cells:
     def _parse(self, kind: Kind) -> Reading | None:
         from streamboost.encoding import arrow
 
-        if kind.per_second and (times := arrow.parse_times(self.values)) is not None:
-            return Cells(times).read(kind)
-        if kind.dated:
-            return None
-        if (numbers := arrow.parse_numbers(self.values)) is not None:
+        parse = arrow.parse_times if kind.dated else arrow.parse_numbers
+        if (numbers := parse(self.values)) is not None:
             return Reading(numbers)
-        likely, with_digit, others = arrow.split_by_final_digit(self.values)
-        if (parsed := arrow.parse_numbers(with_digit)) is None:
+        likely, chosen, others = arrow.split_by_last_character(self.values)
+        if (parsed := parse(chosen)) is None:
             return None
         rest = Cells(others)._each(kind)
         numbers = np.empty(len(likely))

@@ -12,7 +12,7 @@ from streamboost.encoding.values import category_hash, to_number, to_text
 
 PLAUSIBLE_EPOCH = (6.3e8, 2.5e9)  # 1990 to 2049, in seconds
 SERIALS, SERIAL_OF_1970 = (1e4, 8e4), 25_569  # a spreadsheet counts days from 1899
-NAMES_A_DATE = re.compile(r"(?<![A-Za-z])(date|DATE|timestamp)|Date|Timestamp|_at$")
+NAMES_A_DATE = re.compile(r"(?<![A-Za-z])(date|DATE|[Dd]ay$|timestamp)|Date|Timestamp|_at$")
 FIGURES = re.compile(r"[-+]?\.?\d[-+\d.:/ TZeE]*")
 CODE = re.compile(r"[A-Za-z][-_A-Za-z]*\d[-\w ]*|\d{4,} ?[A-Z]{1,2}|\d{3,}-\d{3,}")
 
