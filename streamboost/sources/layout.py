@@ -45,6 +45,8 @@ def find_layout(head: bytes, final: bool, options: FileOptions) -> Layout | None
     tables = {each: _rows(head, final, each, options) for each in given or ",\t;|"}
     delimiter = _best_delimiter(tables)
     rows = tables[delimiter]
+    if not given and 2 * _usual_width(rows)[1] < len(rows) and _is_table(parted := _rows(head, final, " ", options)):
+        delimiter, rows = " ", parted
     if not rows:
         return None
     width = _usual_width(rows)[0]
@@ -91,6 +93,12 @@ def _rows(head: bytes, final: bool, delimiter: str, options: FileOptions) -> lis
         if any(cells):
             rows.append(_Row(cells, start, end))
     return rows
+
+
+def _is_table(rows: list[_Row]) -> bool:
+    """For spaces, which also part words and pad columns, so that it takes a very regular table."""
+    width, times = _usual_width(rows)
+    return width > 2 and times >= max(2, len(rows) - 1) and all(rows[0].cells) and width - len(rows[0].cells) in (0, 1)
 
 
 def _is_row_name(head: bytes, row: _Row) -> bool:

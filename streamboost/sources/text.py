@@ -121,6 +121,8 @@ class TextReader:
         limit = self.options.max_record_bytes
         if ARRAY.match(self.head) or re.match(rb'\s*\{\s*\n\s*"', self.head):
             raise Unreadable("this is one JSON document, not one object a line; convert it with `jq -c`")
+        if final and re.fullmatch(rb'\{"[^"]*":\{"0":.*\s*', self.head):
+            raise Unreadable("this is a frame saved by column; use to_json(orient='records', lines=True)")
         named_json = {".jsonl", ".ndjson"} & {suffix.lower() for suffix in self.file.path.suffixes[-2:]}
         if named_json or re.match(rb'(\s*(//|#|```).*\n)*\s*\{\s*["}]', self.head):
             return JsonLines(limit)

@@ -108,11 +108,12 @@ def test_a_row_of_units_is_set_aside_but_a_row_of_missing_values_is_not(read_tex
         ("\n" * 300 + "a,b\n1,2\n", "--header-line"),
         ("a," * 70_000 + "\n", "70,001 columns"),
         ('[{"a": 1}, {"a"', "not one valid JSON array"),
+        ('{"a":{"0":1,"1":2},"y":{"0":3,"1":4}}', "saved by column"),
         (b"PK\x03\x04....", "truncated"),
         (bytes(range(129, 256)) + b"\n", "--encoding"),
         ("a,b\n" + "1,2\n" * 300 + "x" * 2**25, "line 302: .*--max-record-bytes"),
     ],
-    ids=range(11),
+    ids=lambda value: repr(value)[:20],
 )
 def test_an_unusable_file_is_refused_with_the_cause(read_text, text, message):
     with pytest.raises(InputError, match=message):
@@ -169,8 +170,16 @@ def test_every_line_of_any_bytes_is_accounted_for(read, tmp_path_factory, pieces
     assert {at for at, line in enumerate(data.splitlines(), 1) if b"x" in line} <= set(covered)
 
 
-def test_row_names_as_r_writes_them_are_left_out(read_text):
-    assert read_text('"a"\t"y"\n"1"\t5\t"u"\n"2"\t6\t"v"\n').rows == [{"a": "5", "y": "u"}, {"a": "6", "y": "v"}]
+@pytest.mark.parametrize("delimiter", "\t ")
+def test_row_names_as_r_writes_them_are_left_out(read_text, delimiter):
+    text = '"a"|"y"\n"1"|5|"u v"\n"2"|6|"w"\n'.replace("|", delimiter)
+    assert read_text(text).rows == [{"a": "5", "y": "u v"}, {"a": "6", "y": "w"}]
+
+
+def test_spaces_part_only_a_regular_table(read_text):
+    assert read_text("a b y\n1 2 3\n4  6\n").rows == [{"a": "1", "b": "2", "y": "3"}, {"a": "4", "b": "", "y": "6"}]
+    assert read_text("order day\n2024-03-09 10:00\n2024-03-09 11:00\n").rows[0] == {"order day": "2024-03-09 10:00"}
+    assert read_text("name of shop\nThe Old Mill\nMoe\nA B\n").column("name of shop")[0] == "The Old Mill"
 
 
 @pytest.mark.parametrize("last", ["Total,3", "TOTAL:,3\r\n", '"Grand Total",3\n,\n\n'])
