@@ -91,18 +91,19 @@ class Cells:
         return Reading(np.array(numbers, float)[indexes], misfits)
 
     def _in_bulk(self, kind: Kind) -> Reading | None:
-        if isinstance(self.values, list):
-            try:
-                return Reading(np.array(self.values, float)) if self.types <= PLAIN_NUMBERS and not kind.dated else None
-            except OverflowError:
-                return None
-        if not isinstance(self.values, np.ndarray):
+        values = self.values
+        if not isinstance(values, list | np.ndarray):
             return self._parse(kind)
-        if self.values.dtype.kind == "M":
-            return Reading(seconds_of(self.values) * kind.per_second) if kind.per_second else None
-        if kind.dated:
+        if isinstance(values, np.ndarray) and values.dtype.kind == "M":
+            return Reading(seconds_of(values) * kind.per_second) if kind.per_second else None
+        if kind.dated:  # each number may be in another coding
             return None
-        return Reading(seconds_of(self.values) if self.values.dtype.kind == "m" else self.values)
+        if isinstance(values, np.ndarray):
+            return Reading(seconds_of(values) if values.dtype.kind == "m" else values)
+        try:
+            return Reading(np.array(values, float)) if self.types <= PLAIN_NUMBERS else None
+        except OverflowError:
+            return None
 
     def _parse(self, kind: Kind) -> Reading | None:
         from streamboost.encoding import arrow

@@ -1,20 +1,19 @@
 """Reads one CSV or JSON Lines file into batches, from wherever the ledger says that it was left."""
 
-import json
 import logging
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from functools import cache
 from itertools import chain
 
-import msgspec
 import numpy as np
 
 from streamboost.batch import Batch, Column, Origin, Position, Rejected
 from streamboost.errors import InputError
 from streamboost.sources.blocks import Blocks, Unreadable, as_utf8
 from streamboost.sources.formats import Delimited, JsonLines, Records, Rows
+from streamboost.sources.json_array import ARRAY, array_lines
 from streamboost.sources.layout import SAMPLE_LINES, find_layout
 from streamboost.sources.ledger import Ledger, Prefix
 from streamboost.sources.options import FileOptions, Uses, too_long
@@ -25,8 +24,6 @@ from streamboost.sources.splitting import count_lines, split_lines
 log = logging.getLogger("streamboost")
 
 SAMPLE_ROWS = 1000
-ARRAY = re.compile(rb"\s*\[\s*\{")
-MOST_ARRAY_BYTES = 2**26  # it is held whole
 
 
 class TextReader:
@@ -81,7 +78,7 @@ class TextReader:
         for block in blocks:
             if ARRAY.match(block):
                 self.unit = "record"
-                yield from _array_lines(chain([block], blocks))
+                yield from array_lines(chain([block], blocks))
             else:
                 yield block
             if block:
@@ -222,25 +219,6 @@ class TextReader:
             for index, reason in sorted(rows.reasons.items())
         ]
         return Batch(rows.columns, len(kept), lambda row: origin(kept[row]), {}, rejected)
-
-
-def _array_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    whole = bytearray()
-    for block in blocks:
-        whole += block
-        if not block:
-            yield block  # a quiet pipe
-        if len(whole) > MOST_ARRAY_BYTES:
-            raise Unreadable(f"a JSON array may take up to {MOST_ARRAY_BYTES >> 20} MiB; convert it with `jq -c '.[]'`")
-    try:
-        try:
-            records: Sequence[msgspec.Raw | bytes] = msgspec.json.decode(whole, type=list[msgspec.Raw])
-        except msgspec.DecodeError:  # Python's json writes bare NaN, which only it reads back
-            records = [json.dumps(record).encode() for record in json.loads(whole)]
-    except (ValueError, RecursionError) as error:
-        raise Unreadable(f"this is not one valid JSON array: {error}") from error
-    for first in range(0, len(records), 4096):
-        yield b"".join(bytes(each).translate(None, b"\r\n") + b"\n" for each in records[first : first + 4096])
 
 
 def _failing(error: Exception) -> Iterator[bytes]:

@@ -215,7 +215,7 @@ def test_a_json_array_may_have_what_python_writes(read_text):
 
 
 def test_a_json_array_has_a_limit(read_text, monkeypatch):
-    monkeypatch.setattr("streamboost.sources.text.MOST_ARRAY_BYTES", 10)
+    monkeypatch.setattr("streamboost.sources.json_array.MOST_ARRAY_BYTES", 10)
     with pytest.raises(InputError, match=r"MiB.*jq"):
         read_text('[{"a": 1}, {"a": 2}]')
 
