@@ -8,7 +8,7 @@ import numpy as np
 
 from streamboost.batch import Column
 from streamboost.encoding.cells import Cells
-from streamboost.encoding.dates import to_seconds
+from streamboost.encoding.dates import from_digits, to_seconds
 from streamboost.encoding.nesting import pick
 from streamboost.encoding.values import quoted, to_number
 from streamboost.runtime.settings import suggest
@@ -84,6 +84,9 @@ def _read_time(value: Any) -> float | None:
         return to_seconds(value)
     if math.isinf(number):
         return None
+    # 20240309173000 is a date. Eight digits could as well count the seconds since a stream began.
+    if number > MOST_EPOCH_SECONDS and (seconds := from_digits(number)) is not None:
+        return seconds
     while abs(number) > MOST_EPOCH_SECONDS:
         number /= 1000
     return number

@@ -8,6 +8,7 @@ import numpy as np
 
 from streamboost.batch import Batch
 from streamboost.encoding.cells import Cells
+from streamboost.encoding.dates import from_digits
 from streamboost.encoding.kinds import NUMBER
 from streamboost.encoding.labels import MOST_WEIGHT, read_numbers, read_weights
 from streamboost.encoding.matrix import Encoded
@@ -73,15 +74,7 @@ class CountDelay:
 class LateLabels:
     def __init__(self, model: Model, roles: Roles, settings: Streaming, guess: Guess, saved: bytes) -> None:
         self.model, self.roles, self.guess = model, roles, guess
-        (default,), bad = self._admit([settings.default_label], 1)
-        if bad:
-            raise OptionError(f"--default-label cannot be used: {bad[0]}")
-        if default is not None and settings.event:
-            raise OptionError("--default-label does not go with --event: send a censored time as a label of its own")
-        if default and settings.exposure:
-            raise OptionError("with --exposure, --default-label can only be 0")
-        if default is not None and not model.engine.learned:
-            log.info("with --default-label, learning starts after --label-wait (%.0f s)", settings.label_wait)
+        default = self._admit_default(settings)
         check_positives = settings.default_label is None and model.classes is not None
         self.join = Join(settings.label_wait, settings.max_waiting, default, check_positives, saved)
         self.latest_time, self.has_leaked = -np.inf, False
@@ -97,6 +90,8 @@ class LateLabels:
             if labels[row] is None:
                 bad.setdefault(row, f"the label message has no label in {self.roles.named['target']!r} (--target)")
         encoded, kept = self._encode_records(batch, np.flatnonzero(~is_label), bad)
+        if join.state.clock is None and len(kept) and from_digits(first := times[kept[0]]) is not None:
+            log.warning("the time %d is read as epoch seconds. If it is a date, write it as YYYY-MM-DD.", first)
         if "label_time" in self.roles.named and not self.has_leaked:
             self._warn_of_leak(batch, kept, times, dues)
 
@@ -129,15 +124,36 @@ class LateLabels:
         state = self.join.state
         return {"delay": None, "waiting": len(state.waiting)} | dataclasses.asdict(state.counts)
 
+    def _admit_default(self, settings: Streaming) -> Any:
+        classes = list(self.model.labels.seen)
+        (default,), bad = self._admit([settings.default_label], 1)
+        if bad:
+            raise OptionError(f"--default-label cannot be used: {bad[0]}")
+        if 2 <= len(classes) < len(self.model.labels.seen):  # most records would be learned as the misspelt class
+            known = ", ".join(map(quoted, classes))
+            raise OptionError(f"--default-label {quoted(default)} is none of the model's classes, which are {known}")
+        if default is not None and settings.event:
+            raise OptionError("--default-label does not go with --event: send a censored time as a label of its own")
+        if default and settings.exposure:
+            raise OptionError("with --exposure, --default-label can only be 0")
+        if default is not None and not self.model.engine.learned:
+            log.info("with --default-label, learning starts after --label-wait (%.0f s)", settings.label_wait)
+        return default
+
     def _warn_of_leak(self, batch: Batch, kept: np.ndarray, times: list[Any], dues: list[Any]) -> None:
         """A record that comes after the time of its own label is learned at once, so a backtest loses its delay."""
         for row in kept.tolist():
-            if times[row] < dues[row] <= self.latest_time:
-                self.has_leaked = True
-                advice = "so labels are learned too soon and the scores may be flattered. Sort the file by --time."
-                log.warning("%s is earlier than records before it, %s", batch.origin(row).place, advice)
-                return
-            self.latest_time = max(self.latest_time, times[row])
+            if dues[row] < times[row]:
+                fault, advice = "has its label's time before its own", "Check --time and --label-time"
+            elif times[row] < dues[row] <= self.latest_time:
+                fault, advice = "is earlier than records before it", "Sort the file by --time"
+            else:
+                self.latest_time = max(self.latest_time, times[row])
+                continue
+            harm = "so labels are learned too soon and the scores may be flattered"
+            log.warning("%s %s, %s. %s.", batch.origin(row).place, fault, harm, advice)
+            self.has_leaked = True
+            return
 
     def _take_steps(self) -> list[Any]:
         """A weight of zero means that there is nothing to learn."""

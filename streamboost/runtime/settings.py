@@ -13,6 +13,10 @@ DAY = 86_400.0
 OF_LABELS = ("target", "weight", "exposure", "event")  # the roles whose fields may come late, with the label
 
 
+def as_flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"
+
+
 def column(about: str) -> Any:
     return option(None, about, "a field name", lambda v: isinstance(v, str))
 
@@ -66,7 +70,7 @@ class Reading(Common):
         if loss == "density":
             for name in ("target", "exposure", "event", "delay", "label_time", "labels_topic"):
                 if getattr(self, name, None):
-                    raise OptionError(f"a density has no label, so --{name.replace('_', '-')} does not go with it")
+                    raise OptionError(f"a density has no label, so {as_flag(name)} does not go with it")
         elif self.target is None:
             raise OptionError("name the field to predict with --target")
         elif loss == "survival" and self.event is None:
@@ -99,8 +103,9 @@ class Streaming(Answering, Reading):
         super().__post_init__()
         if self.late_roles and self.delay:
             raise OptionError("--delay counts records, so it does not go with labels that come at their own time")
-        if not self.late_roles and self.default_label is not None:
-            raise OptionError("--default-label is for late labels, so it needs --label-time or --labels-topic")
+        for name in ("label_wait", "default_label", "max_waiting"):
+            if not self.late_roles and getattr(self, name) != getattr(Streaming, name):
+                raise OptionError(f"{as_flag(name)} is for late labels, so it needs --label-time or --labels-topic")
 
 
 @dataclass(frozen=True)

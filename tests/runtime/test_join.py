@@ -168,6 +168,38 @@ def test_a_backtest_warns_of_disorder_that_would_leak_labels(make_records, write
     assert caplog.text.count("Sort the file by --time") == warnings
 
 
+@pytest.mark.parametrize(("delay", "warnings"), [(20, 0), (0, 0), (-20, 1)])
+def test_a_backtest_warns_of_labels_dated_before_their_records(make_records, write, caplog, delay, warnings):
+    rows = [each | {"at": START + n, "known": START + n + delay} for n, each in enumerate(make_records(50))]
+    replay(write("a.csv", rows), target="y", time="at", label_time="known")
+    assert caplog.text.count("Check --time and --label-time") == warnings
+
+
+@pytest.mark.parametrize("option", ["label_wait", "default_label", "max_waiting"])
+def test_an_option_of_the_join_is_refused_where_labels_come_at_once(option):
+    with pytest.raises(OptionError, match=f"--{option.replace('_', '-')} is for late labels"):
+        replay("a.csv", target="y", time="at", **{option: 1})
+
+
+def test_a_default_label_must_be_a_class_of_a_trained_model(make_records, write):
+    rows = [each | {"at": n, "known": n + 5} for n, each in enumerate(make_records(100))]
+    late = {"target": "y", "time": "at", "label_time": "known", "label_wait": 10, "model": "m"}
+    replay(write("a.csv", rows[:50]), **late)
+    with pytest.raises(OptionError, match="'no' is none of the model's classes"):
+        replay(write("b.csv", rows[50:]), default_label="no", **late)
+    replay("b.csv", default_label="0", **late)
+    assert list(load("m").classes) == [0, 1]
+
+
+def test_a_time_in_digits_is_a_date_unless_it_could_count_seconds(make_records, write, caplog):
+    late = {"target": "y", "time": "at", "label_time": "known", "label_wait": 3600}
+    rows = [each | {"at": 20240309235959, "known": 20240310005959} for each in make_records(20)]
+    assert replay(write("a.csv", rows), **late | {"label_wait": 3599})["overdue_labels"] == 20
+    assert replay("a.csv", **late)["joined"] == 20 and "epoch seconds" not in caplog.text
+    replay(write("b.csv", [each | {"at": 20240309, "known": 20240310} for each in rows]), **late)
+    assert caplog.text.count("20240309 is read as epoch seconds") == 1
+
+
 def test_one_wild_timestamp_expires_nothing(make_records, follow):
     messages = as_messages(make_records(200), [50.5] * 200)
     messages[100]["@"] *= 1000
