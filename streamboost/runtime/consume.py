@@ -60,7 +60,7 @@ def consume(
         learner = TopicRun(run, topic_source(cluster, topics, settings, deserializer), settings)
 
         def after_batch(_: Run) -> None:
-            learner.publish_if_due()
+            learner.commit_if_due()
             monitor.report(learner.figures, cluster.trouble)
             if watch:
                 watch(learner)
@@ -111,13 +111,19 @@ class TopicRun:
             self.outlets.append(lambda predictor: predictor.save(Path(path)))
         self.published = ""
         self.due = 0.0
+        self.has_start_to_save = settings.start is not None
 
     def figures(self) -> dict[str, Any]:
         lag = self.source.reader.lag if self.source.reader else 0
         return self.run.figures() | {"lag": lag, "skipped": self.source.skipped}
 
-    def publish_if_due(self) -> None:
-        if time.monotonic() >= self.due and self.run.labelling:
+    def commit_if_due(self) -> None:
+        if self.run.labelling is None:  # the first records are still held back
+            return
+        if self.has_start_to_save:  # after a crash, "latest" would be later, and the messages between would be lost
+            self.has_start_to_save = False
+            self.run.commit()
+        if time.monotonic() >= self.due:
             self.publish()
 
     def publish(self) -> None:

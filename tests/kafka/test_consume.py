@@ -180,6 +180,21 @@ def test_a_model_from_files_must_be_told_where_to_start(broker, learn, tmp_path)
     assert learn(topic)["learned"] == 507
 
 
+def test_a_crash_right_after_starting_at_the_latest_loses_nothing(broker, learn, tmp_path):
+    topic, records = broker.topic(), payments(30)
+    history = write_lines(tmp_path / "p.jsonl", records[:10])
+    streamboost.replay(history, target="fraud", id="id", model=tmp_path / "model")
+    broker.send(topic, records[:10])
+
+    def crash(run):
+        raise RuntimeError("crash")
+
+    with pytest.raises(RuntimeError, match="crash"):
+        learn(topic, start="latest", watch=crash)
+    broker.send(topic, records[10:])
+    assert learn(topic, start="latest")["learned"] == 30
+
+
 def test_a_rollback_that_skips_a_bad_period_equals_a_run_that_never_saw_it(broker, learn, tmp_path):
     topic, clean, records = broker.topic(), broker.topic(), payments(3000)
     times = [NOON + 1000 * number for number in range(3000)]
