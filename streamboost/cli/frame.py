@@ -15,7 +15,6 @@ from typing import Annotated, Any
 
 import typer
 
-from streamboost.cli.terminal import LogLines
 from streamboost.errors import OptionError, StreamBoostError
 from streamboost.runtime.settings import suggest
 from streamboost.wording import printable
@@ -105,6 +104,17 @@ def read_config(context: typer.Context, path: Path | None) -> None:
         texts = [str(each) for each in (value if isinstance(value, list) else [value])]
         takes_many = parameter.multiple or parameter.nargs == -1
         context.default_map[str(parameter.name)] = texts if takes_many else ",".join(texts)
+
+
+class LogLines(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S"))
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, because the live view stands in for sys.stderr to keep lines above itself.
+        line = record.getMessage() if sys.stderr.isatty() else self.format(record)
+        print(printable(line), file=sys.stderr, flush=True)
 
 
 def run(arguments: list[str] | None) -> None:

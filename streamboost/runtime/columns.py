@@ -11,7 +11,7 @@ from streamboost.encoding.cells import Cells
 from streamboost.encoding.dates import from_digits, to_seconds
 from streamboost.encoding.nesting import pick
 from streamboost.encoding.values import quoted, to_number
-from streamboost.runtime.settings import suggest
+from streamboost.runtime.settings import as_flag, suggest
 
 MOST_LISTED = 30
 MOST_EPOCH_SECONDS = 1e11  # the year 5138. A larger time is in milliseconds, microseconds or nanoseconds.
@@ -48,7 +48,7 @@ def no_such_field(flag: str, name: str, fields: Iterable[str]) -> str:
     known = list(fields)
     listed = ", ".join(map(quoted, known[:MOST_LISTED]))
     more = f" and {len(known) - MOST_LISTED} more" if len(known) > MOST_LISTED else ""
-    return f"--{flag.replace('_', '-')} {name!r} matches no field.{suggest(name, known)} The fields are {listed}{more}."
+    return f"{as_flag(flag)} {name!r} matches no field.{suggest(name, known)} The fields are {listed}{more}."
 
 
 def to_list(column: Column | None, size: int) -> list[Any]:

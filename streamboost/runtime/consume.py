@@ -20,8 +20,7 @@ from streamboost.options import Options
 from streamboost.predictor import Predictor
 from streamboost.runtime.loop import Run
 from streamboost.runtime.monitoring import monitoring
-from streamboost.runtime.output import refuse_overwriting
-from streamboost.runtime.settings import divide
+from streamboost.runtime.settings import divide, refuse_overwriting
 from streamboost.runtime.topic_settings import Consuming, distinct_topics
 from streamboost.runtime.transform import Transform
 

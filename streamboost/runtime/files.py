@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from streamboost.batch import Batch, Position
 from streamboost.options import Options
 from streamboost.runtime.ahead import read_ahead
-from streamboost.runtime.output import refuse_overwriting
+from streamboost.runtime.settings import refuse_overwriting
 from streamboost.sources.files import FileSource
 from streamboost.sources.options import FileOptions
 from streamboost.storage.files import PathLike

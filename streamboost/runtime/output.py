@@ -1,7 +1,6 @@
 """Predictions as the columns that a sink writes."""
 
-from collections.abc import Container, Iterable
-from pathlib import Path
+from collections.abc import Container
 
 import numpy as np
 
@@ -67,13 +66,3 @@ def _answers(predictions: Predictions) -> dict[str, Column]:
     for code, label in enumerate(classes):
         columns[f"proba_{label}"] = pa.array(predictions.values[:, code], from_pandas=True)
     return columns
-
-
-def refuse_overwriting(inputs: Iterable[Path], **outputs: str | Path | None) -> None:
-    """No output may be an input, or another output."""
-    taken = {path.resolve(): "an input" for path in inputs}
-    for name, path in outputs.items():
-        if path is not None and str(path) != "-":
-            flag = f"--{name.replace('_', '-')}"
-            if (other := taken.setdefault(Path(path).resolve(), flag)) != flag:
-                raise OptionError(f"{flag} {path} is also {other}, which it would overwrite")

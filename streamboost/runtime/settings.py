@@ -2,6 +2,7 @@
 
 import difflib
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -148,6 +149,16 @@ def divide(keywords: dict[str, Any], *kinds: type[Any]) -> list[Any]:
 
 def given(keywords: dict[str, Any], kind: type[Any]) -> dict[str, Any]:
     return {each.name: keywords[each.name] for each in fields(kind) if keywords.get(each.name) is not None}
+
+
+def refuse_overwriting(inputs: Iterable[Path], **outputs: str | Path | None) -> None:
+    """No output may be an input, or another output."""
+    taken = {path.resolve(): "an input" for path in inputs}
+    for name, path in outputs.items():
+        if path is not None and str(path) != "-":
+            flag = as_flag(name)
+            if (other := taken.setdefault(Path(path).resolve(), flag)) != flag:
+                raise OptionError(f"{flag} {path} is also {other}, which it would overwrite")
 
 
 def suggest(name: str, known: list[str]) -> str:

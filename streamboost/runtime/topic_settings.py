@@ -6,7 +6,7 @@ from typing import Any
 
 from streamboost.errors import OptionError
 from streamboost.options import check_options, choice, number, option, whole
-from streamboost.runtime.settings import DAY, OF_LABELS, Answering, Streaming, column, path
+from streamboost.runtime.settings import DAY, OF_LABELS, Answering, Streaming, as_flag, column, path
 from streamboost.sources.options import MAX_RECORD_BYTES
 
 
@@ -85,7 +85,7 @@ def distinct_topics(topics: str | list[str], settings: Serving) -> list[str]:
         raise OptionError("name at least one topic")
     roles = dict.fromkeys(inputs, "an input")
     for name, topic in vars(settings).items():
-        flag = f"--{name.replace('_', '-')}"
+        flag = as_flag(name)
         if name.endswith("_topic") and topic and (other := roles.setdefault(topic, flag)) != flag:
             raise OptionError(f"{flag} {topic} is also {other}; each needs a topic of its own")
     return inputs
