@@ -19,8 +19,6 @@ from streamboost.errors import OptionError, StreamBoostError
 from streamboost.runtime.settings import suggest
 from streamboost.wording import printable
 
-# Packages are named, since `pip install ".[plot]"` works only in a clone.
-EXTRAS = {"matplotlib": ("plot", "matplotlib"), "distributed": ("dask", '"dask[distributed]"')}
 METAVARS = {"a field name": "<field>", "a list of field names": "<fields>"}
 
 app = typer.Typer(
@@ -131,9 +129,10 @@ def run(arguments: list[str] | None) -> None:
     except OSError as error:
         fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except ModuleNotFoundError as error:
-        if (extra := EXTRAS.get(str(error.name).partition(".")[0])) is None:
+        if str(error.name).partition(".")[0] != "matplotlib":
             raise
-        fail("this needs the {} extra. Install it with: pip install {}".format(*extra))
+        # The package is named, since `pip install ".[plot]"` works only in a clone.
+        fail("this needs the plot extra. Install it with: pip install matplotlib")
     finally:
         logger.removeHandler(handler)
 

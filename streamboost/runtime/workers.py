@@ -132,7 +132,10 @@ class Workers:
         self.names: dict[str, str] = {}  # each field as the first header to have it spelled it
 
     def batches(self) -> Iterator[Batch]:
-        from distributed import KilledWorker
+        try:
+            from distributed import KilledWorker
+        except ModuleNotFoundError:
+            raise OptionError('this needs the dask extra. Install it with: pip install "dask[distributed]"') from None
 
         with ExitStack() as stack:
             client = self.client

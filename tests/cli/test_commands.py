@@ -105,6 +105,9 @@ def test_a_missing_extra_is_named_with_its_install_command(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     _, err = run("scan a.csv --target y --model m --scheduler unused", code=1)
     assert 'dask extra. Install it with: pip install "dask[distributed]"' in err
+    without = "import sys; sys.modules['matplotlib'] = None; from streamboost.cli import main; main(['report', 'm'])"
+    done = subprocess.run([sys.executable, "-c", without], capture_output=True, text=True)
+    assert done.stderr == "error: this needs the plot extra. Install it with: pip install matplotlib\n"
 
 
 def test_control_characters_never_reach_the_terminal(run):
