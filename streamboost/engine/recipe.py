@@ -82,11 +82,16 @@ def neighbour_window(options: Options) -> int:
 
 
 def scan_sample(n: int, careful: bool) -> float:
-    return min(0.7 * n, min(8000 + 0.15 * n, 80_000) * (3 if careful else 1))
+    return min(0.7 * n, min(8000 + 0.27 * n, 120_000) * (3 if careful else 1))
 
 
 def scan_shrinkage(n: int, careful: bool) -> float:
     return min(0.12 * (n / 10_000) ** 0.2, 0.17) * (0.4 if careful else 1)
+
+
+def scan_l2(n: int) -> float:
+    """A factor. A large table has more leaves, and so more that fit only noise."""
+    return min(max(n / 25_000, 1), 4)
 
 
 def scan_trees(options: Options) -> int:

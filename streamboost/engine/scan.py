@@ -164,4 +164,5 @@ class Scan:
             draw = Draw(seed + 7, begin, end, end, size / (end - begin), recipe.gradient_focus(options))
         n_leaves, shrinkage = 0 if self.paper else math.sqrt(n) / 2, recipe.scan_shrinkage(n, self.careful)
         growth = recipe.growth(options, booster.loss, seed, 64 if n < 20_000 else 128, n_leaves, shrinkage, True)
+        growth = growth if self.paper else growth._replace(l2=growth.l2 * recipe.scan_l2(n))
         return Plan(draw, growth, recipe.columns_to_search(options, booster.binning.n_usable, 32))
