@@ -45,6 +45,12 @@ def without_signals(names: list[str]) -> Iterator[None]:
         yield
 
 
+def accept_anyway(found: tuple[float, float], booster: Booster, change: Any, _: slice) -> tuple[float, float]:
+    if not found[0] > 0:
+        booster.accept(change)
+    return found
+
+
 def parts() -> Iterator[tuple[str, Any]]:
     yield "the tracker", after(Engine, "apply_options", lambda _, engine: setattr(engine.clock, "tracking", 0))
     for name, signals in SIGNALS.items():
@@ -54,7 +60,7 @@ def parts() -> Iterator[tuple[str, Any]]:
     yield "snapshots", patch.object(Snapshots, "take", lambda self: None)
     yield "the decay", patch.object(stream, "DECAY", 0.0)
     yield "shrinking by significance", after(recipe, "growth", lambda growth, *_: growth._replace(significance=0.0))
-    yield "the gate", after(Booster, "estimate", lambda found, *_: (abs(found[0]) * 1e-9 + 1e-300, found[1]))
+    yield "the gate", after(Booster, "estimate", accept_anyway)
 
 
 def main() -> None:
