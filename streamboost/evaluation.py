@@ -1,5 +1,6 @@
 """Test-then-train evaluation from Python."""
 
+import os
 import time
 from collections.abc import Iterator
 from itertools import islice
@@ -17,6 +18,8 @@ def evaluate(model: StreamBoost, data: Any, delay: int = 0) -> dict[str, Any]:
     """
     if not isinstance(model, StreamBoost):
         raise TypeError(f"evaluate takes a StreamBoostClassifier or a StreamBoostRegressor, not {type(model).__name__}")
+    if isinstance(data, str | os.PathLike):
+        raise TypeError("evaluate takes records in memory. For a file, call streamboost.replay(path, target=...)")
     learner, began, records = model.model, time.perf_counter(), 0
     with learner.lock:
         learner.check_delay(delay, 0)

@@ -3,17 +3,19 @@
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
-from sklearn.utils import Tags, assert_all_finite
-from sklearn.utils.multiclass import check_classification_targets, unique_labels
-from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from streamboost import frames
 from streamboost.encoding.labels import class_key
-from streamboost.errors import InputError
+from streamboost.errors import InputError, needs_extra
 from streamboost.estimators import PIECE_ROWS, Parameters, as_estimator, options_of
 from streamboost.model import Model
 from streamboost.predictions import Predictions
+
+with needs_extra("sklearn", "scikit-learn"):
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
+    from sklearn.utils import Tags, assert_all_finite
+    from sklearn.utils.multiclass import check_classification_targets, unique_labels
+    from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 
 class _Estimator(Parameters, BaseEstimator):

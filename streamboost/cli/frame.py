@@ -29,6 +29,22 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+
+def print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"streamboost {version('streamboost')}")
+        raise typer.Exit
+
+
+@app.callback()
+def top(
+    _: Annotated[bool, typer.Option("--version", help="Print the version.", callback=print_version)] = False,
+) -> None:
+    pass
+
+
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A checkpoint or a frozen predictor.")]
 
@@ -128,11 +144,6 @@ def run(arguments: list[str] | None) -> None:
         fail(str(error))
     except OSError as error:
         fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-    except ModuleNotFoundError as error:
-        if str(error.name).partition(".")[0] != "matplotlib":
-            raise
-        # The package is named, since `pip install ".[plot]"` works only in a clone.
-        fail("this needs the plot extra. Install it with: pip install matplotlib")
     finally:
         logger.removeHandler(handler)
 

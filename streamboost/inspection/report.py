@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from streamboost.checkpoint import open_model
-from streamboost.errors import OptionError
+from streamboost.errors import OptionError, needs_extra
 from streamboost.inspection import page
 from streamboost.inspection.overview import overview
 from streamboost.storage.files import PathLike
@@ -13,7 +13,8 @@ from streamboost.storage.files import PathLike
 
 def report(model: Any, output: PathLike = "report.html") -> Path:
     """Write the report of an estimator, a frozen predictor, or the path of either. It needs the `plot` extra."""
-    from streamboost.inspection.sections import sections  # only now, since it imports matplotlib
+    with needs_extra("plot", "matplotlib"):
+        from streamboost.inspection.sections import sections
 
     output, is_path = Path(output), isinstance(model, str | os.PathLike)
     if output.suffix.lower() not in (".html", ".htm") or (is_path and output.resolve() == Path(model).resolve()):

@@ -1,5 +1,6 @@
 """The one place where kernels get their decorator, their cache and their way in from Python."""
 
+import contextlib
 import functools
 import hashlib
 import logging
@@ -49,8 +50,12 @@ class Cache(caching.FunctionCache):
 
 
 @functools.cache
-def announce_compilation() -> None:
-    log.info("Compiling the learner for this machine. This takes about half a minute, and the result is cached.")
+def announce_compilation(cached: bool) -> None:
+    opening = "Compiling the learner for this machine. This takes up to half a minute"
+    if cached:
+        log.info("%s, and the result is cached.", opening)
+    else:
+        log.warning("%s on every run, until NUMBA_CACHE_DIR names a folder that can be written.", opening)
 
 
 class Kernel:
@@ -79,14 +84,12 @@ class Kernel:
         compile_afresh = dispatcher._compiler.compile
 
         def announce_and_compile(*signature: Any) -> Any:
-            announce_compilation()
+            announce_compilation(isinstance(dispatcher._cache, Cache))
             return compile_afresh(*signature)
 
         dispatcher._compiler.compile = announce_and_compile
-        try:
+        with contextlib.suppress(RuntimeError):  # the folder cannot be written
             dispatcher._cache = Cache(self.function)
-        except RuntimeError:
-            log.debug("%s is not writable, so compiled code is not cached", CACHE_ROOT)
         return dispatcher
 
 

@@ -18,9 +18,9 @@ from streamboost.checkpoint import Extra, restore
 from streamboost.encoding.outcomes import Outcomes
 from streamboost.errors import OptionError
 from streamboost.model import Model
-from streamboost.runtime.columns import loosely
 from streamboost.runtime.settings import Reading
 from streamboost.runtime.task import Evidence
+from streamboost.sources.options import folded
 from streamboost.storage import files
 from streamboost.storage.format import Contents, parse
 
@@ -84,7 +84,7 @@ def _outcomes(settings: Reading) -> dict[str, str | None]:
 def _essence(value: Any) -> Any:
     if isinstance(value, list | tuple | None):
         return set(value or ())
-    return loosely(value) if isinstance(value, str) else value
+    return folded(value) if isinstance(value, str) else value
 
 
 class Saver:

@@ -12,17 +12,14 @@ from streamboost.encoding.dates import from_digits, to_seconds
 from streamboost.encoding.nesting import pick
 from streamboost.encoding.values import quoted, to_number
 from streamboost.runtime.settings import as_flag, suggest
+from streamboost.sources.options import folded
 
 MOST_LISTED = 30
 MOST_EPOCH_SECONDS = 1e11  # the year 5138. A larger time is in milliseconds, microseconds or nanoseconds.
 
 
-def loosely(name: str) -> str:
-    return "".join(name.split()).casefold()
-
-
 class Finder:
-    """Matches a name exactly, or else ignoring case and spaces."""
+    """Matches a name exactly, or else ignoring case, spaces and underscores."""
 
     def __init__(self) -> None:
         self.names: list[str] = []
@@ -34,8 +31,8 @@ class Finder:
         if (names := list(columns)) != self.names:
             self.names, self.alike = names, {}
             for each in names:
-                self.alike.setdefault(loosely(each), []).append(each)
-        alike = self.alike.get(loosely(name), [])
+                self.alike.setdefault(folded(each), []).append(each)
+        alike = self.alike.get(folded(name), [])
         if len(alike) > 1:
             self.ambiguous.add(name)
         return alike[0] if alike and name not in self.ambiguous else name
@@ -48,7 +45,8 @@ def no_such_field(flag: str, name: str, fields: Iterable[str]) -> str:
     known = list(fields)
     listed = ", ".join(map(quoted, known[:MOST_LISTED]))
     more = f" and {len(known) - MOST_LISTED} more" if len(known) > MOST_LISTED else ""
-    return f"{as_flag(flag)} {name!r} matches no field.{suggest(name, known)} The fields are {listed}{more}."
+    hint = " If the file has more, give --delimiter." if len(known) == 1 else ""
+    return f"{as_flag(flag)} {name!r} matches no field.{suggest(name, known)} The fields are {listed}{more}.{hint}"
 
 
 def to_list(column: Column | None, size: int) -> list[Any]:

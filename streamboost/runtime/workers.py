@@ -18,12 +18,13 @@ import pyarrow as pa
 from streamboost.batch import Batch, Column, Origin, Rejected
 from streamboost.encoding.cells import Cells
 from streamboost.encoding.kinds import NUMBER
-from streamboost.errors import InputError, OptionError
+from streamboost.errors import InputError, OptionError, needs_extra
 from streamboost.runtime.aside import SetAside
-from streamboost.runtime.columns import loosely, take, to_list
+from streamboost.runtime.columns import take, to_list
 from streamboost.runtime.transform import Transform, transformed
 from streamboost.sinks.columns import to_json
 from streamboost.sources.files import FileSource, respelled
+from streamboost.sources.options import folded
 
 log = logging.getLogger("streamboost")
 
@@ -95,7 +96,7 @@ class Sampler:
         return sample
 
     def _is_feature(self, name: str) -> bool:
-        return loosely(name) not in map(loosely, self.not_features)
+        return folded(name) not in map(folded, self.not_features)
 
     def _count_features(self, batch: Batch) -> int:
         """Never more than the engine will have, or the sample could fall short."""
@@ -132,10 +133,8 @@ class Workers:
         self.names: dict[str, str] = {}  # each field as the first header to have it spelled it
 
     def batches(self) -> Iterator[Batch]:
-        try:
+        with needs_extra("dask", '"dask[distributed]"'):
             from distributed import KilledWorker
-        except ModuleNotFoundError:
-            raise OptionError('this needs the dask extra. Install it with: pip install "dask[distributed]"') from None
 
         with ExitStack() as stack:
             client = self.client

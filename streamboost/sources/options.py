@@ -14,8 +14,8 @@ def too_long(limit: int) -> str:
 
 
 def folded(name: str) -> str:
-    """The same for Order Date and order_date."""
-    return name.casefold().replace(" ", "_")
+    """The same for Order Date, OrderDate and order_date."""
+    return "".join(name.replace("_", " ").split()).casefold()
 
 
 def _is_delimiter(value: Any) -> bool:
