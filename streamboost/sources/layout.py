@@ -13,6 +13,7 @@ from streamboost.sources.splitting import LINE, QUOTE, count_lines, split_rows
 
 SAMPLE_LINES = 200
 MOST_FIELDS = 60_000
+INDEX_READ_BACK = "Unnamed: 0"  # pandas' name for it
 NUMERIC = re.compile(r"\W*\d[\d\W]*([eE][-+]?\d+)?")
 TOTAL = re.compile(rb'[ ",;\t|]*(grand )?totals?:?"? *[,;\t|]', re.IGNORECASE)
 MISSING = re.compile(r"[-?.]*|\\N|\W*(n/?a|nan|null|none|nil|missing|unknown|inf|infinity)\W*", re.IGNORECASE)
@@ -54,7 +55,7 @@ def find_layout(head: bytes, final: bool, options: FileOptions) -> Layout | None
         raise InputError(f"has {width:,} columns, and --max-fields goes no higher than {MOST_FIELDS:,}")
     at = 0 if options.header_line else _header_index(rows, width)
     header, body = rows[at], [row for row in rows[at + 1 :] if len(row.cells) == width]
-    names = header.cells
+    names = ["", *header.cells[1:]] if header.cells[0] == INDEX_READ_BACK else header.cells
     if body and not any(names[width:]) and not any(cell for row in body for cell in row.cells[len(names) :]):
         names = (names + [""] * width)[:width]  # only the header, or only the rows, end with a delimiter
     if len(names) == width - 1 and len(body) > 1 and all(_is_row_name(head, row) for row in body):

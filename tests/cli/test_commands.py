@@ -108,6 +108,11 @@ def test_a_missing_extra_is_named_with_its_install_command(run, monkeypatch):
     without = "import sys; sys.modules['matplotlib'] = None; from streamboost.cli import main; main(['report', 'm'])"
     done = subprocess.run([sys.executable, "-c", without], capture_output=True, text=True)
     assert done.stderr == "error: this needs the plot extra. Install it with: pip install matplotlib\n"
+    without = "import sys; sys.modules['sklearn'] = None; import streamboost.sklearn"
+    assert (
+        "pip install scikit-learn"
+        in subprocess.run([sys.executable, "-c", without], capture_output=True, text=True).stderr
+    )
 
 
 def test_control_characters_never_reach_the_terminal(run):

@@ -46,7 +46,8 @@ def test_an_edit_to_any_kernel_file_compiles_afresh_and_says_so(tmp_path):
 
 def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     (tmp_path / "file").touch()
-    assert python("-c", DRAW, NUMBA_CACHE_DIR=tmp_path / "file/cache").stdout == python("-c", DRAW).stdout
+    uncached = python("-c", DRAW, NUMBA_CACHE_DIR=tmp_path / "file/cache")
+    assert uncached.stdout == python("-c", DRAW).stdout and "NUMBA_CACHE_DIR" in uncached.stderr
 
 
 def test_a_cold_and_a_warm_start_give_the_same_model(tmp_path):

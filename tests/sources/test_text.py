@@ -196,3 +196,7 @@ def test_a_last_row_of_totals_is_set_aside(read, read_text, tmp_path, monkeypatc
 
 def test_total_may_be_a_name(read_text):
     assert read_text("brand,y\nTotal,1\nShell,2\nTotal,3\n").column("y") == ["1", "2", "3"]
+
+
+def test_an_index_that_pandas_read_back_is_left_out(read_text):
+    assert read_text("Unnamed: 0,a,y\n0,5,u\n1,6,w\n").rows == [{"a": "5", "y": "u"}, {"a": "6", "y": "w"}]
