@@ -1,6 +1,6 @@
 """Holds back Ctrl-C while a model changes."""
 
-# The public `signal` module wraps these two functions in enum look-ups, which cost more than learning a record.
+# The public `signal` module wraps these two functions in enum look-ups, which cost more than a small batch.
 from _signal import SIGINT, getsignal, signal
 from collections.abc import Callable
 from typing import Any, TypeVar

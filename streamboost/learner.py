@@ -85,16 +85,36 @@ class Learner(Predicting):
             if self._unjudged:
                 uninterrupted(self._judge_rows)
 
-    def _learn_row(self, target: float, weight: float, new_names: list[tuple[int, str]]) -> None:
-        """Learn the record that has been written to the engine's row. It is judged later, with many others."""
-        encoder, engine = self.encoder, self.engine
+    def _notice_and_learn_row(self, target: float, weight: float, new_names: list[tuple[int, str]]) -> None:
+        encoder = self.encoder
         for column, text in new_names:
             encoder.remember(column, [text])
         if not encoder.records % STRIDE:
-            encoder.changes.look_at_one(engine.row, encoder.records, encoder.schema)
-        encoder.records += 1
-        engine.learn_row(target, weight)
-        self._unjudged += pack_pair(target, weight) + engine.row_scores.tobytes()
+            encoder.changes.look_at_one(self.engine.row, encoder.records, encoder.schema)
+        self._learn_row(target, weight)
+
+    def _learn_row(self, target: float, weight: float) -> None:
+        """Learn the record that has been written to the engine's row. It is judged later, with many others.
+
+        Holding back Ctrl-C would take a fifth of the time, so a record that it cuts short is finished afterwards.
+        """
+        engine = self.engine
+        learned, records, unjudged = engine.learned, self.encoder.records, len(self._unjudged)
+        try:
+            engine.learn_row(target, weight)
+            self._finish_row(target, weight, records, unjudged)
+        except BaseException:
+            if engine.learned > learned:
+                uninterrupted(self._finish_row, target, weight, records, unjudged)
+            raise
+
+    def _finish_row(self, target: float, weight: float, records: int, unjudged: int) -> None:
+        """Safe to repeat."""
+        engine = self.engine
+        self.encoder.records = records + 1
+        self._unjudged[unjudged:] = pack_pair(target, weight) + engine.row_scores.tobytes()
+        if engine.due:
+            uninterrupted(engine.attend)
 
     def _judge_rows(self) -> None:
         rows, self._unjudged = np.frombuffer(self._unjudged).reshape(-1, 2 + 2 * self.engine.n_outputs), bytearray()

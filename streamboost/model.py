@@ -13,6 +13,7 @@ import numpy as np
 
 from streamboost.batch import Column
 from streamboost.delay import Waiting, make_steps
+from streamboost.encoding.changes import STRIDE
 from streamboost.encoding.labels import MOST_WEIGHT, Label, read_targets, read_weights, sorted_codes
 from streamboost.encoding.matrix import SPAN_ROWS, Encoded
 from streamboost.encoding.nesting import Table
@@ -223,10 +224,12 @@ class Model(Learner):
                 usual = usual and isinstance(weight, PLAIN) and 0.0 < (weight := float(weight)) <= MOST_WEIGHT
             except (TypeError, OverflowError):
                 usual = False
-            if usual and encoder.records % SPAN_ROWS and encoder.writer.write(record, self._row, new_names):
-                uninterrupted(self._learn_row, target, weight, new_names)
-            else:
+            if not (usual and encoder.records % SPAN_ROWS and encoder.writer.write(record, self._row, new_names)):
                 self.learn(self.encode([record], 1, [label], [weight]))
+            elif new_names or not encoder.records % STRIDE:
+                uninterrupted(self._notice_and_learn_row, target, weight, new_names)
+            else:
+                self._learn_row(target, weight)
 
     def frozen(self) -> Predictor:
         with self.lock:

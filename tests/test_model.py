@@ -1,3 +1,4 @@
+import itertools
 import logging
 import signal
 import sys
@@ -178,6 +179,32 @@ def test_ctrl_c_takes_effect_once_the_record_is_learned():
         assert signal.signal(signal.SIGINT, usual) is signal.default_int_handler
     feed(unbroken, RECORDS[: model.engine.learned], CLASSES[: model.engine.learned], 900)
     assert saved_bytes(model) == saved_bytes(unbroken)
+
+
+def test_ctrl_c_at_any_moment_leaves_a_record_learned_whole_or_not_at_all():
+    model, unbroken, moments, left = new(), new(), itertools.cycle(range(80)), 0
+
+    def interrupt_in_time(_, event, __):
+        nonlocal left
+        if event in ("call", "c_return") and (left := left - 1) == 0:  # where Python looks for signals
+            signal.raise_signal(signal.SIGINT)
+
+    usual, interruptions = signal.signal(signal.SIGINT, signal.default_int_handler), 0
+    try:
+        while (row := model.engine.learned) < len(RECORDS):
+            left = next(moments)
+            try:
+                sys.setprofile(interrupt_in_time)
+                model.learn_one(RECORDS[row], CLASSES[row])
+                left = 0
+            except KeyboardInterrupt:
+                interruptions += 1
+            sys.setprofile(None)
+    finally:
+        sys.setprofile(None)
+        signal.signal(signal.SIGINT, usual)
+    feed(unbroken, RECORDS, CLASSES, 900)
+    assert interruptions > 100 and saved_bytes(model) == saved_bytes(unbroken)
 
 
 def test_threads_cannot_corrupt_a_model():

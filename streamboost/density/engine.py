@@ -11,6 +11,7 @@ from streamboost.engine import LEARN, STEP, Engine, Reserved, Scores
 from streamboost.engine.arrays import Arrays, length_of, plain, require, resized, restore
 from streamboost.engine.budget import MEBIBYTE
 from streamboost.engine.timeline import Timeline
+from streamboost.interrupts import uninterrupted
 from streamboost.kernels.layout import Array
 from streamboost.kernels.numerics import fill_uniform
 from streamboost.options import Options
@@ -26,7 +27,7 @@ STATE = np.dtype([("learned", "i8"), ("since", "i8"), ("fitted", "i8"), ("usual"
 class DensityEngine(Contrasted):
     """The trees are relative to one reference, so a new reference starts them afresh."""
 
-    slot_bytes = 0
+    slot_bytes, due = 0, False
 
     def __init__(self, options: Options, classify: bool = False) -> None:
         self.options, self.categorical, self.timeline = options, [], Timeline()
@@ -133,7 +134,8 @@ class DensityEngine(Contrasted):
         return self.predict(self.row[None])[0].tolist()
 
     def learn_row(self, label: float, weight: float) -> None:
-        self.row_scores[:] = self.run(self.row[None], np.array([(LEARN, 0, 0, label, weight)], STEP)).tracked
+        steps = np.array([(LEARN, 0, 0, label, weight)], STEP)
+        uninterrupted(lambda: np.copyto(self.row_scores, self.run(self.row[None], steps).tracked))
 
     def absorb(self, values: Array, labels: Array, weights: Array, priorities: Array | None = None) -> None:
         if priorities is None:

@@ -132,11 +132,16 @@ class Labels:
         if getattr(column, "null_count", 0):  # as an array, whole numbers with gaps would come back as floats
             cells = Cells(column.to_pylist())
         values, indexes = cells.distinct()
-        numbers = np.array([self._known(value) for value in values], float)[indexes]
+        known = np.array([self._known(value) for value in values], float)
+        numbers, n_unknown = known[indexes], np.count_nonzero(known < 0)
         new: dict[Label, tuple[int, Label]] = {}
         settled: dict[int, int] = {}  # by index into `values`
         unknown = np.flatnonzero((numbers < 0) & (weights > 0))
-        for row, index in zip(unknown.tolist(), indexes[unknown].tolist(), strict=True):
+        for row, index in zip(unknown.data, indexes[unknown].data, strict=True):
+            if len(settled) == n_unknown:
+                known[list(settled)] = list(settled.values())
+                numbers[row:] = known[indexes[row:]]
+                break
             if index in settled:
                 numbers[row] = settled[index]
             elif row not in bad:

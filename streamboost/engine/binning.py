@@ -68,7 +68,7 @@ class Binning:
             heirs = np.zeros((len(samples), MAX_BINS), np.uint8)
             describe(first, samples, self.moments)
             refine(self.grid, first, samples, work, heirs, self.columns, changed)
-            rebin(self.grid, first, changed, rows, kept.start, heirs, moved)
+            rebin(self.grid, first, changed, rows, kept.start, heirs, np.zeros(MAX_BINS, np.uint8), moved)
             move_splits(ensemble.forest, ensemble.n_trees, first, heirs, changed)
             for forest in ensemble.retired:
                 move_splits(forest, len(forest.n_leaves), first, heirs, changed)

@@ -85,6 +85,10 @@ class Engine:
         return self.clock.learned
 
     @property
+    def due(self) -> bool:
+        return self.clock.due
+
+    @property
     def n_trees(self) -> int:
         return self.booster.ensemble.n_trees
 
@@ -221,10 +225,9 @@ class Engine:
         return as_list(self.booster.loss, self.row_means.tolist())
 
     def learn_row(self, label: float, weight: float) -> None:
+        """One step that cannot be interrupted. The caller must then `attend` if that is `due`."""
         self.row_target[0], self.row_target[1] = float(label), float(weight)  # type: ignore[call-overload]
         self.row_calls[1]()
-        if self.clock.due:
-            self.attend()
 
     @property
     def sample_threshold(self) -> float:

@@ -36,13 +36,23 @@ def count_edges(edges: Array, column: int) -> int:
 
 
 @kernel
-def rebin(grid: Grid, first: int, changed: Array, rows: Rows, begin: int, heirs: Array, moved: Array) -> None:
-    """Bin the changed columns anew, and flag the rows whose new bin is not routed as their old one was."""
+def rebin(
+    grid: Grid, first: int, changed: Array, rows: Rows, begin: int, heirs: Array, guesses: Array, moved: Array
+) -> None:
+    """Bin the changed columns anew, and flag the rows whose new bin is not routed as their old one was.
+
+    Most bins are merely renumbered, so a guess from the old bin saves the search.
+    """
     for at in range(len(heirs)):
         column = u(first + at)
-        values, bins = rows.values[column, begin:], rows.bins[column, begin:]
+        values, bins, edges = rows.values[column, begin:], rows.bins[column, begin:], grid.edges[column]
+        for new in range(MAX_BINS - 1, -1, -1):
+            guesses[heirs[at, new]] = new
+        numeric = not grid.categorical[column]
         for row in range(u(len(moved) * changed[column])):
-            new = bin_of(grid, column, values[row])
+            new, value = u(max(guesses[bins[row]], 2)), values[row]
+            if not numeric & (edges[new - u(2)] < value) & (value <= edges[new - u(1)]):
+                new = bin_of(grid, column, value)
             moved[row] |= heirs[at, new] != bins[row]
             bins[row] = new
 

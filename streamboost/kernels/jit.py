@@ -70,13 +70,14 @@ class Kernel:
         self.entries: dict[tuple[type, ...], Callable[..., Any]] = {}
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.entry(arguments)(*arguments)
+        return (self.entries.get(tuple(map(type, arguments))) or self.entry(arguments))(*arguments)
 
     def entry(self, arguments: tuple[Any, ...]) -> Callable[..., Any]:
         classes = tuple(map(type, arguments))
-        if classes not in self.entries or numba.core.config.BOUNDSCHECK:  # type: ignore[attr-defined]
-            self.entries[classes] = self.dispatcher.compile(tuple(map(numba.typeof, arguments)))
-        return self.entries[classes]
+        entry = self.entries.get(classes) or self.dispatcher.compile(tuple(map(numba.typeof, arguments)))
+        if not numba.core.config.BOUNDSCHECK:  # type: ignore[attr-defined]  # which then checks dtypes too
+            self.entries[classes] = entry
+        return entry
 
     @functools.cached_property
     def dispatcher(self) -> Any:

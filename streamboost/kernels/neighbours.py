@@ -54,7 +54,9 @@ def find_neighbours(clock: Any, tracker: Tracker, desk: Desk) -> tuple[Any, Any]
                 else:
                     squares = gaps * gaps
                 distances = saturating_add(distances, squares)
-        closer = (distances < nearest) & (ages + passed < size + 1)
+        if passed + STRIDE > size:
+            distances = where(ages + passed > size, FARTHEST, distances)
+        closer = distances < nearest
         nearest, backs = where(closer, distances, nearest), where(closer, ages + passed, backs)
     store(desk.hands, 0, nearest)
     store(desk.hands, STRIDE, backs)

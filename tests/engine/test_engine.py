@@ -51,6 +51,8 @@ def test_one_record_at_a_time_equals_a_batch(kit, n_classes):
         single.row[:] = row
         found.append(single.predict_row())
         single.learn_row(label, 1.0)
+        if single.due:
+            single.attend()
     assert np.array_equal(np.reshape(found, expected.shape), expected)
     assert state(single) == state(batch)
 
