@@ -55,7 +55,7 @@ def parts() -> Iterator[tuple[str, Any]]:
     yield "the tracker", after(Engine, "apply_options", lambda _, engine: setattr(engine.clock, "tracking", 0))
     for name, signals in SIGNALS.items():
         yield f"… {name}", without_signals(signals)
-    yield "… the neighbours", patch.object(recipe, "neighbour_window", lambda options: 0)
+    yield "… the neighbours", patch.object(recipe, "neighbour_window", lambda *_: 0)
     yield "the alarm", after(Engine, "apply_options", lambda _, engine: setattr(engine.clock, "alarming", 0))
     yield "snapshots", patch.object(Snapshots, "take", lambda self: None)
     yield "the decay", patch.object(stream, "DECAY", 0.0)

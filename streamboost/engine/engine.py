@@ -70,7 +70,6 @@ class Engine:
         clock.tracking = bool(options.tracker) and options.recipe != "paper"
         clock.alarming = options.recipe != "paper"
         clock.translates, clock.classifies = self.loss.traits.translates, self.classify
-        clock.window = recipe.neighbour_window(options)
 
     @property
     def loss(self) -> Loss:
@@ -128,6 +127,7 @@ class Engine:
     def reshape(self) -> None:
         """Make the buffers of the one-record path, after the number of columns or outputs has changed."""
         self.n_columns, self.n_outputs = self.clock.n_columns, self.booster.ensemble.n_outputs
+        self.clock.window = recipe.neighbour_window(self.options, self.n_outputs)
         self.row = np.full(self.n_columns, np.nan)
         self.row_steps, self.row_scores = np.zeros(2, STEP), np.zeros((1, 2, self.n_outputs))
         self.row_steps["action"][1] = LEARN

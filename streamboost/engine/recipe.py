@@ -35,7 +35,7 @@ def growth(
         n_bins,
         min(max(int(n_leaves), 8), MAX_LEAVES),
         12 if thorough else 10,
-        0.6 * traits.l2,
+        (0.6 if thorough else 0.3) * traits.l2,
         1e-3 if paper else 0.4 if thorough else 2.0,
         0.0 if paper else 9.0,
         float(options.shrinkage or shrinkage),
@@ -48,8 +48,8 @@ def growth(
 
 def spacing(options: Options, n: int, learned: int, pace: float) -> float:
     """Records per proposal: fewer at the very start, and while proposals have been gaining clearly."""
-    hurry = (1 + min(500 / max(learned, 1), 3)) * 2 ** min(max(2 * pace, -1), 2)
-    return (n / 32 + 0.9 * math.sqrt(n) + 2) / hurry / options.effort
+    hurry = (1 + min(500 / max(learned, 1), 3)) * 2 ** min(max(2 * pace, -1), 1.5)
+    return (n / 20 + 0.8 * math.sqrt(n) + 2) / hurry / options.effort
 
 
 def n_fresh(n: int) -> int:
@@ -70,12 +70,13 @@ def sample_share(options: Options, n: int) -> float:
     return 1024 / n * min(options.effort, 1) ** 0.5 + 0.25 * calm(n) ** 1.4
 
 
-def stream_trees(options: Options) -> int:
-    return max(int(128 * options.effort**0.6), 16)
+def stream_trees(options: Options, learned: int) -> int:
+    return max(int(96 * calm(learned) * options.effort**0.6), 16)
 
 
-def neighbour_window(options: Options) -> int:
-    return min(max(int(MAX_WINDOW * options.effort), 128), MAX_WINDOW)
+def neighbour_window(options: Options, n_outputs: int) -> int:
+    """Among many classes, each has fewer examples in a window."""
+    return min(max(int((1024 if n_outputs == 1 else 2048) * options.effort**0.5), 128), MAX_WINDOW)
 
 
 # Scans, where n is the size of the fit buffer. A careful stage follows the first.

@@ -41,7 +41,8 @@ class Stream:
         plan = self.plan(clock.block_size if clock.lagging else 0)
         n = plan.draw.end - plan.draw.begin
         decay = 0.0 if options.recipe == "paper" else DECAY * self.step_size(n) / recipe.calm(n)
-        evicted = ensemble.due_for_eviction(budget.max_trees(options, ensemble.n_outputs, recipe.stream_trees(options)))
+        most = budget.max_trees(options, ensemble.n_outputs, recipe.stream_trees(options, clock.learned))
+        evicted = ensemble.due_for_eviction(most)
         return Round(plan, slice(end - clock.fresh, end), decay, evicted)
 
     def plan(self, lag: int) -> Plan:
@@ -53,13 +54,15 @@ class Stream:
         shrinkage = SHRINKAGE * self.step_size(n)
         return Plan(
             Draw(seed + 7, end - lag - n, end - fresh, end - lag, share, recipe.gradient_focus(options)),
-            recipe.growth(options, booster.loss, seed, 32 if n < 8000 else 64, 0.9 * math.sqrt(n), shrinkage, False),
+            recipe.growth(
+                options, booster.loss, seed, 32 if n < LONG_HORIZON else 64, 0.9 * math.sqrt(n), shrinkage, False
+            ),
             recipe.columns_to_search(options, booster.binning.n_usable, 24),
         )
 
     def step_size(self, n: int) -> float:
         """Trees that a snapshot has brought back rest on more rows than the horizon, and so yield to it slowly."""
-        return recipe.boldness(self.options) / recipe.calm(n) * math.sqrt(n / (n + self.clock.credit))
+        return recipe.boldness(self.options) * math.sqrt(n / (n + self.clock.credit) / recipe.calm(n))
 
     def attend(self) -> None:
         """Deal with whatever has made the per-record loop stop."""

@@ -96,4 +96,4 @@ def test_a_scanned_model_follows_a_stream_with_no_jump_in_error_and_then_a_drift
         assert log_loss(engine, streamed[rows], next_y[rows]) <= 1.03 * log_loss(engine, frozen[rows], next_y[rows])
     late = slice(30_000, None)
     assert log_loss(engine, streamed[late], next_y[late]) <= 1.1 * log_loss(engine, -frozen[late], next_y[late])
-    assert engine.n_trees <= 128
+    assert engine.n_trees <= 192

@@ -26,7 +26,7 @@ def test_a_checkpoint_alone_gives_the_figures_of_its_run(checkpoint, capsys):
     assert facts["acceptance_rate"] == summary["accepted"] / summary["proposals"]
     assert facts["recent"]["accuracy"] > 0.9 > facts["recent"]["majority_accuracy"]
     assert any(4000 < position < 4300 for position in facts["alarms_at"])
-    assert sorted(facts["fields"].values()) == ["category", "number", "time"]
+    assert sorted(facts["fields"].values()) == ["category", "number", "time in s"]
     data = path.with_name("in.csv").read_bytes()
     assert facts["positions"]["files"] == [{"bytes": len(data), "crc32": f"{zlib.crc32(data):x}"}]
 
