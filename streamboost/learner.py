@@ -98,23 +98,24 @@ class Learner(Predicting):
 
         Holding back Ctrl-C would take a fifth of the time, so a record that it cuts short is finished afterwards.
         """
-        engine = self.engine
-        learned, records, unjudged = engine.learned, self.encoder.records, len(self._unjudged)
+        engine, encoder = self.engine, self.encoder
+        learned, records, unjudged = engine.learned, encoder.records, len(self._unjudged)
         try:
-            engine.learn_row(target, weight)
-            self._finish_row(target, weight, records, unjudged)
+            due = engine.learn_row(target, weight)
+            encoder.records += 1
+            self._unjudged += pack_pair(target, weight) + engine.row_scores.tobytes()
+            if due:
+                uninterrupted(engine.attend)
         except BaseException:
             if engine.learned > learned:
-                uninterrupted(self._finish_row, target, weight, records, unjudged)
+                uninterrupted(self._finish_row, pack_pair(target, weight), records + 1, unjudged)
             raise
 
-    def _finish_row(self, target: float, weight: float, records: int, unjudged: int) -> None:
-        """Safe to repeat."""
-        engine = self.engine
-        self.encoder.records = records + 1
-        self._unjudged[unjudged:] = pack_pair(target, weight) + engine.row_scores.tobytes()
-        if engine.due:
-            uninterrupted(engine.attend)
+    def _finish_row(self, outcome: bytes, records: int, unjudged: int) -> None:
+        self.encoder.records = records
+        self._unjudged[unjudged:] = outcome + self.engine.row_scores.tobytes()
+        if self.engine.due:
+            self.engine.attend()
 
     def _judge_rows(self) -> None:
         rows, self._unjudged = np.frombuffer(self._unjudged).reshape(-1, 2 + 2 * self.engine.n_outputs), bytearray()

@@ -133,9 +133,10 @@ class DensityEngine(Contrasted):
     def predict_row(self) -> list[float]:
         return self.predict(self.row[None])[0].tolist()
 
-    def learn_row(self, label: float, weight: float) -> None:
+    def learn_row(self, label: float, weight: float) -> bool:
         steps = np.array([(LEARN, 0, 0, label, weight)], STEP)
         uninterrupted(lambda: np.copyto(self.row_scores, self.run(self.row[None], steps).tracked))
+        return False
 
     def absorb(self, values: Array, labels: Array, weights: Array, priorities: Array | None = None) -> None:
         if priorities is None:

@@ -150,7 +150,7 @@ class Engine:
             receipt=np.zeros((self.n_outputs, RECEIPT)),
             previous=np.zeros(1 + self.n_columns),
         )
-        self.row_means = self.desk.means[: self.n_outputs]
+        self.row_means: Any = self.desk.means[: self.n_outputs].data
         self.assemble()
 
     def assemble(self) -> None:
@@ -222,12 +222,13 @@ class Engine:
 
     def predict_row(self) -> list[float]:
         self.row_calls[0]()
-        return as_list(self.booster.loss, self.row_means.tolist())
+        return as_list(self.classify, self.row_means.tolist())
 
-    def learn_row(self, label: float, weight: float) -> None:
-        """One step that cannot be interrupted. The caller must then `attend` if that is `due`."""
+    def learn_row(self, label: float, weight: float) -> bool:
+        """One step that cannot be interrupted. Returns whether the caller must now `attend`."""
         self.row_target[0], self.row_target[1] = float(label), float(weight)  # type: ignore[call-overload]
         self.row_calls[1]()
+        return self.clock.due
 
     @property
     def sample_threshold(self) -> float:

@@ -22,8 +22,8 @@ def as_matrix(values: Array, n_columns: int) -> Array:
     return np.require(values, np.float64, ["C", "W", "A", "E"])
 
 
-def as_list(loss: Loss, means: list[float]) -> list[float]:
-    return [1 - means[0], means[0]] if len(means) == 1 and loss.traits.classifies else means
+def as_list(classify: bool, means: list[float]) -> list[float]:
+    return [1 - means[0], means[0]] if classify and len(means) == 1 else means
 
 
 class FrozenEngine:
@@ -51,7 +51,7 @@ class FrozenEngine:
         means = np.empty(self.n_outputs)
         values = as_matrix(row[None], self.n_columns)
         score_record(self.loss, self.loss.traits.outputs, self.grid, self.forest, values, bins, reached, means)
-        return as_list(self.loss, means.tolist())
+        return as_list(self.loss.traits.classifies, means.tolist())
 
     def to_arrays(self) -> Arrays:
         grid = {f"grid.{name}": array for name, array in self.grid._asdict().items()}

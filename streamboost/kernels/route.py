@@ -6,7 +6,7 @@ import numpy as np
 
 from streamboost.kernels.bins import bin_of
 from streamboost.kernels.jit import helper, kernel
-from streamboost.kernels.lanes import full, load, lookup, store, where
+from streamboost.kernels.lanes import full, lane, load, lookup, store, where
 from streamboost.kernels.layout import (
     CATEGORY_SET,
     CHUNK,
@@ -56,23 +56,25 @@ def walk(forest: Forest, n_trees: int, bins: Array, row: int, reached: Array) ->
 
     All trees advance a level at a time, so that no step waits for the last one or branches on the data.
     """
-    active = u(0)
+    active, leaves, nodes, splits = u(0), reached[0], reached[1], forest.splits.flat
     for tree in range(u(n_trees)):
-        reached[0, tree] = reached[1, active] = tree * u(MAX_LEAVES)
+        leaves[tree] = nodes[active] = tree * u(MAX_LEAVES)
         active += u(forest.n_leaves[tree] > 1)
     while active > 0:
-        still = u(0)
         for place in range(active):
-            node = u(reached[1, place])
-            tree, number = node // u(MAX_LEAVES), node % u(MAX_LEAVES)
-            split = forest.splits[tree, number]
+            node = u(nodes[place])
+            split = splits[node]
             value = bins[split.column, u(row)]
             if split.kind == CATEGORY_SET:
-                right = (forest.sets[tree, number, value >> 3] >> (value & 7)) & 1
+                right = (lane(load(forest.sets, node * u(SET_BYTES) + u(value >> 3), 1), 0) >> (value & 7)) & 1
             else:
                 right = np.uint8(value - split.kind) > split.cut
             child = u(split.left + right * (np.int64(split.right) - split.left))
-            reached[0, tree] = reached[1, still] = node - number + child % u(MAX_LEAVES)
+            nodes[place] = node // u(MAX_LEAVES) * u(2 * MAX_LEAVES) + child
+        still = u(0)
+        for place in range(active):  # a loop of its own, or each step above would wait to learn where it stores
+            tree, child = nodes[place] // u(2 * MAX_LEAVES), nodes[place] % u(2 * MAX_LEAVES)
+            leaves[tree] = nodes[still] = tree * u(MAX_LEAVES) + child % u(MAX_LEAVES)
             still += u(child < MAX_LEAVES)
         active = still
 

@@ -50,8 +50,7 @@ def test_one_record_at_a_time_equals_a_batch(kit, n_classes):
     for row, label in zip(X, y, strict=True):
         single.row[:] = row
         found.append(single.predict_row())
-        single.learn_row(label, 1.0)
-        if single.due:
+        if single.learn_row(label, 1.0):
             single.attend()
     assert np.array_equal(np.reshape(found, expected.shape), expected)
     assert state(single) == state(batch)
