@@ -32,9 +32,10 @@ VARIANTS = {
 }
 VERSIONS = ", ".join(f"{name} {version(name)}" for name in ("river", "vowpalwabbit", "lightgbm"))
 RATIOS = ["ratio", "log loss ÷ LightGBM's", "late error ÷ LightGBM's"]
-PREFACE = f"""# Benchmark
+PREFACE = f"""# Results on streams
 
 Written by `scenarios/benchmark.py`, with {VERSIONS}.
+[Benchmarks](benchmarks.md) describes the data, the peers and the machine.
 
 Errors are test-then-train error rates or RMSEs, and streamboost's are means of {len(SEEDS)} seeds.
 The ratio is to the best peer on that stream, picked in hindsight. LightGBM is refitted on the last 10,000 labels every
@@ -198,7 +199,7 @@ def main() -> None:
     parser = parser_of(__doc__)
     parser.add_argument("folder", type=Path, nargs="?", metavar="FOLDER")
     parser.add_argument("--tables", type=Path, help="a folder with airlines, flights and covtype as Parquet files")
-    parser.add_argument("--output", type=Path, default=ROOT / "docs", help="gets benchmark.md and images/benchmark.png")
+    parser.add_argument("--output", type=Path, default=ROOT / "docs", help="gets results.md and images/benchmark.png")
     parser.add_argument("--cache", type=Path, default=ROOT / ".peers_cache/scores.json")
     parser.add_argument("--rows", type=int, help="cut each stream short, which sets peers.csv aside")
     given = parser.parse_args()
@@ -220,7 +221,7 @@ def main() -> None:
         page.append(
             show("Error on the last 20% of a table", [streamed_table(path, cache, given.rows) for path in paths])
         )
-    (given.output / "benchmark.md").write_text("\n".join(page), encoding="utf-8")
+    (given.output / "results.md").write_text("\n".join(page), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -8,14 +8,12 @@ The checkpoint and its report are kept in FOLDER, if one is named.
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import lightgbm
 import numpy as np
 import pandas as pd
+from common import seconds
 
 from streamboost import StreamBoostClassifier
 
@@ -46,16 +44,6 @@ def payments(start: int, stop: int, total: int) -> tuple[pd.DataFrame, np.ndarra
     ]
     odds = np.choose(np.digitize(np.arange(start, stop) / total, [0.4, 0.7]), patterns) + X.signal_0 * X.signal_1 / 2
     return X, np.where(rng.logistic(scale=0.4, size=size) < odds, "fraud", "fine")
-
-
-def seconds(work: Callable[[], Any]) -> float:
-    """The better of two, of which the first may have to compile or to fill a cache."""
-    times = []
-    for _ in range(2):
-        began = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - began)
-    return min(times)
 
 
 def main(size: int, folder: Path) -> None:

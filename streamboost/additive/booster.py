@@ -25,6 +25,10 @@ class AdditiveBooster(Booster):
     def size(self) -> int:
         return self.clock.n_refits
 
+    def start_over(self) -> None:
+        super().start_over()
+        self.curves.heights[:] = self.clock.n_refits = 0
+
     def fit(self, bench: Workbench, plan: Plan) -> Refit | None:
         rows, draw, width = self.history.rows, plan.draw, self.ensemble.n_outputs
         draw = draw._replace(share=min(draw.share, MOST_ROWS / max(draw.end - draw.begin, 1)))

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamboost.engine.ahead import Job
 from streamboost.engine.binning import Binning
-from streamboost.engine.ensemble import FIRST_TREE, Ensemble
+from streamboost.engine.ensemble import FIRST_TREE, NO_TREES, Ensemble
 from streamboost.engine.history import History
 from streamboost.engine.proposal import Plan, Workbench
 from streamboost.engine.timeline import Proposal, Timeline
@@ -37,7 +37,8 @@ class Policy(Protocol):
 class Booster:
     """The trees and the rows that they learn from. A policy says when to boost.
 
-    Another kind of increment overrides `fit`, `shrink`, `try_out` and `accept`, and keeps `size` and `redraw` true.
+    Another kind of increment overrides `fit`, `shrink`, `try_out` and `accept`, and keeps `size`, `redraw` and
+    `start_over` true.
     """
 
     def __init__(self, clock: Any, loss: Loss, threaded: bool) -> None:
@@ -67,6 +68,10 @@ class Booster:
 
     def redraw(self, picks: Array) -> None:
         self.binning.redraw(self.loss.traits.outputs, self.history, self.ensemble, picks)
+
+    def start_over(self) -> None:
+        self.ensemble.select(NO_TREES, 0)
+        self.history.rows.sums[self.history.kept] = 0
 
     def propose(self, plan: Plan) -> Any:
         if self.ahead and self.ahead[0] == plan:

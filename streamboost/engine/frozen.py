@@ -1,6 +1,7 @@
 """The trees alone: immutable, safe across threads, and free of training rows."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Self
 
 import numpy as np
@@ -29,6 +30,7 @@ def as_list(classify: bool, means: list[float]) -> list[float]:
 class FrozenEngine:
     def __init__(self, loss: Loss, grid: Grid, forest: Forest) -> None:
         self.loss, self.grid, self.forest = loss, grid, forest
+        self.classify, self.idle = loss.traits.classifies, list[tuple[Array, Callable[[], None], Array]]()
         self.n_columns, self.n_trees, self.n_outputs = (
             len(grid.categorical),
             len(forest.n_leaves),
@@ -47,11 +49,23 @@ class FrozenEngine:
         return scores
 
     def predict_row(self, row: Array) -> list[float]:
+        try:
+            scratch = self.idle.pop()
+        except IndexError:
+            scratch = self.new_scratch()
+        values, call, means = scratch
+        values[:] = row[: self.n_columns]
+        call()
+        found = as_list(self.classify, means.tolist())
+        self.idle.append(scratch)
+        return found
+
+    def new_scratch(self) -> tuple[Array, Callable[[], None], Array]:
+        """A kernel call with its buffers, which one thread at a time may use."""
+        values, means = np.empty((1, self.n_columns)), np.empty(self.n_outputs)
         bins, reached = np.empty((self.n_columns, 1), np.uint8), np.empty((2, self.n_trees + 1), np.uint32)
-        means = np.empty(self.n_outputs)
-        values = as_matrix(row[None], self.n_columns)
-        score_record(self.loss, self.loss.traits.outputs, self.grid, self.forest, values, bins, reached, means)
-        return as_list(self.loss.traits.classifies, means.tolist())
+        arguments = self.loss, self.loss.traits.outputs, self.grid, self.forest, values, bins, reached, means
+        return values[0], functools.partial(score_record.entry(arguments), *arguments), means
 
     def to_arrays(self) -> Arrays:
         grid = {f"grid.{name}": array for name, array in self.grid._asdict().items()}

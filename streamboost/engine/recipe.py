@@ -35,7 +35,7 @@ def growth(
         n_bins,
         min(max(int(n_leaves), 8), MAX_LEAVES),
         12 if thorough else 10,
-        (0.6 if thorough else 0.3) * traits.l2,
+        (0.3 if traits.classifies and not thorough else 0.6) * traits.l2,
         1e-3 if paper else 0.4 if thorough else 2.0,
         0.0 if paper else 9.0,
         float(options.shrinkage or shrinkage),

@@ -23,6 +23,7 @@ HISTORY_SHARE = 0.75
 PAIRED = 50_000  # from so many rows on, two trees at a time are fitted to the same model, so two threads can share them
 PATIENCE = 20  # ΔJ is consistently negative when so many in a row add up to less than nothing
 TREES_PER_BLOCK = 12
+MOST_SHIFT = 0.1  # of the labels' mean, or of a class's share, in standard deviations
 SETTLED_SHARE = 0.8  # the rest of the rows are newcomers, and make a block
 
 
@@ -40,7 +41,7 @@ class Scan:
         self.reservoir = Reservoir(booster)
         self.limit = self.max_rows(self.clock.n_columns, booster.ensemble.n_outputs)
         self.paper = options.recipe == "paper"
-        self.careful = False
+        self.careful, self.first_means = False, np.zeros(0)
         self.rounds, self.started, self.constant = 0, False, np.zeros(0)
 
     def max_rows(self, n_columns: int, n_outputs: int) -> int:
@@ -102,9 +103,19 @@ class Scan:
             reservoir.shuffle(size, *recipe.scan_holdouts(self.options, size))
         if not self.clock.classifies:
             tame_labels(booster.history.rows.labels[reservoir.validation.start : reservoir.fit.stop])
+        self.drop_stale_trees()
         picks = np.arange(reservoir.fit.start, min(reservoir.fit.stop, reservoir.fit.start + 32_768))
         booster.redraw(picks)
         self.started = False
+
+    def drop_stale_trees(self) -> None:
+        """In a file that is sorted by its label, early trees learn what is false of the whole, and too surely."""
+        history, fit = self.booster.history, self.reservoir.fit
+        means = history.label_sums(fit) / history.rows.weights[fit].sum()
+        spread = np.sqrt(np.abs(means * (1 - means))) if self.clock.classifies else history.rows.labels[fit].std()
+        if len(means) != len(self.first_means) or (np.abs(means - self.first_means) > MOST_SHIFT * spread).any():
+            self.booster.start_over()
+            self.first_means, self.constant = means, np.zeros(0)
 
     def max_trees(self) -> int:
         return budget.max_trees(self.options, self.booster.ensemble.n_outputs, recipe.scan_trees(self.options))

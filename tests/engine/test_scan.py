@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from streamboost.engine.booster import Booster
+from streamboost.engine.scan import TREES_PER_BLOCK
 
 
 def scanned(kit, X, y, n_classes, pieces=1, **options):
@@ -29,6 +30,15 @@ def test_the_order_of_the_rows_does_not_matter(kit, n_classes, memory_mb):
         engine, _ = scanned(kit, X[order], y[order], n_classes, memory_mb=memory_mb)
         losses.append(log_loss(engine, engine.frozen().predict(test_X), test_y))
     assert max(losses[1:]) <= 1.02 * losses[0]
+
+
+def test_trees_are_dropped_when_the_mix_of_labels_shifts_and_only_then(kit):
+    X, y = shuffled(kit, 400_000, 3)
+    engine, early = kit.make_engine(3, memory_mb=8), y < 2
+    engine.absorb(X[early], y[early], np.ones(early.sum()))
+    assert engine.n_trees > TREES_PER_BLOCK
+    engine.absorb(X[~early], y[~early], np.ones((~early).sum()))
+    assert engine.n_trees <= TREES_PER_BLOCK
 
 
 def test_batches_and_threads_change_no_bit(kit):
