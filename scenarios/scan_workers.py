@@ -5,6 +5,7 @@ python scenarios/scan_workers.py [ROWS] [MEMORY_MB]
 Workers share out the reading. The one engine does the rest, so the time to the end of the input is shown too.
 """
 
+import gzip
 import sys
 import tempfile
 from pathlib import Path
@@ -24,7 +25,7 @@ N_FILES = 32
 def write_files(folder: Path, rows: int) -> list[Path]:
     paths = [folder / f"part-{number:02}.csv.gz" for number in range(N_FILES)]
     for number, path in enumerate(paths):
-        with pa.CompressedOutputStream(str(path), "gzip") as file:
+        with gzip.open(path, "wb", compresslevel=1) as file:
             pyarrow.csv.write_csv(pa.concat_tables(blocks(rows // N_FILES, seed=number, drifts=False)), file)
     return paths
 
@@ -46,7 +47,7 @@ def time_scan(name: str, paths: list[Path], memory_mb: int, client: Any = None) 
     return summary["seconds"]
 
 
-def main(folder: Path, rows: int = 20_000_000, memory_mb: int = 32) -> None:
+def main(folder: Path, rows: int = 10_000_000, memory_mb: int = 32) -> None:
     paths, seconds = write_files(folder, rows), []
     time_scan("no workers", paths, memory_mb)
     for workers in (1, 2):
