@@ -141,11 +141,13 @@ class Benchmark:
     def tenth(self) -> Rows:
         """Loss from the first tenth of the rows, and from all of them, in little memory"""
         for name, data in (self.read("airlines") | self.generated).items():
-            test, memory_mb = self.split(data), SMALL_MEMORY_MB
-            whole, _ = self.ours(test, memory_mb=memory_mb)
-            self.write(data.rows(slice((len(data.y) - len(test.y)) // 10)))
-            tenth, _ = self.ours(test, memory_mb=memory_mb)
-            yield {"table": name, "memory_mb": memory_mb, "first tenth": tenth, "all": whole, "ratio": whole / tenth}
+            for memory_mb in (SMALL_MEMORY_MB, 4 * SMALL_MEMORY_MB):
+                test = self.split(data)
+                whole, _ = self.ours(test, memory_mb=memory_mb)
+                self.write(data.rows(slice((len(data.y) - len(test.y)) // 10)))
+                tenth, _ = self.ours(test, memory_mb=memory_mb)
+                losses = {"first tenth": tenth, "all": whole, "ratio": whole / tenth}
+                yield {"table": name, "memory_mb": memory_mb} | losses
 
     def memory(self) -> Rows:
         """The whole `streamboost scan` command on 20 columns"""

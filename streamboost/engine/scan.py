@@ -41,7 +41,7 @@ class Scan:
         self.reservoir = Reservoir(booster)
         self.limit = self.max_rows(self.clock.n_columns, booster.ensemble.n_outputs)
         self.paper = options.recipe == "paper"
-        self.careful, self.first_means = False, np.zeros(0)
+        self.ended, self.careful, self.first_means = False, False, np.zeros(0)
         self.rounds, self.started, self.constant = 0, False, np.zeros(0)
 
     def max_rows(self, n_columns: int, n_outputs: int) -> int:
@@ -76,7 +76,7 @@ class Scan:
                 self.boost_until(min(self.booster.size + TREES_PER_BLOCK, self.max_trees() // 2), 4, None)
 
     def finish(self, progress: Callable[[int], None] | None) -> Reserved:
-        booster = self.booster
+        booster, self.ended = self.booster, True
         if booster.history.end:
             self.settle(booster.history.end)
             self.boost_until(self.max_trees(), PATIENCE, progress)
@@ -173,7 +173,9 @@ class Scan:
             stretches = max(int(n / (3 * size)), 1)
             begin, end = (fit.start + n * (number % stretches + side) // stretches for side in (0, 1))
             draw = Draw(seed + 7, begin, end, end, size / (end - begin), recipe.gradient_focus(options))
-        n_leaves, shrinkage = 0 if self.paper else math.sqrt(n) / 2, recipe.scan_shrinkage(n, self.careful)
+        # Steps are small while the file goes by, or the first blocks would leave nothing for the later ones.
+        shrinkage = recipe.scan_shrinkage(n, self.careful or not (self.ended or self.paper))
+        n_leaves = 0 if self.paper else math.sqrt(n) / 2
         growth = recipe.growth(options, booster.loss, seed, 64 if n < 20_000 else 128, n_leaves, shrinkage, True)
         growth = growth if self.paper else growth._replace(l2=growth.l2 * recipe.scan_l2(n))
         return Plan(draw, growth, recipe.columns_to_search(options, booster.binning.n_usable, 32))
