@@ -10,9 +10,8 @@ from typing import Any
 from unittest.mock import patch
 
 import pandas as pd
-from benchmark import ours, river_streams
+from benchmark import folder_streams, ours, river_streams
 from common import geometric_mean, parser_of, show
-from peers import Data
 
 from streamboost.engine import recipe, stream
 from streamboost.engine.booster import Booster
@@ -68,7 +67,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, nargs="?", metavar="FOLDER")
     folder, groups = parser.parse_args().folder, {"River's": river_streams()}
     if folder:
-        groups = {folder.name: {path.stem: Data.read(path) for path in sorted(folder.glob("*.parquet"))}} | groups
+        groups = {folder.name: folder_streams(folder)} | groups
 
     def errors() -> dict[str, pd.Series]:
         return {

@@ -50,6 +50,10 @@ pandas frame. The loop of `predict_one` and `learn_one`, River's ARF and Vowpal 
 """
 
 
+def folder_streams(folder: Path) -> dict[str, Data]:
+    return {path.stem: Data.read(path) for path in sorted(folder.glob("*.parquet"))}
+
+
 def river_streams() -> dict[str, Data]:
     def take(*parts: Any) -> Data:
         """One after another, so that the concept changes between them."""
@@ -205,7 +209,7 @@ def main() -> None:
     given = parser.parse_args()
     cache, listed = Cache(given.cache), {}
     if given.folder:
-        streams = {path.stem: Data.read(path) for path in sorted(given.folder.glob("*.parquet"))}
+        streams = folder_streams(given.folder)
         if not streams:
             parser.error(f"{given.folder} holds no Parquet files")
         if (given.folder / "peers.csv").exists() and not given.rows:

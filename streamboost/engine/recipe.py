@@ -76,7 +76,8 @@ def stream_trees(options: Options, learned: int) -> int:
 
 def neighbour_window(options: Options, n_outputs: int) -> int:
     """Among many classes, each has fewer examples in a window."""
-    return min(max(int((1024 if n_outputs == 1 else 2048) * options.effort**0.5), 128), MAX_WINDOW)
+    usual = MAX_WINDOW // 2 if n_outputs == 1 else MAX_WINDOW
+    return min(max(int(usual * options.effort**0.5), 128), MAX_WINDOW)
 
 
 # Scans, where n is the size of the fit buffer. A careful stage follows the first.

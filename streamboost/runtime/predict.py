@@ -35,7 +35,7 @@ def predict(
     settings, file_options = divide(options, ScoringFiles, FileOptions)
     predicting = open_model(model)[0]
     verbatim = as_spelled(predicting.options, *settings.copied)
-    fields = None if transform else predicting.encoder.schema.types  # a transform expects the file's own names
+    fields = None if transform else predicting.encoder.schema.fields  # a transform expects the file's own names
     source = Files(files, file_options, verbatim, remember=False, fields=fields)
     source.protect_from(
         model=model if is_path(model) else None, output=settings.output, dead_letters=settings.dead_letters

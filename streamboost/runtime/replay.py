@@ -30,7 +30,7 @@ def replay(
     settings, file_options, _ = divide(options, Replaying, FileOptions, Options)
     with Run(settings, options) as run:
         verbatim = as_spelled(run.options, *settings.copied)
-        fields = run.model.encoder.schema.types if run.model and not transform else None
+        fields = run.model.encoder.schema.fields if run.model and not transform else None
         known = {
             "fields": fields,
             "target": run.settings.target,
