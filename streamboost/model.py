@@ -19,6 +19,7 @@ from streamboost.encoding.matrix import SPAN_ROWS, Encoded
 from streamboost.encoding.nesting import Table
 from streamboost.encoding.outcomes import NO_OUTCOMES, Outcomes
 from streamboost.engine import LEARN, STEP, Engine
+from streamboost.engine.arrays import resized
 from streamboost.errors import InputError, OptionError
 from streamboost.interrupts import uninterrupted
 from streamboost.learner import Learner
@@ -131,11 +132,18 @@ class Model(Learner):
             raise OptionError(f"delay must be a whole number of at least 0, not {delay!r}")
         if delay and not self.engine.loss.traits.labelled:
             raise OptionError("a density has no labels to delay")
-        if (
-            delay
-            and min(delay, len(self.waiting.labels) + size) * self.engine.slot_bytes > self.options.memory_mb << 20
-        ):
+        if delay and min(delay, len(self.waiting.labels) + size) * self._slot_bytes() > self.options.memory_mb << 20:
             raise OptionError(f"a delay of {delay} records does not fit in memory; raise memory_mb (--memory-mb)")
+
+    def _slot_bytes(self) -> int:
+        return self.engine.slot_bytes(self.engine.n_columns, len(self.labels.seen))
+
+    def keep_slots(self, slots: np.ndarray) -> None:
+        """Renumber these slots of waiting records from 0, and let go of all others."""
+        with self.lock:
+            self.engine.keep_slots(slots)
+            for part in filter(None, (self.metrics.naive, self.intervals)):
+                part.held = resized(part.held, int(slots.max(initial=-1)) + 1)[slots]
 
     def _predict_then_learn(self, encoded: Encoded, delay: int) -> Predictions:
         if delay != self.waiting.delay:

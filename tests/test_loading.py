@@ -72,7 +72,7 @@ def test_a_frozen_predictor_is_public_fixed_and_free_of_records(tmp_path):
         (lambda data: data[:-100], "truncated"),
         (lambda data: data + b"\n", "corrupt"),
         (lambda data: data[:-50] + bytes([data[-50] ^ 1]) + data[-49:], "checksum"),
-        (lambda data: MAGIC + struct.pack("<I", 2) + data[len(MAGIC) + 4 :], "format 2"),
+        (lambda data: MAGIC + struct.pack("<I", 3) + data[len(MAGIC) + 4 :], "format 3"),
     ],
 )
 def test_a_damaged_file_is_named(tmp_path, damage, message):

@@ -27,7 +27,7 @@ STATE = np.dtype([("learned", "i8"), ("since", "i8"), ("fitted", "i8"), ("usual"
 class DensityEngine(Contrasted):
     """The trees are relative to one reference, so a new reference starts them afresh."""
 
-    slot_bytes, due = 0, False
+    due = False
 
     def __init__(self, options: Options, classify: bool = False) -> None:
         self.options, self.categorical, self.timeline = options, [], Timeline()

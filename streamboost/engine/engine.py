@@ -91,9 +91,14 @@ class Engine:
     def n_trees(self) -> int:
         return self.booster.ensemble.n_trees
 
-    @property
-    def slot_bytes(self) -> int:
-        return 10 * (self.n_columns + RECEIPT * self.n_outputs)
+    def slot_bytes(self, n_columns: int, n_classes: int) -> int:
+        """The memory of one waiting record, in a model of that shape."""
+        return 10 * (n_columns + RECEIPT * (n_classes if n_classes > 2 else 1))
+
+    def keep_slots(self, slots: Array) -> None:
+        """Renumber these slots from 0, and let go of all others."""
+        self.slots.keep(slots)
+        self.assemble()
 
     def categories(self, column: int) -> Array:
         edges = self.booster.binning.grid.edges[column]

@@ -21,6 +21,10 @@ class Slots:
                 resized(self.waiting.values, size, fill=np.nan), resized(self.waiting.receipts, size)
             )
 
+    def keep(self, slots: Array) -> None:
+        self.reserve(int(slots.max(initial=-1)) + 1)
+        self.waiting, self.used = Waiting._make(array[slots] for array in self.waiting), len(slots)
+
     def add_columns(self, capacity: int) -> None:
         if capacity > self.waiting.values.shape[1]:
             self.waiting = self.waiting._replace(values=resized(self.waiting.values, capacity, 1, np.nan))

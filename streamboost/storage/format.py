@@ -13,7 +13,7 @@ import numpy as np
 from streamboost.errors import ModelFileError
 
 MAGIC = b"\x89streamboost\r\n\x1a\n"
-FORMAT = 1
+FORMAT = 2  # a field that format 1 lacks has a default, so both are read alike
 PREFIX = struct.Struct(f"<{len(MAGIC)}sIQ")  # the magic, the format and the header's length
 CHECKSUM = struct.Struct("<I")
 Shape = TypeVar("Shape")
@@ -81,8 +81,8 @@ def from_file(file: BinaryIO, size: int) -> Contents:
     if len(prefix) < PREFIX.size:
         raise ModelFileError("it is truncated")
     _, version, header_size = PREFIX.unpack(prefix)
-    if version != FORMAT:
-        raise ModelFileError(f"it has format {version}, and this streamboost reads format {FORMAT}; upgrade it")
+    if not 1 <= version <= FORMAT:
+        raise ModelFileError(f"it has format {version}, and this streamboost reads up to format {FORMAT}; upgrade it")
     room = size - PREFIX.size - header_size - CHECKSUM.size
     if room < 0:
         raise ModelFileError("it is truncated")
