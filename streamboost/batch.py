@@ -30,7 +30,7 @@ class Batch:
     origin: Callable[[int], Origin]
     position: Position  # the whole source's position once this batch is done
     rejected: list[Rejected] = field(default_factory=list)  # what could not be parsed into a row
-    times: Column | None = None  # each row's event time in seconds, as float64, where the source has one
+    times: Column = None  # each row's event time in seconds, as float64, where the source has one
     is_label: Column | None = None  # a boolean array: which rows are label messages, to be joined to records by id
     carried: dict[str, Column] = field(default_factory=dict)  # never features: written beside each row's prediction
 

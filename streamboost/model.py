@@ -142,7 +142,8 @@ class Model(Learner):
         """Renumber these slots of waiting records from 0, and let go of all others."""
         with self.lock:
             self.engine.keep_slots(slots)
-            for part in filter(None, (self.metrics.naive, self.intervals)):
+            parts: list[Any] = [self.metrics.naive, self.intervals]
+            for part in filter(None, parts):
                 part.held = resized(part.held, int(slots.max(initial=-1)) + 1)[slots]
 
     def _predict_then_learn(self, encoded: Encoded, delay: int) -> Predictions:

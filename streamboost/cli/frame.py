@@ -79,10 +79,11 @@ def keyword(name: str, kind: Any, option: Any) -> inspect.Parameter:
 
 
 def flag(field: dataclasses.Field) -> inspect.Parameter:
-    kind: Any = field.type
+    is_duration = field.metadata["expected"].startswith("a duration")
+    kind: Any = str if is_duration else field.type
     about = field.metadata["help"] + ("" if field.default is None else f"  [default: {field.default}]")
     callback = split_names if kind == list[str] | None else None
-    metavar = METAVARS.get(field.metadata["expected"])
+    metavar = "<duration>" if is_duration else METAVARS.get(field.metadata["expected"])
     option = typer.Option(help=about, show_default=False, callback=callback, metavar=metavar)
     return keyword(field.name, kind | None, option)
 

@@ -1,12 +1,21 @@
 """Merging partitions in timestamp order, so that a backlog is met in the order of a live run."""
 
-import heapq
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
+import numpy as np
 from kafka import TopicPartition
 from kafka.consumer.fetcher import ConsumerRecord
+
+from streamboost.event_time import LOOKAHEAD, turns
+
+
+def timestamps(messages: Sequence[ConsumerRecord]) -> np.ndarray:
+    """In seconds. The protocol's −1, for a message that has none, is NaN."""
+    stamps = np.array([message.timestamp for message in messages], np.float64)
+    return np.where(stamps < 0, np.nan, stamps / 1000)
 
 
 @dataclass
@@ -17,6 +26,9 @@ class Lane:
     fetched: int  # the offset after the last one fetched
     end: int  # the partition's end when the broker was last asked
     messages: deque[ConsumerRecord] = field(default_factory=deque)
+    _times: np.ndarray = field(default_factory=lambda: np.empty(0))  # of the messages from `_first` on
+    _first: int = -1
+    _past: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     @property
     def offset(self) -> int:
@@ -29,29 +41,37 @@ class Lane:
 
     @property
     def awaited(self) -> bool:
-        """Whether its next message exists but is not here yet. That one could be the oldest of all."""
-        return not self.messages and self.fetched < self.end
+        """Whether messages exist that are not here yet, and could decide whose turn it is."""
+        return len(self.messages) <= LOOKAHEAD and self.fetched < self.end
+
+    def certain_turns(self) -> np.ndarray:
+        """A partition keeps its own order, so no message goes before an earlier one."""
+        known = self._times[: len(self.messages) * (self._first == self.offset)]
+        self._times = np.concatenate([known, timestamps(list(islice(self.messages, len(known), None)))])
+        self._first = self.offset
+        found = np.maximum.accumulate(turns(self._times, self._past))
+        return found[:-LOOKAHEAD] if self.fetched < self.end else found
+
+    def take(self, count: int) -> list[ConsumerRecord]:
+        taken = [self.messages.popleft() for _ in range(count)]
+        self._past = np.concatenate([self._past, self._times[:count]])[-LOOKAHEAD:]
+        self._times, self._first = self._times[count:], self.offset
+        return taken
 
 
 def take_oldest(lanes: Sequence[Lane]) -> list[ConsumerRecord]:
     """Remove the messages whose turn is certain, oldest first. A tie goes to the earlier lane."""
+    if len(lanes) == 1:
+        return lanes[0].take(len(lanes[0].messages))
     if any(lane.awaited for lane in lanes):
         return []
-    heads = [(lane.messages[0].timestamp, rank) for rank, lane in enumerate(lanes) if lane.messages]
-    heapq.heapify(heads)
-    taken: list[ConsumerRecord] = []
-    while heads:
-        rank = heads[0][1]
-        lane = lanes[rank]
-        if len(heads) == 1:
-            taken += lane.messages
-            lane.messages.clear()
-            break
-        taken.append(lane.messages.popleft())
-        if lane.messages:
-            heapq.heapreplace(heads, (lane.messages[0].timestamp, rank))
-        elif lane.awaited:
-            break
-        else:
-            heapq.heappop(heads)
-    return taken
+    found = [lane.certain_turns() for lane in lanes]
+    sizes = [len(each) for each in found]
+    order = np.concatenate(found).argsort(kind="stable")
+    # Nothing is certain beyond the last certain message of a lane that has more to come.
+    lasts = [end - 1 for lane, end in zip(lanes, np.cumsum(sizes), strict=True) if lane.fetched < lane.end]
+    if lasts:
+        order = order[: np.isin(order, lasts).argmax() + 1]
+    counts = np.bincount(np.repeat(range(len(lanes)), sizes)[order], minlength=len(lanes))
+    taken = [message for lane, count in zip(lanes, counts, strict=True) for message in lane.take(count)]
+    return [taken[place] for place in order.argsort().argsort().tolist()]

@@ -9,6 +9,7 @@ from kafka.consumer.fetcher import ConsumerRecord
 
 from streamboost.batch import Batch, Origin, Rejected
 from streamboost.kafka.cluster import describe_place
+from streamboost.kafka.merge import timestamps
 from streamboost.sources.json_records import Parsed, parse_messages, to_columns, too_sparse
 from streamboost.sources.options import too_long
 
@@ -29,7 +30,7 @@ class Decoder:
             return self.batches(messages[:half]) + self.batches(messages[half:])
         rows = [present[index] for index in kept]
         batch = Batch(to_columns(records), len(rows), lambda row: origin(rows[row]), {}, rejected)
-        batch.times = np.array([message.timestamp for message in rows], np.float64) / 1000
+        batch.times = timestamps(rows)
         if self.labels_topic:
             batch.is_label = np.array([message.topic == self.labels_topic for message in rows], np.bool_)
         batch.carried = {

@@ -1,6 +1,5 @@
 """A checkpoint is one model file that also says where the run stands. This reads and writes them."""
 
-import dataclasses
 import logging
 import os
 import time
@@ -15,14 +14,13 @@ import numpy as np
 
 from streamboost.batch import Position
 from streamboost.checkpoint import Extra, restore
-from streamboost.encoding.outcomes import Outcomes
-from streamboost.errors import OptionError
 from streamboost.model import Model
-from streamboost.runtime.settings import Reading
+from streamboost.runtime.resuming import changed_options, refuse_contradictions, remembered
+from streamboost.runtime.settings import OF_LABELS, Reading
 from streamboost.runtime.task import Evidence
-from streamboost.sources.options import folded
 from streamboost.storage import files
 from streamboost.storage.format import Contents, parse
+from streamboost.storage.header import Header
 
 log = logging.getLogger("streamboost")
 
@@ -30,14 +28,15 @@ SHORTEST_INTERVAL = 1.0
 TIME_BETWEEN_PER_TIME_SAVING = 200
 HOURS_KEPT, DAYS_KEPT = 2, 4
 HOUR = "%Y-%m-%dT%H"
-CHANGEABLE = ("threads", "max_")  # they bound or speed up the work, and never alter what is learned
 
 
 class RunState(msgspec.Struct):
     """What the runtime stores beside the model."""
 
+    command: str | None = None  # None in format 1, which has only the next two of the settings
     target: str | None = None
     outcomes: dict[str, str | None] = {}  # the fields of the exposure and the event
+    settings: dict[str, bool | int | float | str] = {}  # those that give the data its meaning
     evidence: Evidence | None = None  # behind a task that was guessed
     not_features: list[str] = []  # fields that have been the target, an id, a weight or a time
     position: Position = {}
@@ -46,45 +45,26 @@ class RunState(msgspec.Struct):
     unsampled: int = 0  # records that a scan's workers read, and did not pass on
 
     def name_fields(self, settings: Reading, not_features: list[str]) -> None:
-        self.target, self.outcomes, self.not_features = settings.target, _outcomes(settings), not_features
+        self.command, self.target, self.not_features = type(settings).__name__, settings.target, not_features
+        self.settings = remembered({name: getattr(settings, name) for name in (*OF_LABELS, "id")})
 
     def to_extra(self, join: bytes = b"") -> Extra:
         return Extra(msgspec.to_builtins(self), {"join": np.frombuffer(join, np.uint8)})
 
 
-def resume(path: Path, settings: Reading, given: dict[str, Any]) -> tuple[Model, RunState, bytes]:
-    """The model, the run's state and the join's, unless the options contradict them."""
+def resume(path: Path, task: str | None, given: dict[str, Any]) -> tuple[Model, RunState, bytes]:
+    """The model, the run's state and the join's, unless the learner's options that are `given` contradict them."""
 
     def build(contents: Contents) -> tuple[Model, RunState, bytes]:
-        model, extra = restore(contents, **{name: given[name] for name in given if name.startswith(CHANGEABLE)})
+        changes = changed_options(parse(contents.header, Header).restore_options(), given)
+        model, extra = restore(contents, **changes)
         return model, parse(extra.json, RunState), extra.arrays.get("join", np.empty(0)).tobytes()
 
     model, state, join = files.read(path, build)
-    refuse_contradictions(model, state, settings, given, path)
+    refuse_contradictions(model, task, given, path)
+    if state.command is None:
+        state.settings, state.outcomes = remembered({"target": state.target} | state.outcomes), {}
     return model, state, join
-
-
-def refuse_contradictions(model: Model, state: RunState, settings: Reading, given: dict[str, Any], path: Path) -> None:
-    saved = dataclasses.asdict(model.options) | {"task": model.task, "target": state.target or settings.target}
-    saved |= _outcomes(settings) | state.outcomes
-    stated = {"task": settings.task or model.task, "target": settings.target or saved["target"]}
-    stated |= _outcomes(settings)
-    for name, value in (given | stated).items():
-        if _essence(value) != _essence(saved[name]):
-            raise OptionError(
-                f"{path} was trained with {name} {saved[name]!r}, not {value!r}. "
-                "Give the same, or name another --model to start afresh."
-            )
-
-
-def _outcomes(settings: Reading) -> dict[str, str | None]:
-    return {role: getattr(settings, role) for role in Outcomes._fields}
-
-
-def _essence(value: Any) -> Any:
-    if isinstance(value, list | tuple | None):
-        return set(value or ())
-    return folded(value) if isinstance(value, str) else value
 
 
 class Saver:

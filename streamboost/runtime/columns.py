@@ -46,6 +46,8 @@ def no_such_field(flag: str, name: str, fields: Iterable[str]) -> str:
     listed = ", ".join(map(quoted, known[:MOST_LISTED]))
     more = f" and {len(known) - MOST_LISTED} more" if len(known) > MOST_LISTED else ""
     hint = " If the file has more, give --delimiter." if len(known) == 1 else ""
+    if flag in ("weight", "id", "time", "label_time"):
+        hint += f" If it comes from the checkpoint, {as_flag(flag)} '' takes it away."
     return f"{as_flag(flag)} {name!r} matches no field.{suggest(name, known)} The fields are {listed}{more}.{hint}"
 
 

@@ -48,9 +48,11 @@ def consume(
     refuse_overwriting((), model=settings.model, publish=settings.publish)
     with (
         monitoring(settings.metrics_address) as monitor,
-        Run(settings, options) as run,
+        Run(settings, options | {"transform": transform, "deserializer": deserializer}) as run,
         Cluster(bootstrap_servers, kafka) as cluster,
     ):
+        settings = run.settings
+        distinct_topics(topics, settings)
         if run.model and run.model.engine.learned and PLACES not in run.position and settings.start is None:
             raise OptionError(
                 f"{run.path} was not trained on a topic, so it may have learned these messages already. "

@@ -8,43 +8,51 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 from streamboost.batch import Batch, Position, Source
 from streamboost.checkpoint import snapshot
-from streamboost.errors import OptionError
+from streamboost.errors import InputError, OptionError
 from streamboost.explain.reasons import Reasons
 from streamboost.model import Model
 from streamboost.options import Options
 from streamboost.runtime import checkpoint
 from streamboost.runtime.aside import DeadLetters, SetAside, dead_letter_file
 from streamboost.runtime.checkpoint import RunState, Saver
+from streamboost.runtime.columns import to_list
 from streamboost.runtime.join import restore_join
 from streamboost.runtime.labelling import CountDelay, LateLabels
 from streamboost.runtime.opening import Opening
 from streamboost.runtime.output import Layout
+from streamboost.runtime.resuming import LATE, OF_THE_JOIN, contradiction, inherited, remembered, require_join_settings
 from streamboost.runtime.roles import Roles
 from streamboost.runtime.settings import OF_LABELS, Streaming, given
 from streamboost.runtime.stopping import stop_on_signals
-from streamboost.runtime.task import Choice, Guess, stated_task
+from streamboost.runtime.task import Choice, Guess, is_label, stated_task
 from streamboost.runtime.transform import Transform, transformed
 from streamboost.sinks import Sink
+from streamboost.sources.options import folded
 from streamboost.storage.files import lock
 
 log = logging.getLogger("streamboost")
 
+Settings = TypeVar("Settings", bound=Streaming)
+MIN_UNLABELLED = 20  # fewer new records than this, none with a label, are no failure of a model that has learned
 
-class Run:
+
+class Run(Generic[Settings]):
     """One learner's hold on its checkpoint.
 
-    with Run(settings, keywords) as run:   # locks and loads; run.model and run.position are now known
+    with Run(settings, keywords) as run:   # locks and loads; run.model, run.settings and run.position are now known
         summary = run.follow(source, predictions=sink)
     """
 
-    def __init__(self, settings: Streaming, keywords: dict[str, Any]) -> None:
-        """`keywords` has those of the learner's options that the user set. A saved model supplies the rest."""
+    def __init__(self, settings: Settings, keywords: dict[str, Any]) -> None:
+        """`keywords` has the settings, options and functions that the user gave. A checkpoint supplies the rest."""
         self.settings, self.given = settings, given(keywords, Options)
-        self.layout = Layout(settings.copied)
+        self.keywords = {name: value for name, value in keywords.items() if value is not None}
+        self.keywords |= dict.fromkeys(self.keywords.keys() & {"label_wait"}, settings.label_wait)  # in seconds
+        self.former_target: str | None = None  # until the first records have shown that it was only renamed
         self.path = None if settings.model is None else Path(settings.model)
         self.model: Model | None = None  # a new run has none until its task is known
         self.state = RunState()
@@ -64,13 +72,28 @@ class Run:
                 resources.enter_context(lock(self.path))
             resources.enter_context(self.saver.pool)
             if self.path and self.path.exists():
-                self.model, self.state, self.saved_join = checkpoint.resume(self.path, self.settings, self.given)
-                self.settings = replace(self.settings, target=self.settings.target or self.state.target)
-                self.saver.start(self.started, ())  # saving will take about as long as loading did
-                log.info("resuming %s, which has learned %s records", self.path, f"{self.model.engine.learned:,}")
+                self._resume(self.path)
             self.settings.check_fields(self.options.loss)
+            self.layout = Layout(self.settings.copied)
             self.resources = resources.pop_all()
         return self
+
+    def _resume(self, path: Path) -> None:
+        model, state, self.saved_join = checkpoint.resume(path, self.settings.task, self.given)
+        self.model, self.state = model, state
+        self.saver.start(self.started, ())  # saving will take about as long as loading did
+        log.info("resuming %s, which has learned %s records", path, f"{model.engine.learned:,}")
+        if state.command is None and self.saved_join:
+            require_join_settings(self.saved_join, self.keywords, path)
+        saved = state.settings | ({"delay": model.waiting.delay} if model.waiting.delay else {})
+        is_same_command = state.command in (None, type(self.settings).__name__)
+        if self.settings.target and state.target and folded(self.settings.target) != folded(state.target):
+            self.former_target = state.target
+        self.keywords |= inherited(saved, self.keywords, is_same_command, path)
+        # The join's settings rest while there is no join, and are kept for when there is one again.
+        is_late = any(map(self.keywords.get, LATE))
+        active = {name: value for name, value in self.keywords.items() if is_late or name not in OF_THE_JOIN}
+        self.settings = replace(self.settings, **given(active, type(self.settings)))
 
     def __exit__(self, *_: object) -> None:
         self.resources.close()
@@ -118,15 +141,27 @@ class Run:
                 sink.open(self.state.sinks.get(name, {}))
                 held.callback(sink.close)
             held.callback(self.saver.wait)
-            for batch in batches:
+            learned = self.labelling.model.engine.learned
+            for batch in self.labelling.in_turn(batches, is_live=getattr(source, "share_done", None) is None):
                 self._step(batch, self.labelling)
                 if self.saver.is_due():
                     self.commit()
             if self.ended:
                 self.aside.end(resumed)
                 self.unsaved |= self.labelling.end()
-            self.commit()
+            failure = self._failure(self.labelling, learned)
+            if not failure or self.committed or self.settings.late_roles:  # or a file could not be read again
+                self.commit()
+        if failure:
+            raise InputError(f"nothing was learned: {failure}")
         return self.summary()
+
+    def _failure(self, labelling: CountDelay | LateLabels, learned_before: int) -> str | None:
+        """Why a run that has read records to their end has learned none. Some may only be waiting their turn."""
+        if not (self.ended and self.new_records) or labelling.model.engine.learned > learned_before:
+            return None
+        is_unlabelled = not self.settings.late_roles and self.new_records >= MIN_UNLABELLED
+        return labelling.why_nothing_was_learned() if not learned_before or is_unlabelled or labelling.trouble else None
 
     def commit(self, *afterwards: Callable[[], object]) -> None:
         """A failure between any two steps repeats work and loses none: outputs are cut back to the checkpoint."""
@@ -149,8 +184,6 @@ class Run:
         settings = self.settings
         if settings.reasons and self.predictions is None:
             raise OptionError("--reasons adds to the predictions, so it needs --predictions or --predictions-topic")
-        if self.model and (delay := self.model.waiting.delay) not in (0, settings.delay):
-            raise OptionError(f"{self.path} has labels waiting under --delay {delay}; give the same to resume")
         if settings.delay and self.saved_join and restore_join(self.saved_join).waiting:
             raise OptionError(f"{self.path} has records waiting for late labels, so it cannot take --delay")
 
@@ -164,7 +197,10 @@ class Run:
             for role, name in self.roles.named.items()
             if role not in settings.late_roles and name not in state.not_features
         }
+        saved = state.settings
         state.name_fields(settings, self.roles.not_features)
+        state.settings |= remembered(self.keywords)
+        self.unsaved |= self.model is not None and state.settings != saved and not self.former_target
         if settings.task:
             state.evidence = None
         choice = Choice(self.model.task) if self.model else stated_task(settings.task, self.options)
@@ -190,6 +226,8 @@ class Run:
         return CountDelay(self.model, self.roles, self.settings.delay, Guess(self.state.evidence))
 
     def _step(self, batch: Batch, labelling: CountDelay | LateLabels) -> None:
+        if self.former_target and batch.size:
+            self._refuse_another_target(batch, self.former_target)
         if batch.size or batch.rejected:
             learned = labelling.model.engine.learned
             outcome = labelling.learn(batch)
@@ -206,6 +244,11 @@ class Run:
         self.unsaved |= bool(batch.size or batch.rejected) or position != self.position
         self.state.position = position
 
+    def _refuse_another_target(self, batch: Batch, former: str) -> None:
+        if any(map(is_label, to_list(self.roles.finder.find(batch.columns, former), batch.size))):
+            raise contradiction(Path(str(self.path)), "target", former, self.settings.target)
+        self.former_target = None
+
     def counts(self) -> dict[str, Any]:
         """Cheap enough to ask for after every batch. All but `new_records` and `seconds` span the model's life."""
         model, state = self.model, self.state
@@ -220,7 +263,10 @@ class Run:
 
     def figures(self) -> dict[str, Any]:
         """The counts, the metrics of the last thousand labels, and when the checkpoint was last up to date."""
+        trouble = self.labelling.trouble if self.labelling else None
         return self.counts() | {
+            "trouble": trouble,
+            "labels_missing": int(trouble is not None),
             "recent": self.model.metrics.recent() if self.model else {},
             "saved_at": self.saver.saved_at if self.path else None,
             "share_done": getattr(self.source, "share_done", None),

@@ -8,7 +8,7 @@ from streamboost.options import Options
 from streamboost.runtime.aside import dead_letter_file
 from streamboost.runtime.files import Files, Paths, as_spelled
 from streamboost.runtime.loop import Run
-from streamboost.runtime.settings import Replaying, divide
+from streamboost.runtime.settings import Replaying, divide, given
 from streamboost.runtime.transform import Transform
 from streamboost.sinks import file_sink
 from streamboost.sources.options import FileOptions
@@ -27,8 +27,9 @@ def replay(
     `options` are the command's flags, such as `target`, `model`, `delay` and `seed`. `transform` takes a record as a
     dict and returns the one to use. `watch` is called after each batch, and setting `stop` ends the run cleanly.
     """
-    settings, file_options, _ = divide(options, Replaying, FileOptions, Options)
-    with Run(settings, options) as run:
+    settings, *_ = divide(options, Replaying, FileOptions, Options)
+    with Run(settings, options | {"transform": transform}) as run:
+        settings, file_options = run.settings, FileOptions(**given(run.keywords, FileOptions))
         verbatim = as_spelled(run.options, *settings.copied)
         fields = run.model.encoder.schema.fields if run.model and not transform else None
         known = {

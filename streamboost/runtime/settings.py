@@ -1,9 +1,12 @@
 """The options of a run, as opposed to those of the learner. Importing this is cheap, so that `--help` can read it."""
 
 import difflib
+import math
 import os
+import string
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +14,39 @@ from streamboost.errors import OptionError
 from streamboost.options import check_options, choice, names, number, option, whole
 
 DAY = 86_400.0
+UNITS = {
+    name: seconds
+    for names, seconds in {
+        " s sec second": 1,
+        "m min minute": 60,
+        "h hr hour": 3600,
+        "d day": DAY,
+        "w week": 7 * DAY,
+    }.items()
+    for name in names.split(" ")
+}
 OF_LABELS = ("target", "weight", "exposure", "event")  # the roles whose fields may come late, with the label
 
 
 def as_flag(option: str) -> str:
     return f"--{option.replace('_', '-')}"
+
+
+def to_seconds(duration: Any) -> float:
+    """90, "90", "1.5h", "7d" or a timedelta. NaN for anything else."""
+    if isinstance(duration, timedelta):
+        return duration.total_seconds()
+    number = (text := str(duration).strip().lower()).rstrip(string.ascii_lowercase)
+    unit = text[len(number) :]
+    try:
+        return float(number) * UNITS[unit.removesuffix("s") if len(unit) > 2 else unit]
+    except (KeyError, ValueError):
+        return math.nan
+
+
+def duration(default: float | None, about: str, most_days: int) -> Any:
+    expected = f"a duration such as 90s, 30m, 12h or 7d, above 0 and at most {most_days}d"
+    return option(default, about, expected, lambda v: 0 < to_seconds(v) <= most_days * DAY)
 
 
 def column(about: str) -> Any:
@@ -37,6 +68,9 @@ class Common:
 
     def __post_init__(self) -> None:
         check_options(self)
+        for each in fields(self):
+            if each.metadata["expected"].startswith("a duration") and (value := getattr(self, each.name)):
+                object.__setattr__(self, each.name, to_seconds(value))
 
 
 @dataclass(frozen=True)
@@ -83,10 +117,14 @@ class Streaming(Answering, Reading):
     """When labels arrive, and where the run is kept. Replay and consume have these."""
 
     model: Path | None = path("The checkpoint. If it exists, the run resumes.")
-    checkpoint_seconds: float = number(30.0, "The longest time between checkpoints.", 0, DAY)
+    checkpoint_seconds: float = duration(30.0, "The longest time between checkpoints.", 1)
     delay: int = whole(0, "Learn each label only after this many more records.", 0)
     time: str | None = column("The field that holds a record's event time. It is never a feature.")
-    label_wait: float = number(DAY, "Seconds of event time for which a record waits for its label.", 0, 3650 * DAY)
+    label_wait: float | None = duration(
+        None,
+        "How long a record waits for its label, such as 7d. By default a day, or as long as a file's labels take.",
+        3650,
+    )
     default_label: str | None = option(
         None,
         "The label of a record that gets none. All are then learned after --label-wait.",
@@ -94,17 +132,20 @@ class Streaming(Answering, Reading):
         lambda v: isinstance(v, str | int | float),
     )
     max_waiting: int = whole(250_000, "The most records that wait for a label at once. Past it, a sample waits.", 1)
+    accept_label_rate: bool = choice(
+        False, "If labels have become much rarer, take that as usual and go on.", True, False
+    )
 
     @property
     def late_roles(self) -> tuple[str, ...]:
         """The roles whose fields a record may lack because its label is joined later. Empty if there is no join."""
         return ()
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check_fields(self, loss: str | None) -> None:
+        super().check_fields(loss)
         if self.late_roles and self.delay:
             raise OptionError("--delay counts records, so it does not go with labels that come at their own time")
-        for name in ("label_wait", "default_label", "max_waiting"):
+        for name in ("label_wait", "default_label", "max_waiting", "accept_label_rate"):
             if not self.late_roles and getattr(self, name) != getattr(Streaming, name):
                 raise OptionError(f"{as_flag(name)} is for late labels, so it needs --label-time or --labels-topic")
 
@@ -120,8 +161,8 @@ class Replaying(Streaming):
     def late_roles(self) -> tuple[str, ...]:
         return ("label_time",) if self.label_time else ()
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check_fields(self, loss: str | None) -> None:
+        super().check_fields(loss)
         if self.label_time and self.time is None:
             raise OptionError("--label-time needs --time, the field that says when each record came")
 
@@ -148,7 +189,13 @@ def divide(keywords: dict[str, Any], *kinds: type[Any]) -> list[Any]:
 
 
 def given(keywords: dict[str, Any], kind: type[Any]) -> dict[str, Any]:
-    return {each.name: keywords[each.name] for each in fields(kind) if keywords.get(each.name) is not None}
+    """'' is no value, except as a label. It takes away what a checkpoint remembers."""
+    values = {each.name: keywords.get(each.name) for each in fields(kind)}
+    return {
+        k: v
+        for k, v in values.items()
+        if v is not None and (k == "default_label" or not (isinstance(v, str) and not v))
+    }
 
 
 def refuse_overwriting(inputs: Iterable[Path], **outputs: str | Path | None) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from streamboost.errors import OptionError
 from streamboost.options import check_options, choice, number, option, whole
-from streamboost.runtime.settings import DAY, OF_LABELS, Answering, Streaming, as_flag, column, path
+from streamboost.runtime.settings import OF_LABELS, Answering, Streaming, as_flag, column, duration, path
 from streamboost.sources.options import MAX_RECORD_BYTES
 
 
@@ -35,16 +35,19 @@ class Consuming(Serving, Streaming):
     max_lag: int | None = whole(None, "Learn from a sample whenever more messages than this are waiting.", 1)
     model_topic: str | None = text("Publish the frozen predictor to this compacted topic, for `score`.")
     publish: Path | None = path("Publish the frozen predictor to this path, for `score`.")
-    publish_seconds: float = number(60.0, "The time between published predictors.", 0, DAY)
+    publish_seconds: float = duration(60.0, "The time between published predictors.", 1)
 
     @property
     def late_roles(self) -> tuple[str, ...]:
         return OF_LABELS if self.labels_topic else ()
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check_fields(self, loss: str | None) -> None:
+        super().check_fields(loss)
         if self.labels_topic and self.id is None:
             raise OptionError("name the field that matches labels to records with --id")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         if self.model is None:
             raise OptionError("name the checkpoint with --model. It keeps the offsets, so that a restart can resume")
         if self.max_lag and self.predictions_topic:

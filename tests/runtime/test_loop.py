@@ -108,9 +108,7 @@ def test_a_stop_leaves_delayed_labels_waiting(make_records, follow, learned_stat
     records, options = make_records(600), {"task": "classification", "delay": 50}
     summary, _ = follow(records, hooks=stop_after(300), model="m", **options)
     assert (summary["interrupted"], summary["learned"]) == (True, 250)
-    with pytest.raises(OptionError, match="waiting under --delay 50"):
-        follow(records, model="m")
-    assert learned_state(follow(records, 37, model="m", **options)[1]) == learned_state(follow(records, **options)[1])
+    assert learned_state(follow(records, 37, model="m")[1]) == learned_state(follow(records, **options)[1])
 
 
 @pytest.mark.parametrize("batch_rows", [1, 3, 100])

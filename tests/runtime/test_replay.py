@@ -110,11 +110,11 @@ def test_a_transform_sees_numbers_and_its_failures_are_set_aside(make_records, w
     assert learned_state(load("ours")) == learned_state(load("theirs"))
 
 
-@pytest.mark.parametrize("change", [{"seed": 2}, {"task": "regression"}, {"target": "shop"}, {"ignore": ["a"]}])
+@pytest.mark.parametrize("change", [{"seed": 2}, {"task": "regression"}, {"target": "shop"}, {"categorical": ["a"]}])
 def test_options_that_contradict_the_model_are_an_error(make_records, write, change):
     replay(write("a.csv", make_records(50)), target="y", model="m", seed=1)
     before = Path("m").read_bytes()
-    with pytest.raises(OptionError, match=f"m was trained with {next(iter(change))}"):
+    with pytest.raises(OptionError, match=f"m was trained with .*{next(iter(change))}"):
         replay(write("b.csv", make_records(50, seed=1)), **{"target": "y", "model": "m"} | change)
     assert Path("m").read_bytes() == before
     assert replay("b.csv", target="y", model="m", max_fields=20_000, threads=1)["learned"] == 100

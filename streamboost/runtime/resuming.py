@@ -1,0 +1,110 @@
+"""A restart is the same run: what a checkpoint remembers of the command, and what a later command may change."""
+
+import dataclasses
+import logging
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from streamboost.errors import OptionError
+from streamboost.model import Model
+from streamboost.options import Options
+from streamboost.runtime.join import restore_join
+from streamboost.runtime.settings import OF_LABELS, as_flag
+from streamboost.sources.options import folded
+
+log = logging.getLogger("streamboost")
+
+OF_THE_JOIN = ("label_wait", "default_label", "max_waiting")
+LATE = ("label_time", "labels_topic")
+# These go with the model to any command. A model that moves from files to topics, or back, leaves the others behind.
+OF_THE_MODEL = (*OF_LABELS, "id", *OF_THE_JOIN, "transform")
+OF_THE_SOURCE = (
+    *("time", "delay", *LATE, "skip", "deserializer", "max_record_bytes", "max_set_aside"),
+    *("delimiter", "encoding", "header_line", "decimal", "date_order"),
+)
+FUNCTIONS = ("transform", "deserializer")  # only that there was one can be saved
+
+
+def remembered(keywords: dict[str, Any]) -> dict[str, Any]:
+    """'' takes a setting away. As a default label it has a meaning of its own."""
+    return {
+        name: True if name in FUNCTIONS else value
+        for name in (*OF_THE_MODEL, *OF_THE_SOURCE)
+        if (value := keywords.get(name)) is not None and (value != "" or name == "default_label")
+    }
+
+
+def inherited(saved: dict[str, Any], given: dict[str, Any], is_same_command: bool, path: Path) -> dict[str, Any]:
+    """The saved settings that the command leaves out. Those that it changes are logged."""
+    kept = {name: value for name, value in saved.items() if is_same_command or name in OF_THE_MODEL}
+    for name in FUNCTIONS:
+        if kept.pop(name, False) and name not in given:
+            raise OptionError(f"{path} was trained with a {name}, which is not saved, so pass it again from Python")
+    # Labels come late by a count or by a time, so naming one way ends the other.
+    ended = {"delay": 0} if any(map(given.get, LATE)) else dict.fromkeys(LATE, "") if given.get("delay") else {}
+    for name, value in (ended | given).items():
+        was = kept.get(name, "" if name in LATE else 0 if name == "delay" else None)
+        is_tracked = name in kept or (is_same_command and name in (*OF_THE_MODEL, *OF_THE_SOURCE))
+        if is_tracked and name not in FUNCTIONS and folded(_shown(was)) != folded(_shown(value)):
+            log.warning("%s changes from %s to %s", as_flag(name), _shown(was), _shown(value))
+    kept = {name: value for name, value in kept.items() if name not in given and name not in ended}
+    if shown := [f"{as_flag(name)} {_shown(value)}" for name, value in kept.items()]:
+        log.info("going on with %s", " ".join(shown))
+    return kept
+
+
+def require_join_settings(saved_join: bytes, given: dict[str, Any], path: Path) -> None:
+    """Format 1 has no settings. Its join shows that there were some, and whether only positives were sent."""
+    restore_join(saved_join)  # which names any damage
+    old = msgspec.msgpack.decode(saved_join, type=_FirstJoin)
+    is_late = any(map(given.get, LATE))
+    had_default = len(old.kinds) < 2 and all(old.kinds) and old.counts.get("expired") and is_late
+    if not given.keys() & set(LATE) or (had_default and "default_label" not in given):
+        raise OptionError(
+            f"{path} joined late labels, and is from a release that did not save its settings. Give its whole command "
+            "once more, with --label-time or --labels-topic and any --default-label. '' stands for none."
+        )
+
+
+class _FirstJoin(msgspec.Struct):
+    kinds: list[bool | int | float | str] = []  # the first two distinct labels
+    counts: dict[str, int] = {}
+
+
+def changed_options(model_options: Options, given: dict[str, Any]) -> dict[str, Any]:
+    """Those of the learner's options that may differ from a model's, since what it has learned stays true."""
+    changes = {name: value for name, value in given.items() if name.startswith(("threads", "max_"))}
+    changes["memory_mb"] = max(model_options.memory_mb, given.get("memory_mb", 0))
+    for name in ("ignore", "categorical"):  # a field that was once ignored could be a leak, so none is taken off
+        old = getattr(model_options, name) or []
+        if new := [field for field in given.get(name, ()) if field not in old]:
+            changes[name] = [*old, *new]
+            log.warning("%s now has %s too", as_flag(name), ", ".join(map(repr, new)))
+    return changes
+
+
+def refuse_contradictions(model: Model, task: str | None, given: dict[str, Any], path: Path) -> None:
+    saved = dataclasses.asdict(model.options) | {"task": model.task}
+    for name, value in (given | {"task": task or model.task}).items():
+        if name not in ("ignore", "categorical") and _essence(value) != _essence(saved[name]):
+            raise contradiction(path, name, saved[name], value)
+    for name in given.get("categorical", ()):
+        if name in model.encoder.schema.fields and not model.encoder.schema.takes_text(name):
+            raise contradiction(path, f"numbers in {name!r} and categorical", None, given["categorical"])
+
+
+def contradiction(path: Path, name: str, saved: Any, given: Any) -> OptionError:
+    return OptionError(
+        f"{path} was trained with {name} {saved!r}, not {given!r}. "
+        "Give the same, or name another --model to start afresh."
+    )
+
+
+def _essence(value: Any) -> Any:
+    return folded(value) if isinstance(value, str) else value
+
+
+def _shown(value: Any) -> str:
+    return "none" if value in (None, "") else f"{value:.12g}" if isinstance(value, float) else str(value)
