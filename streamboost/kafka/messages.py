@@ -12,6 +12,7 @@ from streamboost.kafka.cluster import describe_place
 from streamboost.kafka.merge import timestamps
 from streamboost.sources.json_records import Parsed, parse_messages, to_columns, too_sparse
 from streamboost.sources.options import too_long
+from streamboost.sources.user_function import UserFunction
 
 Deserializer = Callable[[bytes], dict[str, Any]]
 KEY = "source_key"
@@ -19,7 +20,8 @@ KEY = "source_key"
 
 class Decoder:
     def __init__(self, deserializer: Deserializer | None, max_bytes: int, labels_topic: str | None = None) -> None:
-        self.deserializer, self.max_bytes, self.labels_topic = deserializer, max_bytes, labels_topic
+        self.max_bytes, self.labels_topic = max_bytes, labels_topic
+        self.deserializer = deserializer and UserFunction(lambda data: dict(deserializer(data)), "deserializer")
 
     def batches(self, messages: Sequence[ConsumerRecord]) -> list[tuple[Batch, int]]:
         """Usually one batch, without a position, and how many messages it covers. Tombstones hold no record."""
@@ -45,18 +47,14 @@ class Decoder:
         if self.deserializer is None:
             values = [message.value for message in messages]
             return parse_messages(values, lambda index: origin(messages[index]).place, self.max_bytes)
-        parsed = Parsed([], [], [])
+        short = [index for index, message in enumerate(messages) if len(message.value) <= self.max_bytes]
+        records, errors = self.deserializer.map([messages[index].value for index in short])
+        reasons = {short[at]: f"cannot deserialize: {error!r}" for at, error in errors.items()}
+        parsed = Parsed(records, [], [])
         for index, message in enumerate(messages):
-            try:
-                if len(message.value) > self.max_bytes:
-                    raise ValueError(too_long(self.max_bytes))
-                record = dict(self.deserializer(message.value))
-            except OSError:  # a schema registry that is down says nothing against this message
-                raise
-            except Exception as error:
-                parsed.rejected.append(Rejected(origin(message), f"cannot deserialize: {error!r}", len(parsed.kept)))
+            if reason := too_long(self.max_bytes) if len(message.value) > self.max_bytes else reasons.get(index):
+                parsed.rejected.append(Rejected(origin(message), reason, len(parsed.kept)))
             else:
-                parsed.records.append(record)
                 parsed.kept.append(index)
         return parsed
 

@@ -10,30 +10,35 @@ from streamboost.encoding.values import is_absent, quoted
 from streamboost.runtime.aside import merge_rejected
 from streamboost.runtime.columns import take, to_list
 from streamboost.sources.json_records import to_columns
+from streamboost.sources.user_function import UserFunction
 
 Transform: TypeAlias = Callable[[dict[str, Any]], Mapping[str, Any]]
 
 
-def transformed(batch: Batch, transform: Transform | None) -> Batch:
-    """A record on which `transform` fails is set aside. Label messages pass by it."""
-    if transform is None or not batch.size:
+def for_one_run(transform: Transform | UserFunction | None) -> UserFunction | None:
+    """With a memory of what has worked, which lets `transformed` see an outage that covers a whole batch."""
+    if transform is None or isinstance(transform, UserFunction):
+        return transform
+    return UserFunction(lambda given: _apply(transform, *given), "transform")
+
+
+def transformed(batch: Batch, transform: Transform | UserFunction | None) -> Batch:
+    """A record that makes `transform` fail is set aside. Label messages pass by it."""
+    if not batch.size or (function := for_one_run(transform)) is None:
         return batch
     raw = {name: to_list(column, batch.size) for name, column in batch.columns.items()}
     # A CSV file has only text, where the function expects numbers.
     texts = {name for name, column in batch.columns.items() if str(getattr(column, "type", "")).endswith("string")}
-    records, kept, failed = [], [], []
-    for row in range(batch.size):
-        # A field that is None is left out, since in JSON that depends on the other records of the batch.
-        record = {name: values[row] for name, values in raw.items() if values[row] is not None}
-        try:
-            is_label = batch.is_label is not None and batch.is_label[row]
-            records.append(record if is_label else _apply(transform, record, texts))
-            kept.append(row)
-        except OSError:  # a feature store that is down says nothing against this record
-            raise
-        except Exception as error:
-            failed.append((row, f"the transform failed: {error!r}"))
-    rejected: list[Rejected] = merge_rejected(batch, failed)
+    # A field that is None is left out, since in JSON that depends on the other records of the batch.
+    given = [{name: each[row] for name, each in raw.items() if each[row] is not None} for row in range(batch.size)]
+    rows = [row for row in range(batch.size) if batch.is_label is None or not batch.is_label[row]]
+    results, errors = function.map([(given[row], texts) for row in rows])
+    reasons = {rows[at]: f"the transform failed: {error!r}" for at, error in errors.items()}
+    for row, result in zip((row for row in rows if row not in reasons), results, strict=True):
+        given[row] = result
+    kept = [row for row in range(batch.size) if row not in reasons]
+    records = [given[row] for row in kept]
+    rejected: list[Rejected] = merge_rejected(batch, list(reasons.items()))
     result = Batch(to_columns(records), len(kept), lambda row: batch.origin(kept[row]), batch.position, rejected)
     result.times = None if batch.times is None else batch.times[kept]
     result.is_label = None if batch.is_label is None else batch.is_label[kept]

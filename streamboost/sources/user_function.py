@@ -1,0 +1,182 @@
+"""Calls the user's deserializer or transform, and tells a bad record from an outage of a service behind the function.
+
+A record is blamed only if it fails again while the function works on others. That alone misses a client with a cache,
+which still reads old schemas while its registry is down, so the error and the number of failures are heard too:
+
+    the function fails on what it could do before     an outage
+    the error was caused by a connection or a server  an outage
+    the error is about data, such as a KeyError       the record's fault
+    any other error, on many records                  an outage
+    any other error, on a few                         the record's fault, once that kind has outlasted one wait
+"""
+
+import logging
+import re
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from copy import deepcopy
+from errno import EHOSTDOWN, EHOSTUNREACH, ENETDOWN, ENETUNREACH
+from typing import Any
+
+from streamboost.errors import InputError
+
+log = logging.getLogger("streamboost")
+
+PATIENCE_SECONDS = 15.0
+MANY, AMONG = 10, 100  # failures, and the records in a row that they are among
+FIRST_PAUSE_SECONDS = 0.05
+FLAKY_TRIES = 6  # for each record, once some failure has proved passing
+
+# Every client has exceptions of its own, which share no base class. Their names have much in common.
+SERVICE_NAMES = re.compile("Connect|Timeout|Unavailable|Gateway|Network|Transport|Registry|Operational|SSL|gaierror")
+DATA_NAMES = re.compile("Decod|Pars|[Ss]erializ|[Vv]alid|Bad|Corrupt|Malformed|Zstd|LZMA|Unpickling|^error$")
+DATA_ERRORS = (
+    *(ArithmeticError, AssertionError, AttributeError, EOFError, LookupError, MemoryError, NameError),
+    *(RecursionError, StopIteration, TypeError, ValueError),
+)
+NO_ROUTE = (EHOSTDOWN, EHOSTUNREACH, ENETDOWN, ENETUNREACH)
+BAD_REQUEST = (400, 404, 410, 422)  # what a healthy server says of a bad record
+
+
+class UserFunction:
+    """Keep one for a whole run, since it remembers what has worked."""
+
+    def __init__(self, function: Callable[[Any], Any], name: str) -> None:
+        self.function, self.name = function, name
+        self._known_good: list[Any] = []  # one input, once any has worked
+        self._lasting: set[tuple[type, int | None]] = set()  # kinds of error that waiting did not cure
+        self._suspects: deque[int] = deque(maxlen=MANY)  # the numbers of the latest records blamed without proof
+        self._records = 0
+
+    def map(self, inputs: Sequence[Any]) -> tuple[list[Any], dict[int, Exception]]:
+        """The results of the good inputs, and the errors of the bad ones by index. A lasting outage raises."""
+        results: list[Any] = [None] * len(inputs)
+        first = []
+        with suppress(Exception):  # the function may change its argument, and not all can be copied
+            first = deepcopy(list(inputs[:1]))
+        errors = self._try(inputs, range(len(inputs)), results)
+        if first and 0 not in errors:
+            self._known_good = first
+        if errors:
+            errors = self._retry(inputs, errors, results)
+            results = [result for index, result in enumerate(results) if index not in errors]
+        self._records += len(inputs)
+        return results, errors
+
+    def _try(self, inputs: Sequence[Any], indexes: Sequence[int], results: list[Any]) -> dict[int, Exception]:
+        errors: dict[int, Exception] = {}
+        function = self.function
+        for done, index in enumerate(indexes):
+            try:
+                results[index] = function(inputs[index])
+            except Exception as error:
+                if is_from_service(error):  # each further call might wait for a timeout
+                    errors |= dict.fromkeys(indexes[done:], error)
+                    break
+                errors[index] = error
+        if not self._known_good:
+            self._known_good = [inputs[index] for index in indexes if index not in errors][:1]
+        return errors
+
+    def _retry(self, inputs: Sequence[Any], errors: dict[int, Exception], results: list[Any]) -> dict[int, Exception]:
+        tries, tries_needed, has_warned = 0, 1, False
+        deadline, pause = time.monotonic() + PATIENCE_SECONDS, FIRST_PAUSE_SECONDS
+        while errors:
+            # A later success shows that the function works. Without one it must repeat an earlier success.
+            needs_proof = (has_warned or len(inputs) - 1 in errors) and not any(map(is_from_service, errors.values()))
+            breakdown = self._breakdown() if needs_proof else None
+            before, errors = len(errors), self._try(inputs, list(errors), results)
+            if len(errors) < before:
+                tries, tries_needed = 0, FLAKY_TRIES
+                deadline, pause = time.monotonic() + PATIENCE_SECONDS, FIRST_PAUSE_SECONDS
+                continue
+            outage = breakdown or self._outage(errors)
+            doubt = outage or next((each for each in errors.values() if self._is_new_kind(each)), None)
+            if doubt is None:
+                if (tries := tries + 1) >= tries_needed:
+                    break
+            elif time.monotonic() < deadline:
+                if not has_warned:
+                    log.warning("the %s failed (%.200r); trying again, in case a service is down", self.name, doubt)
+                has_warned = True
+                time.sleep(pause := min(2 * pause, PATIENCE_SECONDS / 8))
+            elif outage:
+                outage.add_note(
+                    f"streamboost took this for an outage behind the {self.name}, and stopped without losing a "
+                    "record. If the records are at fault, raise ValueError for them."
+                )
+                raise outage
+            else:
+                self._lasting.update(map(kind_of, errors.values()))
+                break
+        self._suspects.extend(self._suspects_in(errors))
+        return errors
+
+    def _breakdown(self) -> Exception | None:
+        """The error, if the function now fails on an input that was good."""
+        for each in self._known_good:
+            with suppress(Exception):
+                each = deepcopy(each)
+            try:
+                self.function(each)
+            except Exception as error:
+                return error
+        return None
+
+    def _outage(self, errors: dict[int, Exception]) -> Exception | None:
+        if error := next(filter(is_from_service, errors.values()), None):
+            return error
+        numbers = [*self._suspects, *(new := self._suspects_in(errors))]
+        if not new or all(last - first >= AMONG for first, last in zip(numbers, numbers[MANY - 1 :], strict=False)):
+            return None
+        error = errors[new[-1] - self._records]
+        if is_about_data(error):  # most likely a mistake in the function, which no wait would mend
+            raise InputError(f"the {self.name} has failed on every record so far: {error!r}") from error
+        return error
+
+    def _suspects_in(self, errors: dict[int, Exception]) -> list[int]:
+        unproved = (index for index, error in errors.items() if not (self._known_good and is_about_data(error)))
+        return [self._records + index for index in unproved]
+
+    def _is_new_kind(self, error: Exception) -> bool:
+        return not is_about_data(error) and kind_of(error) not in self._lasting
+
+
+def is_from_service(error: Exception) -> bool:
+    for cause in causes(error):
+        if status := http_status(cause):
+            return status not in BAD_REQUEST
+        if is_named(cause, SERVICE_NAMES) or getattr(cause, "errno", None) in NO_ROUTE:
+            return True
+    return False
+
+
+def is_about_data(error: Exception) -> bool:
+    return isinstance(error, DATA_ERRORS) or is_named(error, DATA_NAMES)
+
+
+def kind_of(error: Exception) -> tuple[type, int | None]:
+    return type(error), http_status(error)
+
+
+def is_named(error: BaseException, names: re.Pattern[str]) -> bool:
+    return any(names.search(each.__name__) for each in type(error).__mro__)
+
+
+def http_status(error: BaseException) -> int | None:
+    """Where Confluent's client, urllib, aiohttp, requests and httpx keep it."""
+    for holder in (error, getattr(error, "response", None)):
+        for name in ("http_status_code", "status_code", "status"):
+            if isinstance(status := getattr(holder, name, None), int) and 400 <= status < 600:
+                return status
+    return None
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
