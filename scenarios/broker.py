@@ -34,7 +34,9 @@ transaction.state.log.min.isr=1
 transaction.state.log.num.partitions=1
 group.initial.rebalance.delay.ms=0
 group.min.session.timeout.ms=1000
-log.retention.ms=-1
+log.retention.check.interval.ms=500
+log.initial.task.delay.ms=500
+log.cleaner.backoff.ms=200
 log.cleaner.dedupe.buffer.size=4194304
 log.index.size.max.bytes=1048576
 ssl.keystore.type=PEM
@@ -178,13 +180,13 @@ class Broker:
         self.process.wait()
 
     def topic(self, partitions=1, name=None, configs=None):
-        """Make a topic, and return its name."""
+        """Make a topic, and return its name. It keeps messages of any age, unless `configs` say otherwise."""
         name = name or f"topic-{uuid.uuid4().hex[:8]}"
-        wanted = {name: {"num_partitions": partitions, "configs": configs or {}}}
+        wanted = {name: {"num_partitions": partitions, "configs": {"retention.ms": "-1"} | (configs or {})}}
         self.admin.create_topics(wanted, wait_for_metadata=True)
         return name
 
-    def send(self, topic, values, keys=None, times=None, partitions=None, **settings):
+    def send(self, topic, values, keys=None, times=None, partitions=None, headers=None, **settings):
         """Send bytes as they are, and dicts as JSON."""
         values = [json.dumps(value).encode() if isinstance(value, dict) else value for value in values]
         with KafkaProducer(bootstrap_servers=self.address, linger_ms=20, **settings) as producer:
@@ -193,6 +195,7 @@ class Broker:
                     topic,
                     value,
                     key=keys and keys[i],
+                    headers=headers and headers[i],
                     timestamp_ms=times and times[i],
                     partition=partitions and partitions[i],
                 )

@@ -7,8 +7,10 @@ from logging.handlers import BufferingHandler
 from typing import Any, NamedTuple, Self
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
+from kafka.admin import ConfigResource
 
 from streamboost.errors import BrokerError, OptionError
+from streamboost.kafka.control_batches import skip_empty_control_batches
 from streamboost.kafka.garbage import seldom_collecting
 from streamboost.kafka.settings import gather_settings
 
@@ -19,7 +21,7 @@ EARLIEST, LATEST = -2, -1  # the protocol's stand-ins for a timestamp
 OUTAGE = (errors.RetriableError, errors.UnknownBrokerIdError)
 HUNG_UP = "socket disconnected"
 
-TUNING = {
+TUNING: dict[str, Any] = {
     "client_id": "streamboost",
     "bootstrap_timeout_ms": 5_000,
     "request_timeout_ms": 15_000,
@@ -29,6 +31,7 @@ TUNING = {
     "allow_auto_create_topics": False,
     "enable_auto_commit": False,
     "isolation_level": "read_committed",
+    "max_poll_records": 4_000,
     "fetch_max_wait_ms": 50,  # a broker serves one fetch at a time, so a quiet partition delays a busy one this long
     "session_timeout_ms": 10_000,  # how soon a killed worker's partitions are handed on
     "heartbeat_interval_ms": 1_000,  # how soon the others hear of a rebalance
@@ -53,7 +56,8 @@ class Cluster:
 
     def __init__(self, servers: str, settings: Mapping[str, Any] | None = None) -> None:
         self.servers, self.is_away = servers, False
-        self._settings = TUNING | gather_settings(settings) | {"bootstrap_servers": servers.replace(" ", "").split(",")}
+        self._settings = TUNING | gather_settings(settings)
+        self._settings["bootstrap_servers"] = servers.replace(" ", "").split(",")
         self._clients = ExitStack()
         self._admin = self._clients.enter_context(self._connect(KafkaAdminClient))
 
@@ -70,13 +74,16 @@ class Cluster:
     def trouble(self) -> str | None:
         return "Kafka is away" if self.is_away else None
 
-    def consumer(self, group: str | None = None, reset: str = "none") -> KafkaConsumer:
-        consumer = self._connect(KafkaConsumer, group_id=group, auto_offset_reset=reset)
+    def consumer(self, group: str | None = None, reset: str = "none", is_member: bool = False) -> KafkaConsumer:
+        instance = self._settings.get("group_instance_id") if is_member else None  # it names one member of one group
+        consumer = self._connect(KafkaConsumer, group_id=group, group_instance_id=instance, auto_offset_reset=reset)
+        skip_empty_control_batches(consumer)
         self._clients.callback(consumer.close, timeout_ms=2_000)
         return consumer
 
-    def producer(self) -> KafkaProducer:
-        producer = self._connect(KafkaProducer)
+    def producer(self, max_bytes: int) -> KafkaProducer:
+        """A topic's limit on size holds for a whole batch of messages."""
+        producer = self._connect(KafkaProducer, batch_size=min(self._settings["batch_size"], max_bytes))
         self._clients.callback(abandon, producer)
         return producer
 
@@ -130,6 +137,20 @@ class Cluster:
             with suppress(errors.TopicAlreadyExistsError):  # another worker was quicker
                 self._admin.create_topics({name: {"configs": configs or {}}})
             self._admin.wait_for_topics([name])
+
+    def configs(self, topic: str) -> dict[str, str]:
+        """A topic's settings. There are none for a user who may not describe them."""
+        described = self._admin.describe_configs([ConfigResource("topic", topic)], config_filter="all")
+        return {name: each["value"] for name, each in described["topic"][topic].items()}
+
+    @property
+    def max_request_bytes(self) -> int:
+        return self._settings["max_request_size"]
+
+    def ends(self, partitions: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
+        """Where each partition ends. LATEST stops short of that, at the first message of an open transaction."""
+        found = self._admin.list_partition_offsets(dict.fromkeys(partitions, LATEST), "read_uncommitted")
+        return {partition: each.offset for partition, each in found.items()}
 
     def offsets(self, partitions: Iterable[TopicPartition], when: int) -> dict[TopicPartition, int]:
         """Each partition's first offset at EARLIEST, LATEST or a time in milliseconds; its end if none is so late."""

@@ -4,8 +4,7 @@ import io
 import logging
 import threading
 import time
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
@@ -17,6 +16,7 @@ from kafka.consumer.fetcher import ConsumerRecord
 
 from streamboost.errors import BrokerError, ModelFileError
 from streamboost.kafka.cluster import EARLIEST, LATEST, Cluster, describe_place
+from streamboost.kafka.succession import ENOUGH, labels_learned, last_standing, objection
 from streamboost.kafka.writer import Writer
 from streamboost.loading import load
 from streamboost.predictor import Predictor
@@ -27,7 +27,8 @@ log = logging.getLogger("streamboost")
 KEY = b"model"  # compaction keeps the last message of a key
 # Of a model topic that we make. Compaction spares the newest segment, so small ones keep the topic small.
 TOPIC_CONFIGS = {"cleanup.policy": "compact", "segment.bytes": str(2**26), "max.message.bytes": "8000000"}
-FALLBACKS = 5  # how far back a new worker looks, in case the newest models are damaged
+PAGE = 5  # models fetched at a time
+MAX_HISTORY = 500  # how far back to look, in case the newest models are damaged or untrained
 MOST_MODEL_BYTES = 2**30
 LOOK_SECONDS = 0.2
 
@@ -65,20 +66,28 @@ class ModelPublisher:
 class ModelTopic:
     def __init__(self, cluster: Cluster, topic: str) -> None:
         self.partition = cluster.require([topic])[topic].partitions[0]
-        first, end = (cluster.offsets([self.partition], when)[self.partition] for when in (EARLIEST, LATEST))
+        self.first, self.end = (cluster.offsets([self.partition], when)[self.partition] for when in (EARLIEST, LATEST))
         self.consumer = cluster.consumer(reset="earliest")
         self.consumer.assign([self.partition])
-        self.consumer.seek(self.partition, max(first, end - FALLBACKS))
-        self.backlog_end = end
+        self.consumer.seek(self.partition, self.end)
+
+    def history(self) -> Iterator[Loader]:
+        """What had been published at the start, newest first."""
+        for end in range(self.end, max(self.first, self.end - MAX_HISTORY), -PAGE):
+            self.consumer.seek(self.partition, max(self.first, end - PAGE))
+            page: list[ConsumerRecord] = []
+            while (self.consumer.position(self.partition, timeout_ms=0) or 0) < end:
+                page += [message for message in self._poll() if message.offset < end]
+            self.consumer.seek(self.partition, self.end)
+            yield from (partial(self._load, message) for message in reversed(page))
 
     def news(self) -> list[Loader]:
-        """What has been published since the last call, oldest first."""
-        messages: deque[ConsumerRecord] = deque(maxlen=FALLBACKS)
-        while True:
-            messages += self.consumer.poll(LOOK_SECONDS * 1000).get(self.partition, [])
-            if (self.consumer.position(self.partition, timeout_ms=0) or 0) >= self.backlog_end:
-                self.backlog_end = 0
-                return [partial(self._load, message) for message in messages if message.value is not None]
+        """What has been published since, oldest first."""
+        return [partial(self._load, message) for message in self._poll()]
+
+    def _poll(self) -> list[ConsumerRecord]:
+        polled = self.consumer.poll(LOOK_SECONDS * 1000, PAGE).get(self.partition, [])
+        return [message for message in polled if message.value is not None]
 
     def _load(self, message: ConsumerRecord) -> Predictor:
         try:
@@ -94,6 +103,9 @@ class ModelPath:
         self.seen: tuple[int, ...] = ()
         path.stat()  # a mistyped path is an error now, and not a wait without end
 
+    def history(self) -> list[Loader]:
+        return self.news()
+
     def news(self) -> list[Loader]:
         time.sleep(LOOK_SECONDS if self.seen else 0)
         with suppress(OSError):  # a copy may be replacing it
@@ -106,6 +118,22 @@ class ModelPath:
     def _load(self) -> Predictor:
         model = load(self.path)
         return model if isinstance(model, Predictor) else model.frozen()
+
+
+def in_service(history: Iterable[Loader]) -> tuple[Predictor | None, list[Loader]]:
+    """The model that a worker which had seen the whole history would serve, and those after it, oldest first."""
+    loaders, versions = list[Loader](), dict[int, str]()
+    for index, loader in enumerate(history):
+        loaders.append(loader)
+        with suppress(ModelFileError):
+            versions[index] = (predictor := loader()).version
+            loaders[index] = partial(lambda each: each, predictor)  # a path may hold another by the next reading
+            if labels_learned(predictor.version) >= ENOUGH:  # nothing older can stand against it
+                break
+    if not versions:
+        return None, loaders[::-1]
+    chosen = list(reversed(versions))[last_standing(reversed(versions.values()))]
+    return loaders[chosen](), loaders[:chosen][::-1]
 
 
 class NewestModel:
@@ -134,15 +162,18 @@ class NewestModel:
 
     def _follow(self) -> None:
         log.info("looking for a model")
+        first, later = in_service(self.feed.history())
+        if first:
+            self._serve(first)
         while not self._stop.is_set():
-            for loader in reversed(self.feed.news()):
+            for loader in later:
                 try:
                     self._serve(loader())
-                    break
                 except ModelFileError as error:
                     self.refused += 1
                     serving = f"Still serving {self.predictor.version}." if self.predictor else ""
                     log.warning("refused a model: %s. %s", error, serving)
+            later = self.feed.news()
 
     def _serve(self, new: Predictor) -> None:
         old = self.predictor
@@ -154,5 +185,7 @@ class NewestModel:
             and not old.encoder.schema.fields.keys() & new.encoder.schema.fields.keys()
         ):
             raise ModelFileError(f"{new.version} has none of the fields that this worker's records have")
+        if old and (reason := objection(new.version, old.version)):
+            raise ModelFileError(reason)
         self.predictor = new
         log.info("serving the model %s", new.version)

@@ -37,25 +37,30 @@ def parse_period(text: str) -> range:
 
 
 def resume_offsets(
-    cluster: Cluster, topic: Topic, saved: dict[str, Any], accept_loss: bool
+    cluster: Cluster, topic: Topic, saved: dict[str, Any], accept_loss: bool, start: int
 ) -> dict[TopicPartition, int]:
-    """Check a topic's saved {"id", "offsets"} against the broker. A new partition is read from its beginning."""
+    """Check a topic's saved {"id", "offsets"} against the broker. A new partition is read from its beginning.
+
+    A partition whose place is lost begins again at `start`.
+    """
 
     def report_loss(cause: str) -> None:
         if not accept_loss:
             raise BrokerError(f"{cause}. Pass --accept-loss to go on with the messages that are there now")
-        log.warning("%s. Going on with the messages that are there now.", cause)
+        log.warning(
+            "%s. Going on %s.", cause, "with the messages that are there now" if start == EARLIEST else "at --start"
+        )
 
-    offsets = cluster.offsets(topic.partitions, EARLIEST)
-    if saved["id"] != topic.id:
+    if saved["id"] and topic.id and saved["id"] != topic.id:  # an old api_version shows no ids
         report_loss(f"the topic {topic.partitions[0].topic!r} was deleted and made again, or this is another cluster")
-        return offsets
-    ends = cluster.offsets(topic.partitions, LATEST)
+        return cluster.offsets(topic.partitions, start)
+    offsets, ends = cluster.offsets(topic.partitions, EARLIEST), cluster.ends(topic.partitions)
     for partition, offset in zip(topic.partitions, saved["offsets"], strict=False):
         place, first, end = describe_place(partition, offset), offsets[partition], ends[partition]
         if offset < first:
             report_loss(f"{first - offset} messages from {place} on were deleted unread, by retention or by hand")
+            offset = max(first, cluster.offsets([partition], start)[partition])
         elif offset > end:
             report_loss(f"the model has read up to {place}, but the broker has lost everything after offset {end}")
-        offsets[partition] = min(max(offset, first), end)
+        offsets[partition] = min(offset, end)
     return offsets

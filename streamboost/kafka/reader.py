@@ -1,5 +1,6 @@
 """A learner's view of its topics: every partition, from offsets that it keeps itself, in timestamp order."""
 
+import logging
 import time
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -8,12 +9,14 @@ from kafka import TopicPartition, errors
 from kafka.consumer.fetcher import ConsumerRecord
 
 from streamboost.errors import BrokerError
-from streamboost.kafka.cluster import EARLIEST, LATEST, Cluster
+from streamboost.kafka.cluster import EARLIEST, LATEST, Cluster, describe_place
 from streamboost.kafka.merge import Lane, take_oldest
 from streamboost.kafka.offsets import resume_offsets
 
+log = logging.getLogger("streamboost")
+
 POLL_MS = 100
-POLL_MESSAGES = 4_000  # also how many may wait in a lane before its partition is paused
+LANE_MESSAGES = 4_000  # how many may wait in a lane before its partition is paused
 SURVEY_SECONDS = 1.0  # between looks for new partitions, new ends and remade topics
 MISSING_SECONDS = 10.0  # a broker that has just started may not know a topic yet
 
@@ -31,6 +34,7 @@ class Reader:
         until_end: bool = False,
     ) -> None:
         self.cluster, self.topics, self.accept_loss, self.until_end = cluster, topics, accept_loss, until_end
+        self.start = start
         self._consumer = cluster.consumer()
         self._lanes: dict[TopicPartition, Lane] = {}
         self._surveyed = self._all_found = time.monotonic()
@@ -53,7 +57,8 @@ class Reader:
 
     @property
     def lag(self) -> int:
-        return sum(lane.lag for lane in self._lanes.values())
+        """Messages behind an open transaction count too."""
+        return sum(max(0, self._ends[partition] - lane.offset) for partition, lane in self._lanes.items())
 
     def poll(self) -> list[ConsumerRecord]:
         """The next messages, or none after a short wait."""
@@ -91,8 +96,13 @@ class Reader:
         found = self.cluster.require(self.topics)
         offsets: dict[TopicPartition, int] = {}
         for name in self.topics:
-            offsets |= sorted(resume_offsets(self.cluster, found[name], places[name], self.accept_loss).items())
-        ends = self.cluster.offsets(offsets, LATEST)
+            resumed = resume_offsets(self.cluster, found[name], places[name], self.accept_loss, self.start)
+            offsets |= sorted(resumed.items())
+        readable, self._ends = self.cluster.offsets(offsets, LATEST), self.cluster.ends(offsets)
+        if self.until_end:
+            warn_of_open_transactions(readable, self._ends)
+        # In a run without end, an open transaction must not hold back the other partitions.
+        ends = self._ends if self.until_end else readable
         self._found = found
         self._lanes = {partition: Lane(partition, offset, ends[partition]) for partition, offset in offsets.items()}
         self._consumer.assign(list(offsets))
@@ -101,9 +111,9 @@ class Reader:
 
     def _fetch(self) -> None:
         for partition, lane in self._lanes.items():
-            is_full = len(lane.messages) >= POLL_MESSAGES or (self.until_end and lane.fetched >= lane.end)
+            is_full = len(lane.messages) >= LANE_MESSAGES or (self.until_end and lane.fetched >= lane.end)
             (self._consumer.pause if is_full else self._consumer.resume)(partition)
-        for partition, messages in self._consumer.poll(POLL_MS, POLL_MESSAGES).items():
+        for partition, messages in self._consumer.poll(POLL_MS).items():
             self._lanes[partition].messages += messages
             self._lanes[partition].fetched = messages[-1].offset + 1
         for partition, lane in self._lanes.items():
@@ -129,3 +139,10 @@ class Reader:
         elif not self.until_end:
             for partition, end in self.cluster.offsets(self._lanes, LATEST).items():
                 self._lanes[partition].end = end
+            self._ends = self.cluster.ends(self._lanes)
+
+
+def warn_of_open_transactions(readable: dict[TopicPartition, int], ends: dict[TopicPartition, int]) -> None:
+    for partition, offset in readable.items():
+        if offset < ends[partition]:
+            log.warning("a transaction is open at %s; --until-end will wait for it", describe_place(partition, offset))

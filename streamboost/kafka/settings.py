@@ -3,6 +3,7 @@
 import difflib
 import logging
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,6 +19,7 @@ RESERVED = {
     *("acks", "allow_auto_create_topics", "auto_offset_reset", "bootstrap_servers", "enable_auto_commit", "group_id"),
     *("key_deserializer", "key_serializer", "transactional_id", "value_deserializer", "value_serializer"),
 }
+SIZES = ("receive_buffer_bytes", "send_buffer_bytes")  # whole numbers, though None by default
 PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 
 # At the debug level, these print every setting and every SASL request, passwords included.
@@ -47,8 +49,22 @@ def typed(name: str, value: Any) -> Any:
     if name not in DEFAULTS:
         nearest = "".join(f"; did you mean {each}?" for each in difflib.get_close_matches(name, DEFAULTS, n=1))
         raise OptionError(f"kafka-python has no setting {name!r}{nearest}")
-    kind = type(DEFAULTS[name])
+    if name == "api_version":
+        return parse_version(value)
+    kind = int if name in SIZES and value is not None else type(DEFAULTS[name])
     try:
         return msgspec.convert(value, kind, strict=False) if kind in (bool, int, float) else value
     except msgspec.ValidationError:
         raise OptionError(f"the Kafka setting {name} must be of type {kind.__name__}") from None
+
+
+def parse_version(value: Any) -> tuple[int, ...] | None:
+    """kafka-python wants a tuple, which neither TOML nor the environment has."""
+    if value in (None, "auto"):
+        return None
+    parts = map(str, value) if isinstance(value, list | tuple) else re.split("[.,]", str(value).strip("[]()"))
+    try:
+        major, minor, *patch = map(int, parts)
+    except ValueError:
+        raise OptionError('the Kafka setting api_version must be a version such as "3.9" or [3, 9]') from None
+    return major, minor, *patch

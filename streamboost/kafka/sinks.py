@@ -1,16 +1,25 @@
 """Predictions and dead letters as messages. A topic cannot be cut back, so a resumed run may repeat some."""
 
+import hashlib
+import logging
+import math
 from collections.abc import Iterable
+from typing import Any
+
+from kafka import TopicPartition
 
 from streamboost.batch import Column, Position, Rejected
-from streamboost.kafka.cluster import Cluster
+from streamboost.kafka.cluster import Cluster, describe_place
 from streamboost.kafka.messages import KEY
 from streamboost.kafka.writer import Writer
+from streamboost.sinks.columns import to_json
 from streamboost.sinks.text import JsonLines
 
-# A message that only just fitted its own topic must fit here too, with headers, or it would stop every run.
-MOST_DATA_BYTES = 900_000
-MOST_REASON_CHARACTERS = 2_000
+log = logging.getLogger("streamboost")
+
+MAX_REASON_BYTES = 2_000
+SMALL_BYTES = 200  # a part of a prediction that is never left out
+NOT_JSON = (TypeError, ValueError, OverflowError, RecursionError)
 
 
 def to_messages(columns: dict[str, Column]) -> list[bytes]:
@@ -36,18 +45,67 @@ class TopicOutput:
 class PredictionTopic(TopicOutput):
     """Each prediction has its record's key, and so stays in order with the others of that key."""
 
+    def __init__(self, cluster: Cluster, topic: str) -> None:
+        super().__init__(cluster, topic)
+        # A compacted topic refuses a message without a key, and one that does not show its policy may be compacted.
+        self.needs_keys = "compact" in self.writer.configs.get("cleanup.policy", "compact")
+        self.shortened = 0
+
     def write(self, columns: dict[str, Column]) -> None:
         keys = list(columns[KEY])
-        texts = [None if key is None else key.decode(errors="backslashreplace") for key in keys]
-        for value, key in zip(to_messages(columns | {KEY: texts}), keys, strict=True):
+        columns = columns | {KEY: [None if key is None else key.decode(errors="backslashreplace") for key in keys]}
+        if self.needs_keys:
+            places = zip(*(columns[f"source_{each}"] for each in ("topic", "partition", "offset")), strict=True)
+            keys = [
+                describe_place(TopicPartition(topic, number), offset).encode() if key is None else key
+                for key, (topic, number, offset) in zip(keys, places, strict=True)
+            ]
+        try:
+            values: list[Any] = to_messages(columns)
+        except NOT_JSON:
+            values = [None] * len(keys)
+        room = self.writer.max_bytes
+        for row, (value, key) in enumerate(zip(values, keys, strict=True)):
+            if value is None or len(value) + len(key or b"") > room:
+                value, key = self._shorten({name: column[row : row + 1] for name, column in columns.items()}, key)
             self.writer.send(value, key)
+
+    def _shorten(self, row: dict[str, Column], key: bytes | None) -> tuple[bytes, bytes | None]:
+        """Leave out what is no JSON, and then the largest fields until the rest fit. `omitted` names them."""
+        room, sizes = self.writer.max_bytes, {name: json_size(name, cell) for name, cell in row.items()}
+        if key and len(key) > max(SMALL_BYTES, room - SMALL_BYTES * len(row)):
+            key = hashlib.sha256(key).hexdigest().encode()
+        room -= len(key or b"")
+        omitted: list[str] = []
+        for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
+            if sizes[name] <= SMALL_BYTES or sum(sizes.values()) + len(to_json({"omitted": omitted})) <= room:
+                break
+            omitted.append(name[:40])
+            del sizes[name]
+        shorter = {name: row[name] for name in sizes}
+        if omitted:
+            shorter["omitted"] = [omitted]
+            self.shortened += 1
+            if self.shortened.bit_count() == 1:
+                log.warning("left %s out of a prediction that would not fit (%d so far)", omitted, self.shortened)
+        return to_messages(shorter)[0], key
+
+
+def json_size(name: str, cell: Column) -> float:
+    try:
+        return len(to_messages({name: cell})[0])
+    except NOT_JSON:
+        return math.inf
 
 
 class DeadLetterTopic(TopicOutput):
-    """The value is the bad message, unchanged. The headers say where it was and what is wrong."""
+    """The value is the bad message, or as much as fits. The headers say where it was and what is wrong."""
 
     def write(self, rejected: Iterable[Rejected]) -> None:
+        room = self.writer.max_bytes
         for (place, data), reason, _ in rejected:
-            headers = {"place": place, "reason": reason[:MOST_REASON_CHARACTERS], "bytes": str(len(data))}
-            encoded = [(name, text.encode(errors="backslashreplace")) for name, text in headers.items()]
-            self.writer.send(data[:MOST_DATA_BYTES], headers=encoded)
+            key = place.encode()  # which no other letter has, so compaction drops only repeats
+            cause = reason.encode(errors="backslashreplace")[: min(MAX_REASON_BYTES, room // 4)]
+            headers = {"place": key, "reason": cause.decode(errors="ignore").encode(), "bytes": b"%d" % len(data)}
+            used = len(key) + sum(len(name) + len(value) for name, value in headers.items())
+            self.writer.send(data[: max(0, room - used)], key, headers=list(headers.items()))

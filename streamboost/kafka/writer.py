@@ -14,6 +14,8 @@ log = logging.getLogger("streamboost")
 
 MOST_UNCONFIRMED = 20_000  # kafka-python's own buffer has no bound
 PATIENCE_SECONDS = 30
+USUAL_MAX_BYTES = 2**20  # for a topic that does not show its limit
+FRAMING_BYTES = 128  # round a key, a value and headers
 
 
 class Writer:
@@ -22,7 +24,11 @@ class Writer:
     def __init__(self, cluster: Cluster, topic: str, configs: Mapping[str, str] | None = None) -> None:
         cluster.create_if_missing(topic, configs)
         self.topic = topic
-        self._producer = cluster.producer()
+        self.configs = cluster.configs(topic)
+        limit = min(int(self.configs.get("max.message.bytes", USUAL_MAX_BYTES)), cluster.max_request_bytes)
+        # For the key, value and headers of one message. Compression can make random bytes a little longer.
+        self.max_bytes = limit - limit // 100 - FRAMING_BYTES
+        self._producer = cluster.producer(limit)
         self._producer.partitions_for(topic)  # or the first send would ask, perhaps during an outage
         self._unconfirmed: deque[Any] = deque()
 

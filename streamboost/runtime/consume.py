@@ -4,18 +4,22 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+from kafka.errors import TopicAuthorizationFailedError
 
 from streamboost.errors import OptionError
 from streamboost.kafka.cluster import Cluster
 from streamboost.kafka.group import Bookmark
 from streamboost.kafka.messages import Decoder, Deserializer
-from streamboost.kafka.models import ModelPublisher
+from streamboost.kafka.models import ModelPath, ModelPublisher, ModelTopic, in_service
 from streamboost.kafka.offsets import parse_period, parse_start
 from streamboost.kafka.sinks import DeadLetterTopic, PredictionTopic
 from streamboost.kafka.source import PLACES, TopicSource
+from streamboost.kafka.succession import ENOUGH, objection
 from streamboost.options import Options
 from streamboost.predictor import Predictor
 from streamboost.runtime.loop import Run
@@ -59,6 +63,7 @@ def consume(
                 "Say where to begin with --start earliest, --start latest or --start TIME"
             )
         learner = TopicRun(run, topic_source(cluster, topics, settings, deserializer), settings)
+        monitor.is_resumed = learner.is_resumed
 
         def after_batch(_: Run) -> None:
             learner.commit_if_due()
@@ -78,7 +83,7 @@ def consume(
         )
         learner.publish()
         run.saver.wait()
-        return summary | {"skipped": learner.source.skipped}
+        return summary | learner.counts()
 
 
 def topic_source(
@@ -100,23 +105,48 @@ def topic_source(
     )
 
 
+@dataclass
+class Outlet:
+    send: Callable[[Predictor], None]
+    incumbent: str = ""  # the version that workers get from it, until this run has replaced that
+
+
 class TopicRun:
     """A run over topics: its figures, and the predictors that it publishes."""
 
     def __init__(self, run: Run, source: TopicSource, settings: Consuming) -> None:
         self.run, self.source, self.interval = run, source, settings.publish_seconds
-        self.outlets: list[Callable[[Predictor], None]] = []
-        if settings.model_topic:
-            self.outlets.append(ModelPublisher(source.cluster, settings.model_topic).publish)
-        if (path := settings.publish) is not None:
-            self.outlets.append(lambda predictor: predictor.save(Path(path)))
+        self.is_resumed = run.model is not None
+        self.outlets: list[Outlet] = []
+        if topic := settings.model_topic:
+            send = ModelPublisher(source.cluster, topic).publish
+            self.outlets.append(Outlet(send, self._incumbent(partial(ModelTopic, source.cluster, topic))))
+        if settings.publish is not None:
+            path = Path(settings.publish)
+            self.outlets.append(Outlet(lambda each: each.save(path), self._incumbent(partial(ModelPath, path))))
+        self.withheld = 0
         self.published = ""
         self.due = 0.0
         self.has_start_to_save = settings.start is not None
 
+    def _incumbent(self, open_feed: Callable[[], ModelTopic | ModelPath]) -> str:
+        if self.run.model and self.run.model.engine.learned >= ENOUGH:
+            return ""
+        try:
+            predictor, _ = in_service(open_feed().history())
+        except FileNotFoundError:
+            return ""
+        except TopicAuthorizationFailedError:
+            log.warning("may not read the model topic, so only workers can refuse an untrained model")
+            return ""
+        return predictor.version if predictor else ""
+
+    def counts(self) -> dict[str, int]:
+        return {"skipped": self.source.skipped} | ({"models_refused": self.withheld} if self.outlets else {})
+
     def figures(self) -> dict[str, Any]:
         lag = self.source.reader.lag if self.source.reader else 0
-        return self.run.figures() | {"lag": lag, "skipped": self.source.skipped}
+        return self.run.figures() | {"lag": lag} | self.counts()
 
     def commit_if_due(self) -> None:
         if self.run.labelling is None:  # the first records are still held back
@@ -132,10 +162,20 @@ class TopicRun:
         if not self.outlets or model is None or not model.engine.learned or model.version == self.published:
             return
         self.published, self.due = model.version, time.monotonic() + self.interval
-        # After the checkpoint, or a crash could make one version name two models.
-        self.run.commit(partial(self._send, model.frozen()))
+        if outlets := [outlet for outlet in self.outlets if self._may_replace(outlet, model.version)]:
+            # After the checkpoint, or a crash could make one version name two models.
+            self.run.commit(partial(self._send, outlets, model.frozen()))
 
-    def _send(self, predictor: Predictor) -> None:
-        for outlet in self.outlets:
-            outlet(predictor)
+    def _may_replace(self, outlet: Outlet, version: str) -> bool:
+        """Publishing wipes out the model before, so a worker that starts later could not refuse this one."""
+        if reason := objection(version, outlet.incumbent, may_be_rollback=self.is_resumed):
+            self.withheld += 1
+            log.warning("not published, because %s. If the checkpoint was lost, restore it", reason)
+            return False
+        outlet.incumbent = ""
+        return True
+
+    def _send(self, outlets: list[Outlet], predictor: Predictor) -> None:
+        for outlet in outlets:
+            outlet.send(predictor)
         log.info("published the model %s", predictor.version)

@@ -1,6 +1,7 @@
 """Prometheus metrics at /metrics and a health check at /health. Both only read what the run last reported."""
 
 import logging
+import re
 import threading
 import time
 from collections import deque
@@ -31,14 +32,20 @@ COUNTERS = {
     "expired": "Records whose wait ended without a label.",
     "overdue_labels": "Labels that came after their record's wait had ended.",
     "crowded_out": "Records not learned because too many were waiting.",
+    "untrusted": "Records not learned because their labels were lost in an outage.",
+    "stray_times": "Records whose time was not believed.",
     "schema_changes": "Fields that appeared, vanished or changed type.",
-    "models_refused": "Published models that were corrupt or incompatible.",
+    "fields_missing": "Records that lacked a usually present, important field.",
+    "models_refused": "Models that were corrupt, incompatible or untrained.",
+    "commits_failed": "Commits of a worker's offsets that its group refused.",
 }
+SCHEMA_CHANGES = ("fields_appeared", "fields_vanished", "fields_changed_type")
 GAUGES = {
     "records_per_second": f"Records predicted, over about the last {RATE_SECONDS} seconds.",
     "lag": "Messages not yet read.",
     "trees": "Trees in the model.",
     "waiting": "Records waiting for a label.",
+    "labels_missing": "1 while labels have stopped or their rate has collapsed.",
     "checkpoint_age_seconds": "Time since the last checkpoint.",
 }
 
@@ -47,37 +54,49 @@ class Monitor:
     def __init__(self) -> None:
         self.figures: Mapping[str, Any] = {}
         self.trouble: str | None = "starting"
+        self.is_resumed = False  # if so, the first counts are those of earlier runs
+        self._last_counts: dict[str, int] = {}
         self._history: deque[tuple[float, int]] = deque([(time.monotonic(), 0)], int(RATE_SECONDS / REPORT_SECONDS))
         self._reported = time.monotonic()
 
     def report(self, take_figures: Callable[[], Mapping[str, Any]], trouble: str | None) -> None:
-        """The figures have keys of COUNTERS and GAUGES, and may have `recent` metrics and the time `saved_at`."""
+        """The figures have keys of COUNTERS and GAUGES, and may have `recent`, `trouble` and the time `saved_at`."""
         now = time.monotonic()
-        if now - self._reported >= REPORT_SECONDS:
+        if now - self._reported >= REPORT_SECONDS or not self.figures:
             figures = take_figures()
             self._history.append((now, figures["new_records"]))
             then, before = self._history[0]
-            rate = (figures["new_records"] - before) / (now - then)
-            self.figures, self.trouble, self._reported = {**figures, "records_per_second": rate}, trouble, now
+            rate = (figures["new_records"] - before) / max(now - then, REPORT_SECONDS)
+            self.figures = {**figures, **self._count_from_zero(figures), "records_per_second": rate}
+            self.trouble, self._reported = trouble, now
+
+    def _count_from_zero(self, figures: Mapping[str, Any]) -> dict[str, int]:
+        """Prometheus takes any fall for a reset to 0, and so would count a checkpoint's totals as new."""
+        counters = {}
+        for name in figures.keys() & {*COUNTERS, *SCHEMA_CHANGES}:
+            last = self._last_counts.get(name, figures[name] if self.is_resumed else 0)
+            counters[name] = self.figures.get(name, 0) + max(0, figures[name] - last)
+            self._last_counts[name] = figures[name]
+        return counters
 
     def health(self) -> str | None:
         """What is wrong, if anything."""
         silence = time.monotonic() - self._reported
-        return self.trouble or (f"stalled for {silence:.0f} seconds" if silence > STALLED_SECONDS else None)
+        stalled = f"stalled for {silence:.0f} seconds" if silence > STALLED_SECONDS else None
+        return self.trouble or stalled or self.figures.get("trouble")
 
     def collect(self) -> Iterator[Metric]:
         figures = dict(self.figures)
         if figures.get("saved_at") is not None:
             figures["checkpoint_age_seconds"] = time.monotonic() - figures["saved_at"]
-        if changes := [count for name, count in figures.items() if name.startswith("fields_")]:
+        if changes := [figures[name] for name in SCHEMA_CHANGES if name in figures]:
             figures["schema_changes"] = sum(changes)
         for family, names in ((CounterMetricFamily, COUNTERS), (GaugeMetricFamily, GAUGES)):
             yield from (family(f"streamboost_{name}", names[name], figures[name]) for name in names if name in figures)
-        recent = GaugeMetricFamily("streamboost_recent", "Metrics of the last thousand labels.", labels=["metric"])
         for name, value in figures.get("recent", {}).items():
-            if value is not None:
-                recent.add_metric([name], value)
-        yield recent
+            if value is not None:  # each has a name of its own, since their units differ
+                legal = re.sub("[^A-Za-z0-9]", "_", name)
+                yield GaugeMetricFamily(f"streamboost_recent_{legal}", f"{name} of the last thousand labels.", value)
 
 
 class QuietHandler(WSGIRequestHandler):

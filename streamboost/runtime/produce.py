@@ -1,5 +1,7 @@
 """Plays files into a topic, a JSON object for each record."""
 
+import logging
+import math
 import threading
 import time
 from collections.abc import Mapping
@@ -8,7 +10,7 @@ from typing import Any
 
 from streamboost.batch import Batch
 from streamboost.encoding.values import to_text
-from streamboost.errors import InputError
+from streamboost.errors import InputError, OptionError
 from streamboost.kafka.cluster import Cluster
 from streamboost.kafka.sinks import to_messages
 from streamboost.kafka.writer import Writer
@@ -21,7 +23,10 @@ from streamboost.runtime.stopping import stop_on_signals
 from streamboost.runtime.topic_settings import Producing
 from streamboost.sources.options import FileOptions
 
+log = logging.getLogger("streamboost")
+
 MOST_SET_ASIDE = 0.5
+GRACE_MS = 3_600_000  # a message with less than this to live is as good as lost
 
 
 def produce(
@@ -44,7 +49,9 @@ def produce(
         stop_on_signals(stop) as stop,
         closing(source.read({})) as batches,
     ):
-        writer = Writer(cluster, topic)
+        # Retention goes by a message's timestamp, so the usual seven days would delete older data at once.
+        writer = Writer(cluster, topic, {"retention.ms": "-1"} if settings.time else None)
+        check_topic(writer, settings)
         for batch in batches:
             aside.add(batch.size, batch.rejected)
             if batch.size:
@@ -56,12 +63,42 @@ def produce(
     return {"records": aside.records, "set_aside": aside.count, "seconds": time.monotonic() - started}
 
 
+def check_topic(writer: Writer, settings: Producing) -> None:
+    topic, configs = writer.topic, writer.configs
+    if "compact" in configs.get("cleanup.policy", "") and settings.key is None:
+        raise OptionError(f"the topic {topic!r} is compacted, so each message needs a key. Name its field with --key")
+    if settings.time and configs.get("message.timestamp.type") == "LogAppendTime":
+        raise OptionError(f"the topic {topic!r} stamps messages itself (LogAppendTime), so --time would be lost")
+    if settings.time and not configs:
+        log.warning("may not read the retention.ms of %r. Kafka will soon delete any message older than that", topic)
+
+
+def oldest_kept(configs: Mapping[str, str]) -> float:
+    """The earliest timestamp that a topic would keep for long enough to be read."""
+    retention = int(configs.get("retention.ms", -1))
+    if retention < 0 or "delete" not in configs.get("cleanup.policy", "delete"):
+        return -math.inf
+    return time.time() * 1000 - retention + min(GRACE_MS, retention / 10)
+
+
 def send(writer: Writer, batch: Batch, roles: Roles) -> None:
     keys = [None if key is None else to_text(key).encode() for key in to_list(roles.column(batch, "key"), batch.size)]
-    times = read_times(roles.column(batch, "time"), batch.size)
     values = to_messages(batch.columns) if batch.columns else [b"{}"] * batch.size
-    for row, (value, key, seconds) in enumerate(zip(values, keys, times, strict=True)):
-        milliseconds = round(seconds * 1000) if seconds is not None and seconds >= 0 else None
-        if milliseconds is None and "time" in roles.named:
-            raise InputError(f"{batch.origin(row).place}: {roles.named['time']!r} is not a time since 1970")
+    for value, key, milliseconds in zip(values, keys, timestamps(writer, batch, roles), strict=True):
         writer.send(value, key, timestamp_ms=milliseconds)
+
+
+def timestamps(writer: Writer, batch: Batch, roles: Roles) -> list[int | None]:
+    if "time" not in roles.named:
+        return [None] * batch.size
+    stamps, oldest = list[int | None](), oldest_kept(writer.configs)
+    for row, seconds in enumerate(read_times(roles.column(batch, "time"), batch.size)):
+        if seconds is None or not seconds >= 0:
+            raise InputError(f"{batch.origin(row).place}: {roles.named['time']!r} is not a time since 1970")
+        if seconds * 1000 < oldest:
+            raise InputError(
+                f"{batch.origin(row).place}: {roles.named['time']!r} is so old that the topic {writer.topic!r} would "
+                "delete the message at once. Raise its retention.ms, name a new topic, or leave out --time"
+            )
+        stamps.append(round(seconds * 1000))
+    return stamps

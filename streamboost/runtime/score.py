@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +23,12 @@ from streamboost.runtime.predict import require_fields, score_batch
 from streamboost.runtime.settings import divide
 from streamboost.runtime.stopping import stop_on_signals
 from streamboost.runtime.topic_settings import Scoring, distinct_topics
-from streamboost.runtime.transform import Transform, transformed
+from streamboost.runtime.transform import Transform, for_one_run, transformed
 
 log = logging.getLogger("streamboost")
 
 COMMIT_SECONDS = 1.0  # about how much work a killed worker's successor repeats
+DEAD_LETTERS, MAX_TOPIC_NAME = ".dead-letters", 249
 
 
 def score(
@@ -42,18 +44,22 @@ def score(
 ) -> dict[str, Any]:
     """Publish a prediction for each message of this worker's share of `topics`. The arguments are as in `consume`."""
     (settings,) = divide(options, Scoring)
+    if settings.dead_letter_topic is None:  # a worker has no disk of its own, and commits past what it sets aside
+        stem = settings.predictions_topic[: MAX_TOPIC_NAME - len(DEAD_LETTERS)]
+        settings = replace(settings, dead_letter_topic=stem + DEAD_LETTERS)
     topics = distinct_topics(topics, settings)
-    decoder = Decoder(deserializer, settings.max_record_bytes)
+    decoder, function = Decoder(deserializer, settings.max_record_bytes), for_one_run(transform)
     with monitoring(settings.metrics_address) as monitor, Cluster(bootstrap_servers, kafka) as cluster:
-        member = Member(cluster, topics, settings.group or f"streamboost-{settings.predictions_topic}", settings.start)
+        group = settings.group or f"streamboost-{settings.predictions_topic}"
+        member = Member(cluster, topics, group, settings.start, settings.until_end)
         feed = ModelTopic(cluster, settings.model_topic) if settings.model_topic else ModelPath(Path(settings.model))
         with stop_on_signals(stop) as stop, NewestModel(feed) as models:
             worker = Worker(cluster, member, models, settings)
             while not stop.is_set():
                 if predictor := models.current():
                     for batch, _ in decoder.batches(member.poll()):
-                        worker.predict(transformed(batch, transform), predictor)
-                    if time.monotonic() > worker.committed_at + COMMIT_SECONDS:
+                        worker.predict(transformed(batch, function), predictor)
+                    if member.has_caught_up or time.monotonic() > worker.committed_at + COMMIT_SECONDS:
                         worker.commit()
                         if settings.until_end and member.has_ended():
                             break
@@ -62,7 +68,7 @@ def score(
                 monitor.report(worker.figures, cluster.trouble if predictor else "waiting for a model")
                 if watch:
                     watch(worker)
-            if worker.aside.records:
+            if worker.records:
                 worker.commit()
             return worker.figures()
 
@@ -72,12 +78,19 @@ class Worker:
         self.member, self.models = member, models
         self.layout, self.reasons = Layout(settings.copied), settings.reasons
         self.predictions = PredictionTopic(cluster, str(settings.predictions_topic))
-        dead_letters = DeadLetterTopic(cluster, settings.dead_letter_topic) if settings.dead_letter_topic else None
-        self.aside = SetAside(settings.max_set_aside, dead_letters)
+        self.dead_letters = DeadLetterTopic(cluster, str(settings.dead_letter_topic))
+        self.aside = SetAside(settings.max_set_aside, self.dead_letters)
+        # The group's past counts as good, or a restart just before a burst of bad messages could never get past it.
+        self.earlier = member.done_by_group()
+        self.aside.add(self.earlier, [])
         self.started = self.committed_at = time.monotonic()
 
+    @property
+    def records(self) -> int:
+        return self.aside.records - self.earlier
+
     def predict(self, batch: Batch, predictor: Predictor) -> None:
-        if batch.size and not self.aside.records:
+        if batch.size and not self.records:
             try:
                 require_fields(predictor, batch)
             except InputError as error:  # a few sparse records are no reason to stop serving
@@ -90,15 +103,17 @@ class Worker:
     def commit(self) -> None:
         """Outputs first: a kill between the steps repeats predictions and loses none."""
         self.predictions.flush()
-        if self.aside.dead_letters:
-            self.aside.dead_letters.flush()
+        self.dead_letters.flush()
         self.member.commit()
         self.committed_at = time.monotonic()
 
     def figures(self) -> dict[str, Any]:
         predictor = self.models.predictor
         return self.aside.figures() | {
+            "records": self.records,
+            "new_records": self.records,
             "lag": self.member.lag,
+            "commits_failed": self.member.commits_failed,
             "model_version": predictor and predictor.version,
             "models_refused": self.models.refused,
             "seconds": time.monotonic() - self.started,

@@ -6,6 +6,7 @@ import pytest
 import streamboost
 from scenarios.broker import Broker, Command, missing_tools
 from streamboost.kafka.cluster import Cluster
+from tests.kafka.helpers import trained
 
 
 @pytest.hookimpl(tryfirst=True)  # before xdist reads the marks
@@ -51,5 +52,18 @@ def learn(broker, tmp_path):
     def run(topics, **options):
         defaults = {"target": "fraud", "id": "id", "model": tmp_path / "model", "until_end": True}
         return streamboost.consume(topics, bootstrap_servers=broker.address, **defaults | options)
+
+    return run
+
+
+@pytest.fixture
+def work(broker, tmp_path):
+    """Score to the end in this process, by default with a small model."""
+    trained(100).save(tmp_path / "small")
+
+    def run(topic, output, **options):
+        defaults = {"predictions_topic": output, "id": "id", "until_end": True}
+        defaults |= {} if "model_topic" in options else {"model": tmp_path / "small"}
+        return streamboost.score(topic, bootstrap_servers=broker.address, **defaults | options)
 
     return run

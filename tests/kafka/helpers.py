@@ -1,11 +1,16 @@
 import json
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from scenarios.broker import PASSWORD, USER
+import streamboost
+from scenarios.broker import PASSWORD, USER, wait_for
+from scenarios.payments import payments
 from streamboost.checkpoint import load_model
 
 NOON = 1_700_049_600_000  # 2023-11-15T12:00Z
@@ -19,6 +24,28 @@ def sasl(broker, mechanism="PLAIN", password=PASSWORD):
         "sasl_plain_username": USER,
         "sasl_plain_password": password,
     }
+
+
+def trained(count, kind=streamboost.StreamBoostClassifier, rename="", seed=0):
+    model = kind(ignore=[f"{rename}id"], seed=seed)
+    for record in payments(count):
+        label = record.pop("fraud")
+        model.learn_one({rename + name: value for name, value in record.items()}, label)
+    return model.frozen()
+
+
+@contextmanager
+def serving(broker, topic, **options):
+    """A worker on a thread. Yields a function that waits for one of its figures to have a value."""
+    stop, figures = threading.Event(), {"records": 0, "models_refused": 0, "model_version": None}
+    options |= {"bootstrap_servers": broker.address, "stop": stop, "watch": lambda w: figures.update(w.figures())}
+    with ThreadPoolExecutor(1) as pool:
+        worker = pool.submit(streamboost.score, topic, **options)
+        try:
+            yield lambda name, value: wait_for(lambda: (worker.done() and worker.result()) or figures[name] == value)
+        finally:
+            stop.set()
+        worker.result()
 
 
 def essence(path):
@@ -55,4 +82,4 @@ def monitor_url(command):
 
 def scrape(url):
     samples = [each for family in text_string_to_metric_families(fetch(f"{url}/metrics")[1]) for each in family.samples]
-    return {each.labels.get("metric", each.name.removeprefix("streamboost_")): each.value for each in samples}
+    return {each.name.removeprefix("streamboost_"): each.value for each in samples}

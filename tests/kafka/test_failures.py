@@ -95,7 +95,7 @@ def test_it_rides_out_a_broker_restart_reports_on_itself_and_stops_on_sigterm(br
     figures, summary = scrape(url), learner.result(stop=True)
     assert (figures["lag"], figures["set_aside_total"], figures["alarms_total"]) == (0, 1, summary["alarms"])
     assert figures["proposals_total"] == summary["proposals"] > 0
-    assert figures["accuracy"] > 0.8 and {"checkpoint_age_seconds", "records_per_second"} <= figures.keys()
+    assert figures["recent_accuracy"] > 0.8 and {"checkpoint_age_seconds", "records_per_second"} <= figures.keys()
     assert summary["learned"] == learned(model) == len(read_json(broker, output)) == 4000
     assert "is away" in learner.log and "is back" in learner.log and "\x1b" not in learner.log
 

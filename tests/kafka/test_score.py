@@ -1,9 +1,6 @@
 import json
 import os
 import struct
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from itertools import islice
 
 import pytest
@@ -17,29 +14,7 @@ from streamboost.errors import BrokerError
 from streamboost.kafka.models import from_message, to_message
 from streamboost.kafka.writer import Writer
 from streamboost.storage.format import MAGIC
-from tests.kafka.helpers import fetch, monitor_url, read_json, scrape
-
-
-def trained(count, kind=streamboost.StreamBoostClassifier, rename=""):
-    model = kind(ignore=[f"{rename}id"])
-    for record in payments(count):
-        label = record.pop("fraud")
-        model.learn_one({rename + name: value for name, value in record.items()}, label)
-    return model.frozen()
-
-
-@contextmanager
-def serving(broker, topic, **options):
-    """A worker on a thread. Yields its latest figures."""
-    stop, figures = threading.Event(), {"records": 0, "models_refused": 0, "model_version": None}
-    options |= {"bootstrap_servers": broker.address, "stop": stop, "watch": lambda w: figures.update(w.figures())}
-    with ThreadPoolExecutor(1) as pool:
-        worker = pool.submit(streamboost.score, topic, **options)
-        try:
-            yield lambda name, value: wait_for(lambda: (worker.done() and worker.result()) or figures[name] == value)
-        finally:
-            stop.set()
-        worker.result()
+from tests.kafka.helpers import fetch, monitor_url, read_json, scrape, serving, trained
 
 
 def test_the_published_predictor_is_the_learner_s_without_its_rows_or_category_names(broker, learn, tmp_path):

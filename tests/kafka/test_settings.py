@@ -12,6 +12,11 @@ def test_the_environment_wins_and_its_text_gets_the_type_of_the_setting(monkeypa
     assert settings == {"security_protocol": "SSL", "ssl_check_hostname": False, "linger_ms": 7, "ssl_password": "1234"}
 
 
+@pytest.mark.parametrize("version", [[3, 9], (3, 9), "3.9", 3.9, "(3, 9)", "3,9"])
+def test_an_api_version_may_be_written_as_toml_or_the_environment_allow(version):
+    assert gather_settings({"api_version": version}) == {"api_version": (3, 9)}
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -21,6 +26,7 @@ def test_the_environment_wins_and_its_text_gets_the_type_of_the_setting(monkeypa
         ({"sasl_plain_password": "secret"}, "needs a security_protocol with SASL"),
         ({"ssl_cafile": "secret"}, "needs a security_protocol with SSL"),
         ({"security_protocol": "SASL_SSL"}, "needs the Kafka setting sasl_mechanism"),
+        ({"api_version": "secret"}, "api_version must be a version"),
         ({"enable_auto_commit": True}, "chooses the Kafka setting enable_auto_commit itself"),
     ],
 )
