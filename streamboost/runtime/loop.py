@@ -29,7 +29,7 @@ from streamboost.runtime.roles import Roles
 from streamboost.runtime.settings import OF_LABELS, Streaming, given
 from streamboost.runtime.stopping import stop_on_signals
 from streamboost.runtime.task import Choice, Guess, is_label, stated_task
-from streamboost.runtime.transform import Transform, transformed
+from streamboost.runtime.transform import Transform, for_one_run, transformed
 from streamboost.sinks import Sink
 from streamboost.sources.options import folded
 from streamboost.storage.files import lock
@@ -209,8 +209,9 @@ class Run(Generic[Settings]):
     def _read(
         self, source: Source, transform: Transform | None, watch: Callable[["Run"], None] | None, stop: threading.Event
     ) -> Generator[Batch, None, None]:
+        function = for_one_run(transform)
         for batch in source.read(self.position):
-            yield transformed(batch, transform)
+            yield transformed(batch, function)
             if watch:
                 watch(self)
             if stop.is_set():

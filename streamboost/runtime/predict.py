@@ -15,7 +15,7 @@ from streamboost.runtime.files import Files, Paths, as_spelled
 from streamboost.runtime.output import Layout
 from streamboost.runtime.roles import has_header
 from streamboost.runtime.settings import ScoringFiles, divide, is_path
-from streamboost.runtime.transform import Transform, transformed
+from streamboost.runtime.transform import Transform, for_one_run, transformed
 from streamboost.sinks import file_sink
 from streamboost.sources.options import FileOptions
 
@@ -42,7 +42,8 @@ def predict(
     )
     scorer = FileScorer(predicting, source, settings)
     with closing(source.read({})) as batches:
-        scorer.write((transformed(batch, transform) for batch in batches), watch)
+        function = for_one_run(transform)
+        scorer.write((transformed(batch, function) for batch in batches), watch)
     return scorer.aside.figures() | {"seconds": time.monotonic() - scorer.started}
 
 

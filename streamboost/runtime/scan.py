@@ -22,7 +22,7 @@ from streamboost.runtime.opening import Opening
 from streamboost.runtime.roles import Roles
 from streamboost.runtime.settings import OF_LABELS, Scanning, divide
 from streamboost.runtime.task import Guess, stated_task
-from streamboost.runtime.transform import Transform, transformed
+from streamboost.runtime.transform import Transform, for_one_run, transformed
 from streamboost.runtime.workers import PRIORITY, Sampler, Workers
 from streamboost.sources.options import FileOptions
 from streamboost.storage.files import lock
@@ -87,7 +87,8 @@ class Scan:
 
     def read(self, transform: Transform | None, client: Any) -> Any:
         if client is None:
-            return (transformed(batch, transform) for batch in self.files.read({}))
+            function = for_one_run(transform)
+            return (transformed(batch, function) for batch in self.files.read({}))
         sampler = Sampler(
             self.options.seed,
             partial(sample_capacity, self.options),

@@ -61,6 +61,7 @@ class Scoring(Serving, Answering):
     model: Path | None = path("The path to which `consume --publish` writes predictors.")
     model_topic: str | None = text("The topic to which `consume --model-topic` sends predictors.")
     group: str | None = text("The consumer group that the workers share. By default it is named for their output.")
+    dead_letter_topic: str | None = text("The topic for unusable messages. By default PREDICTIONS.dead-letters.")
     start: str = choice("earliest", "earliest or latest: where a new group begins.", "earliest", "latest")
 
     def __post_init__(self) -> None:

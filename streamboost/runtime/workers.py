@@ -21,7 +21,7 @@ from streamboost.encoding.kinds import NUMBER
 from streamboost.errors import InputError, OptionError, needs_extra
 from streamboost.runtime.aside import SetAside
 from streamboost.runtime.columns import take, to_list
-from streamboost.runtime.transform import Transform, transformed
+from streamboost.runtime.transform import Transform, for_one_run, transformed
 from streamboost.sinks.columns import to_json
 from streamboost.sources.files import FileSource, respelled
 from streamboost.sources.options import folded
@@ -78,7 +78,8 @@ class Sampler:
         sample, aside = Sample(), SetAside(self.most_set_aside, quiet=True)
         random = np.random.default_rng([self.seed, index])
         held, capacity = 0, None
-        for batch in (transformed(each, self.transform) for each in piece.read({})):
+        function = for_one_run(self.transform)
+        for batch in (transformed(each, function) for each in piece.read({})):
             aside.add(batch.size, batch.rejected)
             sample.rejected += [each._replace(before_row=sample.size + each.before_row) for each in batch.rejected]
             if not batch.size:
