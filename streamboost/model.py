@@ -52,6 +52,7 @@ class Model(Learner):
             "proposals": timeline.n_proposals,
             "accepted": timeline.n_accepted,
             "alarms": timeline.n_alarms,
+            **super().counts(),
         } | {f"fields_{change}": count for change, count in self.encoder.changes.counts.items()}
 
     def encode(
@@ -215,7 +216,7 @@ class Model(Learner):
 
     def predict_record(self, record: Mapping[Any, Any]) -> list[float]:
         with self.lock:
-            if self.encoder.writer.write(record, self._row):
+            if self.encoder.writer.write(record, self._row, None, self):
                 return self.engine.predict_row()
             return self._predict_unusual(record)
 

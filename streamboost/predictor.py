@@ -1,7 +1,7 @@
 """A model that no longer learns, and the ways to ask any model for predictions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
@@ -9,9 +9,14 @@ from typing import Any
 import numpy as np
 
 from streamboost import frames
+from streamboost.batch import Format, folded
 from streamboost.encoding.encoder import Encoder
+from streamboost.encoding.expectations import Expectations
+from streamboost.encoding.formats import checked_formats
+from streamboost.encoding.kinds import BOTH_ORDERS
 from streamboost.encoding.labels import Label, check_classes, read_numbers
 from streamboost.encoding.matrix import Encoded
+from streamboost.encoding.nesting import Table
 from streamboost.encoding.schema import Schema
 from streamboost.encoding.values import quoted
 from streamboost.engine.arrays import restore
@@ -19,12 +24,15 @@ from streamboost.engines import engine_types
 from streamboost.errors import InputError, ModelFileError, OptionError
 from streamboost.explain.methods import Explaining
 from streamboost.explain.population import Population
+from streamboost.explain.trees import Trees
 from streamboost.intervals import around
 from streamboost.options import Options
 from streamboost.predictions import Predictions
 from streamboost.storage import files
 from streamboost.storage.format import Contents, parse
 from streamboost.storage.header import Header, saved_options
+
+MIN_RECORDS, RECENT_RECORDS = 100, 1000  # that show which fields are usual
 
 
 class Predicting(ABC):
@@ -36,6 +44,8 @@ class Predicting(ABC):
     engine: Any
     classes: list[Label] | None  # by code; None in a regression
     lock: AbstractContextManager[Any]
+    _expected: Expectations
+    _expected_until = -1  # a count of learned records
 
     @abstractmethod
     def predict_record(self, record: Mapping[Any, Any]) -> list[float]:
@@ -49,8 +59,53 @@ class Predicting(ABC):
         with self.lock:
             return Population(self).importances() if self.engine.loss.traits.labelled else {}
 
+    def counts(self) -> dict[str, int]:
+        """The records answered without an important field since loading, and the fields that vanished in learning."""
+        return {"fields_missing": self.encoder.missing.count + self.encoder.changes.counts["vanished"]}
+
+    def presence(self) -> list[float]:
+        """The share of the latest learned records that fill each column. Empty while there are too few."""
+        if self.engine.loss.traits.labelled:
+            history = self.engine.booster.history
+            recent = history.rows.values[: self.engine.n_columns, history.kept][:, -RECENT_RECORDS:]
+        else:
+            recent = self.engine.gather(RECENT_RECORDS).T
+            recent = recent[len(recent) - self.engine.n_columns :]  # its rows end with the values
+        return (recent == recent).mean(axis=1).tolist() if recent.shape[1] >= MIN_RECORDS else []
+
+    def expectations(self) -> Expectations:
+        """Made only when a record calls for them, and again once the model has moved on."""
+        if (learned := getattr(self.engine, "learned", 0)) > self._expected_until:
+            presence, shares = self.presence(), {}
+            if presence and self.engine.loss.traits.labelled:
+                trees = Trees(self)
+                gains = trees.shares(np.arange(len(presence)), trees.column_gains())
+                shares = dict(zip(trees.fields, gains.tolist(), strict=True))
+            encoder = self.encoder
+            categorical, is_growing = encoder.writer.named_categorical, encoder.changes.is_growing(encoder.records)
+            self._expected = Expectations(encoder.schema, presence, shares, categorical, is_growing)
+            self._expected_until = learned + min(learned // 4, RECENT_RECORDS)
+        return self._expected
+
+    def formats(self) -> dict[str, Format]:
+        """By folded name, for a file's reader. Of dates that are read both ways, more fit the true order."""
+        with self.lock:
+            formats, presence = dict(self.encoder.formats), self.presence()
+            for name, (first, *others) in self.encoder.schema.fields.items() if presence else ():
+                if first.kind is BOTH_ORDERS[0] and (lead := presence[first.column] - presence[others[0].column]):
+                    formats[name] = Format("dates", "dmy" if lead > 0 else "mdy")
+        return {folded(name): each for name, each in formats.items()}
+
+    def accepts(self, record: Mapping[Any, Any], row: Any) -> bool:
+        return self.expectations().accepts(record, row, self.encoder.writer.blank, self.encoder.missing)
+
+    def encode_known(self, table: Table, size: int, lenient: bool = False, copied: Collection[str] = ()) -> Encoded:
+        """Rows that do not fit the model are an error, or `rejected` if `lenient`. `copied` fields are expected."""
+        with self.lock:
+            return self.encoder.encode_known(table, size, lenient, self.expectations(), copied)
+
     def _predict_unusual(self, record: Mapping[Any, Any]) -> list[float]:
-        X = self.encoder.encode_known([record], 1).matrix(0, 1)
+        X = self.encode_known([record], 1).matrix(0, 1)
         return self.engine.loss.predictions(self.engine.predict(X)).ravel().tolist()
 
     def predict(self, encoded: Encoded) -> Predictions:
@@ -130,10 +185,9 @@ class Predicting(ABC):
 
     def encode_frame(self, X: Any) -> Encoded:
         table, size = frames.to_table(X)
-        encoded = self.encoder.encode_known(table, size)
         if isinstance(table, dict) and table and not table.keys() & self.encoder.schema.fields.keys():
             self.encoder.require_fields(table)  # such as a bare array, for a model that knows its fields by name
-        return encoded
+        return self.encode_known(table, size)
 
     def require_classes(self) -> list[Label]:
         if self.classes is None:
@@ -143,8 +197,10 @@ class Predicting(ABC):
 
 class FrozenHeader(Header):
     parts: list[tuple[str, str]]
-    coded: list[str]
     importances: list[tuple[str, float]]  # which take records to work out
+    presence: list[float] = []  # noqa: RUF012
+    formats: dict[str, Format] = {}  # noqa: RUF012
+    not_features: list[str] = []  # noqa: RUF012
 
 
 class Predictor(Predicting, Explaining):
@@ -160,7 +216,10 @@ class Predictor(Predicting, Explaining):
         frozen = engine_types(self.options, self.classes is not None)[1]
         self.engine = frozen.from_arrays(self.options, self.classes is not None, contents.section("engine"))
         self.encoder = Encoder(self.options, Schema.from_json(header.parts, self.engine.n_columns))
-        self.encoder.coded = set(header.coded)
+        self.encoder.formats, self.encoder.not_features = checked_formats(header.formats), set(header.not_features)
+        self._presence = header.presence
+        if len(self._presence) not in (0, self.engine.n_columns):
+            raise ModelFileError("what it knows of its fields is inconsistent")
         self._margins = np.empty(2) if self.options.interval else None
         if self._margins is not None:
             restore({"margins": self._margins}, contents.section("intervals"), unbounded=("margins",))
@@ -172,14 +231,18 @@ class Predictor(Predicting, Explaining):
     @classmethod
     def of(cls, model: Predicting, version: str, margins: np.ndarray | None) -> "Predictor":
         options, parts = saved_options(model.options), model.encoder.schema.to_json()
-        coded = sorted(model.encoder.coded)
         shares = list(model.importances().items())
-        header = FrozenHeader(True, model.task, options, version, list(model.classes or ()), parts, coded, shares)  # type: ignore[arg-type]
+        header = FrozenHeader(True, model.task, options, version, list(model.classes or ()), parts, shares)  # type: ignore[arg-type]
+        header.presence, header.not_features = model.presence(), sorted(model.encoder.not_features)
+        header.formats = dict(sorted(model.encoder.formats.items()))
         intervals = {} if margins is None else {"margins": margins}
         return cls(Contents.of(header, engine=model.engine.frozen().to_arrays(), intervals=intervals))
 
     def margins(self) -> np.ndarray | None:
         return self._margins
+
+    def presence(self) -> list[float]:
+        return self._presence
 
     def _blank_row(self) -> np.ndarray:
         return np.full((1, self.engine.n_columns), np.nan)
@@ -197,7 +260,7 @@ class Predictor(Predicting, Explaining):
 
     def predict_record(self, record: Mapping[Any, Any]) -> list[float]:
         row = np.empty(self.encoder.schema.width)
-        if self.encoder.writer.write(record, row.data):
+        if self.encoder.writer.write(record, row.data, None, self):
             return self.engine.predict_row(row)
         return self._predict_unusual(record)
 

@@ -21,6 +21,7 @@ from tests.support import by_column, saved_bytes
 
 FRAMES = {"pandas": pd.DataFrame, "polars": pl.DataFrame, "arrow": pa.table}
 FILES = ["csv", "jsonl", "parquet"]
+WORDS = ["small", "large"]
 everywhere = pytest.mark.parametrize("way", ["records", *FRAMES, *FILES])
 in_files = pytest.mark.parametrize("way", FILES)
 
@@ -243,14 +244,14 @@ def test_postcodes_turn_into_text(way, first):
 @pytest.mark.parametrize("way", [*FRAMES, *FILES])
 def test_words_that_persist_turn_a_field(way):
     labels = stream(1000)[1]
-    outcome = learn(way, [{"size": 38 if row < 300 else "SL"[label]} for row, label in enumerate(labels)], labels)
+    outcome = learn(way, [{"size": 38 if row < 300 else WORDS[label]} for row, label in enumerate(labels)], labels)
     assert outcome.set_aside == (7 if way in FILES else 0)
     assert accuracy(outcome, labels) > 0.95
 
 
 def test_words_that_persist_one_record_at_a_time_turn_a_field_as_in_a_file():
     records, labels = stream(600)
-    records = [records[row] | {"size": 38 if row < 300 else "SL"[label]} for row, label in enumerate(labels)]
+    records = [records[row] | {"size": 38 if row < 300 else WORDS[label]} for row, label in enumerate(labels)]
     model, refused = StreamBoostClassifier(), []
     for row, (record, label) in enumerate(zip(records, labels, strict=True)):
         try:
@@ -261,13 +262,28 @@ def test_words_that_persist_one_record_at_a_time_turn_a_field_as_in_a_file():
     assert learned(Outcome(model, [])) == learned(learn("csv", records, labels))
 
 
-def test_rare_words_one_record_at_a_time_stay_errors():
-    model = StreamBoostClassifier()
-    for row, (record, label) in enumerate(zip(*stream(600), strict=True)):
-        model.learn_one(record, label)
-        if row % 30 == 0:
-            with pytest.raises(StreamBoostError, match="oops"):
-                model.learn_one(record | {"a": "oops"}, label)
+@everywhere
+@pytest.mark.parametrize("code", ["SW1A", "N/K", "XL", "10+"])
+def test_rare_codes_among_numbers_cost_no_record(way, code):
+    records, labels = stream(2400)
+    rare = range(100, 2400, 200)
+    outcome = learn(way, changed(records, rare, a=code), labels)
+    assert (outcome.set_aside, outcome.model.model.engine.learned) == (0, 2400)
+    assert types(outcome)["a"] == "number and category"
+    assert accuracy(outcome, labels, 1000) > 0.97
+
+
+@everywhere
+def test_one_code_among_numbers_is_a_missing_value(way):
+    records, labels = stream()
+    outcome = learn(way, changed(records, [200], a="N/K"), labels)
+    assert learned(outcome) == learned(learn("records", changed(records, [200], a=None), labels))
+
+
+@in_files
+def test_a_rare_word_that_recurs_turns_its_field_too(way):
+    records, labels = stream(4000)
+    assert learn(way, changed(records, range(100, 4000, 200), a="one size"), labels).set_aside == 7
 
 
 @pytest.mark.parametrize("code", ["1012 AB", "85123A", "10001-1234"])

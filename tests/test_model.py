@@ -103,7 +103,7 @@ def test_predicting_changes_nothing():
     model = new()
     feed(model, RECORDS[:200], CLASSES[:200], 200)
     before = saved_bytes(model)
-    strange = [{"a": 1.0, "city": "Pisa", "unheard of": 3}, {}, {"nested": {"deep": 1}}]
+    strange = [{"a": 1.0, "city": "Pisa", "unheard of": 3}, {}, {"a": 1.0, "nested": {"deep": 1}}]
     assert [model.predict_one(each) for each in strange] == model.predict(model.encode(strange, 3)).to_list()
     assert saved_bytes(model) == before
 
@@ -136,7 +136,7 @@ def test_persistent_text_is_set_aside_briefly_however_it_is_batched():
     records = [{"size": str(36 + row % 7) if row < 100 else "SL"[row % 2]} for row in range(400)]
     labels, models = [row % 2 for row in range(400)], [new(), new()]
     for model, size in zip(models, (3, 400), strict=True):
-        assert len(feed(model, records, labels, size, lenient=True)) == 400 - 7
+        assert len(feed(model, records, labels, size, lenient=True)) == 400
     assert saved_bytes(models[0]) == saved_bytes(models[1])
     assert [models[0].frozen().predict_one({"size": size}) for size in "SL"] == [0, 1]
 

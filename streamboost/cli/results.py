@@ -22,6 +22,7 @@ NOTES = {
     "overdue_labels": "labels came after --label-wait, and were dropped",
     "unmatched_labels": "labels matched no record",
     "fields_appeared": "fields appeared",
+    "fields_missing": "times an important field was missing",
     "fields_vanished": "fields vanished",
     "fields_changed_type": "fields changed type",
 }

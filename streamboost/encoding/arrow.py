@@ -82,6 +82,10 @@ def parse_times(text: Any) -> np.ndarray | None:
     return None
 
 
+def any_match(text: Any, pattern: str) -> bool:
+    return pc.match_substring_regex(text, pattern).true_count > 0
+
+
 def split_by_last_character(text: Any) -> tuple[np.ndarray, Any, Any]:
     """Part likely numbers and times from blanks and markers: the mask, the cells that it chooses, and the others."""
     last = pc.utf8_slice_codeunits(text, -1)

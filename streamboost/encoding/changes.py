@@ -26,6 +26,8 @@ class SchemaChanges:
         self.counts = Counter({"appeared": 0, "vanished": 0, "changed_type": 0})
         self.present = np.zeros(0, np.int64)  # by column, in this window
         self.standing = np.zeros(0, np.int64)
+        self.absent_at = np.zeros(0, np.int64)  # by column, the latest record that was looked at and lacked it
+        self.widened_at = 0
 
     def note(self, change: str, name: str, words: str) -> None:
         self.counts[change] += 1
@@ -33,8 +35,13 @@ class SchemaChanges:
             more = " (more of these are only counted)" if self.counts[change] == MOST_LINES else ""
             log.warning("field %s %s%s", quoted(name), words, more)
 
-    def widen(self, width: int) -> None:
-        extra = np.zeros(width - len(self.present), np.int64)
+    def is_growing(self, records: int) -> bool:
+        """Whether new fields are an everyday thing."""
+        return self.counts["appeared"] > 2 and records - self.widened_at < 2 * WINDOW
+
+    def widen(self, width: int, record: int) -> None:
+        extra, self.widened_at = np.zeros(width - len(self.present), np.int64), record
+        self.absent_at = np.concatenate([self.absent_at, extra + record])
         self.present, self.standing = np.concatenate([self.present, extra]), np.concatenate([self.standing, extra])
 
     def look(self, X: np.ndarray, start: int, schema: Schema) -> None:
@@ -43,12 +50,16 @@ class SchemaChanges:
         for window in range(start - start % WINDOW, stop, WINDOW):
             first = max(window, start + -start % STRIDE)
             looked_at = X[first - start : window + WINDOW - start : STRIDE, : schema.width]
-            self.present += (looked_at == looked_at).sum(axis=0)
+            self.present += len(absent := np.isnan(looked_at)) - absent.sum(axis=0)
+            if absent.any():
+                records = first + STRIDE * np.arange(len(absent))
+                np.maximum(self.absent_at, (absent * records[:, None]).max(axis=0), out=self.absent_at)
             if first <= window + WINDOW - STRIDE < stop:
                 self._close_window(window, schema)
 
     def look_at_one(self, row: np.ndarray, record: int, schema: Schema) -> None:
         self.present += row == row
+        self.absent_at[row != row] = record
         if record % WINDOW == WINDOW - STRIDE:
             self._close_window(record - record % WINDOW, schema)
 

@@ -66,12 +66,21 @@ def _parse(text: str, day_first: bool | None) -> datetime | None:
         return moment
     if not (written := _match_written(text) or _match_written(_reworded(text))):
         return None
+    if DOUBTFUL.fullmatch(day := written["day"]) or (day_first is None and NEEDS_ORDER.fullmatch(day)):
+        return None
+    return _from_iso(_iso(written, "dmy" if day_first else "mdy") or "")
+
+
+def _iso(written: re.Match[str], order: str) -> str | None:
     day, clock, fraction, half, zone = written.groups("")
-    if DOUBTFUL.fullmatch(day) or (day_first is None and NEEDS_ORDER.fullmatch(day)):
-        return None
-    if (iso := iso_day(day, "dmy" if day_first else "mdy")) is None:
-        return None
-    return _from_iso(iso + iso_time(f"{clock} {half}") + fraction + ("" if zone.isalpha() else zone))
+    iso = iso_day(day, order)
+    return iso and iso + iso_time(f"{clock} {half}") + fraction.replace(",", ".") + ("Z" if zone.isalpha() else zone)
+
+
+def plain_date(text: str, order: str) -> str:
+    """ISO 8601, or the text as it is if that is no date in this order."""
+    written = _match_written(text)
+    return (written and _iso(written, order)) or text
 
 
 def _reworded(text: str) -> str:

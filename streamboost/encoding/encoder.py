@@ -1,16 +1,19 @@
 """What is known of the fields, and the two ways from records to the matrix."""
 
 import logging
-from collections.abc import Callable, Collection, Iterable
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cached_property, partial
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from streamboost.batch import Format, folded
 from streamboost.encoding.cells import Cells
 from streamboost.encoding.changes import FIRST_RECORDS, SchemaChanges
-from streamboost.encoding.kinds import CATEGORY, is_code
+from streamboost.encoding.expectations import Expectations, MissingFields
+from streamboost.encoding.formats import add_formats, checked_formats, plain_cells
+from streamboost.encoding.kinds import BOTH_ORDERS, CATEGORY, is_rare_code
 from streamboost.encoding.matrix import Encoded, Strip
 from streamboost.encoding.nesting import Table, flatten
 from streamboost.encoding.record import Names, RecordWriter
@@ -35,6 +38,10 @@ class SavedEncoder(msgspec.Struct):
     changes: dict[str, int]
     present: list[int]
     standing: list[int]
+    absent_at: list[int] | None = None
+    widened_at: int = 0
+    formats: dict[str, Format] = {}
+    not_features: list[str] = []
 
 
 class Encoder:
@@ -47,36 +54,76 @@ class Encoder:
         self.refusals = Refusals()
         self.names: Names = {}
         self.changes = SchemaChanges()
+        self.missing = MissingFields()
+        self.formats: dict[str, Format] = {}
+        self.not_features: set[str] = set()  # the folded names of a run's target, id and so on, which are no strangers
         self._warned_of: set[int | str] = set()  # columns with names that look alike, and fields that were lacking
 
     @cached_property
     def writer(self) -> RecordWriter:
-        return RecordWriter(self.schema, self.options, self.names)
+        return RecordWriter(self.schema, self.options, self.names, self.formats)
 
     def encode(self, table: Table, size: int, bad: dict[int, str], lenient: bool, exclude: Collection[str]) -> Encoded:
-        """Check a batch, and change nothing that is saved. `bad` holds the rows that are known to be unusable."""
-        fields = flatten(table, size, {*map(str, self.options.ignore or ()), *exclude}, self.options, bad)
-        survey = Survey(self.schema, self.options, fields, lenient, self.refusals)
+        """Check a batch, and change nothing that is learned. `bad` holds the rows that are known to be unusable."""
+        self.not_features.update(map(folded, exclude))
+        fields = self._read(table, size, bad, exclude)
+        survey = Survey(self.schema, self.options, fields, lenient, self.refusals, self.changes)
         survey.run(size, bad, self.records, self.coded, self.strikes)
         return self._assemble(fields, size, bad, lenient, survey.changes, survey.strikes)
 
-    def encode_known(self, table: Table, size: int, lenient: bool = False) -> Encoded:
+    def _read(self, table: Table, size: int, bad: dict[int, str], exclude: Collection[str] = ()) -> dict[str, Cells]:
+        fields = flatten(table, size, {*map(str, self.options.ignore or ()), *exclude}, self.options, bad)
+        return fields | {name: plain_cells(fields[name], each) for name, each in self.formats.items() if name in fields}
+
+    def adopt(self, formats: Mapping[str, Format]) -> None:
+        """Remember how a file spelled its columns. A field that reads dates in both orders goes on doing so."""
+        if any(self.formats.get(name) != each for name, each in formats.items()):
+            fields = self.schema.fields
+            spelled = {folded(name): name for name in (*fields, *self.formats)}
+            for name, each in formats.items():
+                name = name if name in fields else spelled.get(folded(name), name)
+                if name not in fields or fields[name][0].kind not in BOTH_ORDERS:
+                    add_formats(self.formats, {name: each})
+
+    def encode_known(
+        self,
+        table: Table,
+        size: int,
+        lenient: bool = False,
+        expected: Expectations | None = None,
+        copied: Collection[str] = (),
+    ) -> Encoded:
         """For predicting alone. Other fields than the schema's are passed over, and text never comes to persist."""
-        known, bad = self.schema.fields, dict[int, str]()
+        known, bad, own = self.schema.fields, dict[int, str](), table
         if not isinstance(table, list):
-            roots = {name.partition(".")[0] for name in known}
-            table = {key: column for key, column in table.items() if str(key).partition(".")[0] in roots}
-        fields = flatten(table, size, set(map(str, self.options.ignore or ())), self.options, bad)
+            roots = self.schema.roots
+            own = {key: column for key, column in table.items() if str(key).partition(".")[0] in roots}
+        fields = self._read(own, size, bad)
         for name in sorted(fields.keys() & known.keys()):
             cells, kind = fields[name], known[name][0].kind
             if kind is CATEGORY and (names := cells.read(kind).names):
                 self._warn_of_lookalikes(known[name][0].column, names[0][:FEW_NAMES])
             for cell in () if self.schema.takes_text(name) else cells.read(kind).misfits:
-                if not (name in self.coded and is_code(cells.value(cell))):
+                if not is_rare_code(cells.value(cell)):
                     bad.setdefault(cells.row(cell), misfit(name, kind, cells.value(cell)))
                     if not lenient:
                         break
-        return self._assemble(fields, size, bad, lenient, {}, self.strikes)
+        strangers = partial(self._strangers, table, own, size, fields, copied)
+        lacking = expected.check(table, fields, size, strangers, bad) if expected else []
+        encoded = self._assemble(fields, size, bad, lenient, {}, self.strikes)
+        for name, records in lacking:
+            self.missing.note(name, records)
+        return encoded
+
+    def _strangers(
+        self, table: Table, own: Table, size: int, fields: dict[str, Cells], copied: Collection[str]
+    ) -> dict[str, Cells]:
+        if not isinstance(table, list):
+            fields = fields | self._read({key: column for key, column in table.items() if key not in own}, size, {})
+        roles = {*self.not_features, *map(folded, copied)}
+        return {
+            name: cells for name, cells in fields.items() if not (name in self.schema.fields or folded(name) in roles)
+        }
 
     def _assemble(
         self,
@@ -102,14 +149,12 @@ class Encoder:
                 width += part.kind.width
         return Encoded(len(kept), width, strips, kept, sorted(bad.items()), self.records, changes, strikes)
 
-    def require_fields(self, names: Iterable[Any]) -> None:
-        """Refuse a table that lacks most of the fields, since its predictions would only be the prior."""
-        given = set(map(str, names))
-        lacking = [name for name in self.schema.fields if name not in given and name.partition(".")[0] not in given]
-        if 2 * len(lacking) > len(self.schema.fields):
-            raise InputError(
-                f"the data lacks {len(lacking)} of the model's {len(self.schema.fields)} fields: {quoted(lacking)}"
-            )
+    def require_fields(self, names: Iterable[Any], usual: Collection[str] | None = None) -> None:
+        """Refuse a table that lacks most of the fields, or of the `usual` ones, since it would only get the prior."""
+        given, fields = set(map(str, names)), self.schema.fields if usual is None else usual
+        lacking = [name for name in fields if name not in given and name.partition(".")[0] not in given]
+        if 2 * len(lacking) > len(fields):
+            raise InputError(f"the data lacks {len(lacking)} of the model's {len(fields)} fields: {quoted(lacking)}")
         if not self._warned_of.issuperset(lacking):
             self._warned_of.update(lacking)
             log.warning("the data lacks %d of the model's fields, taken as missing: %s", len(lacking), quoted(lacking))
@@ -130,7 +175,7 @@ class Encoder:
                 new_columns += [part.kind is CATEGORY] * part.kind.width
                 if part.kind is CATEGORY:
                     self.names[part.column] = {}
-        self.changes.widen(self.schema.width)
+        self.changes.widen(self.schema.width, record)
         self.writer.refresh(change.name for change in changes)
         return new_columns
 
@@ -181,16 +226,21 @@ class Encoder:
             dict(self.changes.counts),
             self.changes.present.tolist(),
             self.changes.standing.tolist(),
+            self.changes.absent_at.tolist(),
+            self.changes.widened_at,
+            dict(sorted(self.formats.items())),
+            sorted(self.not_features),
         )
 
     @classmethod
     def from_json(cls, options: Options, saved: SavedEncoder, width: int) -> "Encoder":
         encoder = cls(options, Schema.from_json(saved.parts, width))
         columns = [part.column for part in encoder.schema.parts if part.kind is CATEGORY]
+        absent_at = [saved.records] * width if saved.absent_at is None else saved.absent_at
         if (
             len(saved.names) != len(columns)
-            or not len(saved.present) == len(saved.standing) == width
-            or not all(0 <= count < 2**62 for count in (saved.records, *saved.present, *saved.standing))
+            or not len(saved.present) == len(saved.standing) == len(absent_at) == width
+            or not all(0 <= count < 2**62 for count in (saved.records, *saved.present, *saved.standing, *absent_at))
             or not encoder.schema.fields.keys() >= set(saved.coded)
         ):
             raise ModelFileError("what it knows of its fields is inconsistent")
@@ -200,4 +250,6 @@ class Encoder:
         encoder.changes.counts.update(saved.changes)
         encoder.changes.present = np.array(saved.present, np.int64)
         encoder.changes.standing = np.array(saved.standing, np.int64)
+        encoder.changes.absent_at, encoder.changes.widened_at = np.array(absent_at, np.int64), saved.widened_at
+        encoder.formats, encoder.not_features = checked_formats(saved.formats), set(saved.not_features)
         return encoder

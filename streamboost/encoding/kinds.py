@@ -15,6 +15,7 @@ SERIALS, SERIAL_OF_1970 = (1e4, 8e4), 25_569  # a spreadsheet counts days from 1
 NAMES_A_DATE = re.compile(r"(?<![A-Za-z])(date|DATE|[Dd]ay$|timestamp)|Date|Timestamp|_at$")
 FIGURES = re.compile(r"[-+]?\.?\d[-+\d.:/ TZeE]*")
 CODE = re.compile(r"[A-Za-z][-_A-Za-z]*\d[-\w ]*|\d{4,} ?[A-Z]{1,2}|\d{3,}-\d{3,}")
+SHORT_CODE = re.compile(r"[A-Z]{1,4}|[A-Za-z]{1,2}/[A-Za-z]{1,2}|\d{1,3}(?:[A-Z]{1,3}|\+)|[<>]=? ?\d+(?:\.\d+)?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +96,11 @@ def may_be_code(first_value: Any) -> bool:
 def is_code(value: Any) -> bool:
     """SW1A, user_17, 1012 AB and 10001-1234 are, but "oops" and 12kg are not."""
     return isinstance(value, str) and CODE.fullmatch(value.strip()) is not None
+
+
+def is_rare_code(value: Any) -> bool:
+    """Text that is a valid answer in any field of numbers, though no number: also XL, N/K, 32B, 10+ and <5."""
+    return is_code(value) or (isinstance(value, str) and SHORT_CODE.fullmatch(value.strip()) is not None)
 
 
 def is_quantity(text: str) -> bool:

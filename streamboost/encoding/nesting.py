@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from streamboost.batch import Column
+from streamboost.batch import Column, folded
 from streamboost.encoding.cells import Cells
 from streamboost.encoding.values import is_absent, quoted, to_number
 from streamboost.errors import InputError
@@ -107,6 +107,12 @@ def _flatten_columns(
     nested = [fields.pop(name) for name in names]
     rows = zip(*([each.value(row) for row in range(size)] for each in nested), strict=True)
     return fields | _flatten_records((zip(names, row, strict=True) for row in rows), ignored, options, bad)
+
+
+def is_misshapen(name: str, field: str) -> bool:
+    """Whether `name` is the field wrapped, unwrapped or in another case, as payment.x, x.0 and X are for x."""
+    one, other = f".{folded(name)}.", f".{folded(field)}."
+    return one in other or other in one
 
 
 def pick(columns: Mapping[str, Column], name: str) -> Column | None:

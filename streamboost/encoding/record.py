@@ -5,12 +5,14 @@ import struct
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from operator import itemgetter
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from streamboost.batch import Format
 from streamboost.encoding.cells import PLAIN_NUMBERS
 from streamboost.encoding.dates import calendar_of_one
+from streamboost.encoding.formats import plain_text
 from streamboost.encoding.kinds import CATEGORY, NUMBER, is_quantity
 from streamboost.encoding.nesting import NESTED, SCALARS, leaves
 from streamboost.encoding.schema import Schema
@@ -19,6 +21,11 @@ from streamboost.options import Options
 
 Names = dict[int, dict[str, float]]  # for each categorical column, from a category's name to its hash
 NewNames = list[tuple[int, str]] | None  # by column; None while only predicting
+
+
+class Judge(Protocol):
+    def accepts(self, record: Mapping[Any, Any], row: Any) -> bool:
+        """Whether to predict from the row of a record that may lack some fields."""
 
 
 @dataclass(slots=True)
@@ -36,8 +43,8 @@ class Layout:
 class RecordWriter:
     """Threads may share one while the schema stays as it is."""
 
-    def __init__(self, schema: Schema, options: Options, names: Names) -> None:
-        self.schema, self.options, self.names = schema, options, names
+    def __init__(self, schema: Schema, options: Options, names: Names, formats: Mapping[str, Format]) -> None:
+        self.schema, self.options, self.names, self.formats = schema, options, names, formats
         self.ignored = set(map(str, options.ignore or ()))
         self.named_categorical = set(map(str, options.categorical or ()))
         self.numeric: dict[str, int] = {}  # the fields that have one column
@@ -54,8 +61,13 @@ class RecordWriter:
             if kind in (NUMBER, CATEGORY) and not more:
                 (self.numeric if kind is NUMBER else self.categorical)[name] = column
 
-    def write(self, record: Mapping[Any, Any], row: Any, new_names: NewNames = None) -> bool:
-        """Fill `row`, a memoryview. Pass `new_names` to learn: then a record that changes the schema is declined."""
+    def write(
+        self, record: Mapping[Any, Any], row: Any, new_names: NewNames = None, judge: Judge | None = None
+    ) -> bool:
+        """Fill `row`, a memoryview. Pass `new_names` to learn: then a record that changes the schema is declined.
+
+        The `judge` may decline one too. It is not asked about a record that plainly has every field.
+        """
         layout = self.layout
         if layout is not None and type(record) is dict and len(record) == layout.size:
             try:
@@ -63,19 +75,31 @@ class RecordWriter:
                     layout.pack(row, 0, *layout.get_numbers(record))
                 except struct.error:
                     layout.pack(row, 0, *[math.nan if value is None else value for value in layout.get_numbers(record)])
-                if layout.only_numbers or self._write_rest(layout, record, row, new_names):
-                    return True
+                    if layout.only_numbers or self._write_rest(layout, record, row, new_names, None):
+                        return judge is None or judge.accepts(record, row)
+                else:
+                    if layout.only_numbers or self._write_rest(layout, record, row, new_names, judge):
+                        return True
             except (KeyError, TypeError, struct.error):
                 pass
-        return self._write_any(record, row, new_names)
+        return self._write_any(record, row, new_names) and (judge is None or judge.accepts(record, row))
 
-    def _write_rest(self, layout: Layout, record: Mapping[Any, Any], row: Any, new_names: NewNames) -> bool:
+    def _write_rest(
+        self, layout: Layout, record: Mapping[Any, Any], row: Any, new_names: NewNames, judge: Judge | None
+    ) -> bool:
+        has_gap = False
         for key, column, names in layout.categories:
-            if (known := math.nan if (value := record[key]) is None else names.get(value)) is not None:
+            if (value := record[key]) is None:
+                row[column], has_gap = math.nan, True
+            elif (known := names.get(value)) is not None:
                 row[column] = known
             elif not self._place(f"{key}", value, row, new_names):
                 return False
-        return not layout.others or all(self._place(f"{key}", record[key], row, new_names) for key in layout.others)
+        for key in layout.others:
+            has_gap |= (value := record[key]) is None
+            if not self._place(f"{key}", value, row, new_names):
+                return False
+        return not has_gap or judge is None or judge.accepts(record, row)
 
     def _write_any(self, record: Mapping[Any, Any], row: Any, new_names: NewNames) -> bool:
         if not (type(record) is dict or isinstance(record, Mapping)) or len(record) > self.options.max_fields:
@@ -93,6 +117,8 @@ class RecordWriter:
         return True
 
     def _place(self, name: str, value: Any, row: Any, new_names: NewNames) -> bool:
+        if self.formats and name in self.formats and isinstance(value, str):
+            value = plain_text(value, self.formats[name])
         if type(value) in SCALARS:
             if name in self.numeric and (number := to_number(value)) is not None:
                 row[self.numeric[name]] = number

@@ -39,6 +39,11 @@ class Schema:
         return all(part.kind is CATEGORY for part in self.fields[name])
 
     @property
+    def roots(self) -> set[str]:
+        """The keys of a record that hold some field."""
+        return {name.partition(".")[0] for name in self.fields}
+
+    @property
     def columns(self) -> list[ColumnName]:
         return [
             ColumnName(part.name, aspect)

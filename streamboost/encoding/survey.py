@@ -5,33 +5,55 @@ first value, the values that do not fit their field, and the first number in a f
 """
 
 import heapq
+import logging
 from bisect import bisect_left
+from collections import Counter
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from streamboost.encoding.cells import NOWHERE, Cells
-from streamboost.encoding.kinds import CATEGORY, NUMBER, Kind, first_kinds, is_code, is_quantity, kinds_for, may_be_code
-from streamboost.encoding.nesting import too_many_fields
+from streamboost.encoding.changes import FIRST_RECORDS, STRIDE, SchemaChanges
+from streamboost.encoding.kinds import (
+    CATEGORY,
+    NUMBER,
+    Kind,
+    first_kinds,
+    is_code,
+    is_quantity,
+    is_rare_code,
+    kinds_for,
+    may_be_code,
+)
+from streamboost.encoding.nesting import is_misshapen, too_many_fields
 from streamboost.encoding.schema import Part, Schema
 from streamboost.encoding.values import quoted, to_text
 from streamboost.options import Options
 
-# Text persists in a field once it has come RUN times, at most GAP records apart, or TOTAL times in all.
-RUN, GAP, TOTAL = 8, 20, 1000
+log = logging.getLogger("streamboost")
+
+# An oddity persists once it has come RUN times, at most GAP records apart, or TOTAL times in all.
+RUN, GAP, TOTAL = 8, 10_000, 1000
+CODE_RUN = 3
+# A record with more new fields than this is wide. Its like must come this often before their fields are added.
+MAX_NEW_FIELDS, MAX_FIRST_FIELDS = 64, 256
+MIN_WIDE_RUN, MAX_WIDE_RUN, WIDE_GAP = 4, 50, 500
+SETTLED = 8 * STRIDE  # records without a new column, after which those that no look has missed are expected
+# Strikes are kept by field, and under these keys for whole records.
+MISSHAPEN, WIDE = "\0misshapen", "\0wide {}"
 FIRST = np.zeros(1, np.intp)
 
 
 class Strikes(NamedTuple):
-    """The records that were set aside for having text in one field."""
+    """How often one oddity has come, such as text in one field of numbers."""
 
     total: int = 0
     run: int = 0
     latest: int = 0
 
-    def add(self, record: int) -> "Strikes":
-        return Strikes(self.total + 1, self.run + 1 if record - self.latest <= GAP else 1, record)
+    def add(self, record: int, gap: int = GAP) -> "Strikes":
+        return Strikes(self.total + 1, self.run + 1 if record - self.latest <= gap else 1, record)
 
     @property
     def persistent(self) -> bool:
@@ -64,15 +86,22 @@ class Survey:
     """Fills `changes`, by row among the accepted ones, and `strikes`. It adds the records that do not fit to `bad`."""
 
     def __init__(
-        self, schema: Schema, options: Options, fields: dict[str, Cells], lenient: bool, refusals: Refusals
+        self,
+        schema: Schema,
+        options: Options,
+        fields: dict[str, Cells],
+        lenient: bool,
+        refusals: Refusals,
+        earlier: SchemaChanges,
     ) -> None:
         self.schema, self.options, self.fields, self.lenient = schema, options, fields, lenient
-        self.refusals = refusals
+        self.refusals, self.earlier, self._widened_at = refusals, earlier, earlier.widened_at
         self.categorical = set(map(str, options.categorical or ()))
         self.changes: dict[int, list[Change]] = {}
         self.strikes: dict[str, Strikes] = {}
         self._kinds: dict[str, Kind] = {}  # the first kind of each field in the batch that has one
         self._coded: set[str] = set()
+        self._first_parts: dict[str, Part] = {}  # of the fields that this batch adds
         self._watched: dict[str, np.ndarray] = {}  # for each field, the cells that need a decision
         self._queue: list[tuple[int, str, int]] = []  # the next of them: row, field, and place in `_watched`
         self._width, self._n_fields = schema.width, len(schema.fields)
@@ -95,17 +124,20 @@ class Survey:
             row, places = self._next_row()
             accepted = row - set_aside - bisect_left(bad_before, row)
             cells_due = {name: int(self._watched[name][place]) for name, place in places.items()}
-            if row not in bad and (reason := self._objection(cells_due, start + accepted)):
-                bad[row] = reason
-                set_aside += 1
-            if row in bad:
-                for name, place in places.items():
-                    if self._watched[name] is FIRST:
-                        self._watch_first_values(name, self.fields[name])
-                    else:
-                        self._enqueue(name, place + 1)
-            else:
-                self.changes[accepted] = [self._change(name, cell) for name, cell in cells_due.items()]
+            record, changing = start + accepted, dict[str, int]()
+            if row not in bad:
+                reason = self._objection(cells_due, record) or self._misshapen(cells_due, row, record, bad)
+                if reason:
+                    bad[row] = reason
+                    set_aside += 1
+                elif changing := self._changing(cells_due, record):
+                    self.changes[accepted] = [self._change(name, cell) for name, cell in changing.items()]
+                    self._widened_at = record
+            for name in places.keys() - changing.keys():
+                if self._watched[name] is FIRST:
+                    self._watch_first_values(name, self.fields[name])
+                else:
+                    self._enqueue(name, places[name] + 1)
 
     def _all_too_wide(self, size: int, bad: dict[int, str]) -> bool:
         """So that a table with too many columns is refused without a visit to each cell."""
@@ -155,17 +187,81 @@ class Survey:
         reason = None
         for name, cell in cells.items():
             value = self.fields[name].value(cell)
-            if self._kinds.get(name, CATEGORY) is CATEGORY or (name in self._coded and is_code(value)):
+            if self._kinds.get(name, CATEGORY) is CATEGORY or is_rare_code(value):
                 continue
             if not self._persists(name, record):
                 reason = reason or misfit(name, self._kinds[name], value)
         return reason
 
+    def _strike(self, key: str, record: int, gap: int = GAP) -> Strikes:
+        self.strikes[key] = self.strikes.get(key, Strikes()).add(record, gap)
+        return self.strikes[key]
+
+    def _misshapen(self, cells: dict[str, int], row: int, record: int, bad: dict[int, str]) -> str | None:
+        """A file or topic publishes its predictions, so a record of another shape waits until that shape persists."""
+        new = [name for name in cells if name not in self._kinds]
+        if not (self.lenient and new and record - self._widened_at > SETTLED):
+            return None
+        accepted = np.delete(np.arange(row), [each for each in bad if each < row])
+        looked_at = accepted[(len(accepted) - record) % STRIDE :: STRIDE]
+        looked_at = looked_at[len(looked_at) - min(len(looked_at), SETTLED // STRIDE) :]
+        known = {name: parts[0] for name, parts in self.schema.fields.items()} | self._first_parts
+        lacking = [name for name, part in known.items() if not self._has(part, np.array([row]))]
+        expected = [
+            name
+            for name in lacking
+            if (name in self._first_parts or record - self.earlier.absent_at[known[name].column] > SETTLED)
+            and self._has(known[name], looked_at)
+        ]
+        field, found = next(((name, each) for name in expected for each in new if is_misshapen(each, name)), ("", ""))
+        if expected and len(lacking) == len(known) and not field:
+            field, found = expected[0], new[0]
+        if not field or self._strike(MISSHAPEN, record).persistent:
+            return None
+        return f"{misshapen(field, found)}; the model takes a new shape from the {RUN}th such record on"
+
+    def _has(self, part: Part, rows: np.ndarray) -> bool:
+        """Whether all these rows have a value for the part."""
+        if (cells := self.fields.get(part.name)) is None:
+            return not len(rows)
+        places = rows if cells.rows is None else np.flatnonzero(np.isin(cells.rows, rows))
+        return len(places) == len(rows) and not np.isnan(cells.read(part.kind).numbers[places]).any()
+
+    def _changing(self, cells: dict[str, int], record: int) -> dict[str, int]:
+        """The cells of an accepted record that change the schema. Its other odd values are taken as missing."""
+        waiting = self._too_many_at_once([name for name in cells if name not in self._kinds], record)
+        for name, cell in cells.items():
+            if self._kinds.get(name, CATEGORY) is CATEGORY or not is_rare_code(value := self.fields[name].value(cell)):
+                continue
+            if not (name in self._coded and is_code(value)) and self._strike(name, record).run < CODE_RUN:
+                waiting.add(name)
+        return {name: cell for name, cell in cells.items() if name not in waiting}
+
+    def _too_many_at_once(self, new: list[str], record: int) -> set[str]:
+        """The new fields to leave out, because a column costs memory for ever and wide records are not yet usual.
+
+        Widths are counted by powers of two. A record with 4,500 new fields (13 bits) counts for every class up to 13,
+        and is judged by class 12, so that texts of a hundred new words each do not let it in.
+        """
+        if len(new) <= MAX_NEW_FIELDS:
+            return set()
+        siblings = Counter(name.partition(".")[0] for name in new)
+        waiting = {name for name in new if siblings[name.partition(".")[0]] > MAX_NEW_FIELDS}
+        if len(new) - len(waiting) > (MAX_NEW_FIELDS if self._n_fields else MAX_FIRST_FIELDS):
+            waiting = set(new)
+        classes = range(MAX_NEW_FIELDS.bit_length() - 1, len(new).bit_length() + 1)
+        strikes = [self._strike(WIDE.format(bits), record, WIDE_GAP) for bits in classes][-2]
+        if strikes.run >= min(max(record // 2, MIN_WIDE_RUN), MAX_WIDE_RUN):
+            return set()
+        if record >= FIRST_RECORDS and strikes.total.bit_count() == 1:
+            message = "record %d has %d new fields, such as %s, which are left out until such records are usual"
+            log.warning(message, record + 1, len(waiting), quoted(min(waiting)))
+        return waiting
+
     def _persists(self, name: str, record: int) -> bool:
         """A file's records count as they are set aside. A frame is refused whole, so it is judged whole."""
         if self.lenient:
-            self.strikes[name] = self.strikes.get(name, Strikes()).add(record)
-            return self.strikes[name].persistent
+            return self._strike(name, record).persistent
         rows = map(self.fields[name].row, self._watched[name])
         if any(each.persistent for each in accumulate(rows, Strikes.add, initial=Strikes())):
             return True
@@ -192,7 +288,13 @@ class Survey:
         for kind in kinds:
             parts.append(Part(name, kind, self._width))
             self._width += kind.width
+        if name not in self.schema.fields:
+            self._first_parts.setdefault(name, parts[0])
         return Change(name, parts, name in self._coded)
+
+
+def misshapen(field: str, found: str) -> str:
+    return f"the record does not fit the model: it lacks the usual field {quoted(field)}, and has {quoted(found)}"
 
 
 def misfit(name: str, kind: Kind, value: object) -> str:

@@ -231,6 +231,7 @@ class Run(Generic[Settings]):
             self._refuse_another_target(batch, self.former_target)
         if batch.size or batch.rejected:
             learned = labelling.model.engine.learned
+            labelling.model.encoder.adopt(batch.formats)
             outcome = labelling.learn(batch)
             set_aside = self.aside.sift(batch, outcome.bad_rows)
             self.state.set_aside += set_aside

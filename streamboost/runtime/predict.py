@@ -36,7 +36,7 @@ def predict(
     predicting = open_model(model)[0]
     verbatim = as_spelled(predicting.options, *settings.copied)
     fields = None if transform else predicting.encoder.schema.fields  # a transform expects the file's own names
-    source = Files(files, file_options, verbatim, remember=False, fields=fields)
+    source = Files(files, file_options, verbatim, remember=False, fields=fields, formats=predicting.formats())
     source.protect_from(
         model=model if is_path(model) else None, output=settings.output, dead_letters=settings.dead_letters
     )
@@ -44,7 +44,7 @@ def predict(
     with closing(source.read({})) as batches:
         function = for_one_run(transform)
         scorer.write((transformed(batch, function) for batch in batches), watch)
-    return scorer.aside.figures() | {"seconds": time.monotonic() - scorer.started}
+    return scorer.counts()
 
 
 class FileScorer:
@@ -52,7 +52,7 @@ class FileScorer:
         self.model, self.source, self.reasons = model, source, settings.reasons
         self.layout, self.sink = Layout(settings.copied), file_sink(settings.output)
         self.aside = SetAside(settings.max_set_aside, dead_letter_file(settings.dead_letters))
-        self.started = time.monotonic()
+        self.started, self.missing_before = time.monotonic(), model.encoder.missing.count
 
     def write(self, batches: Iterable[Batch], watch: Callable[["FileScorer"], None] | None) -> None:
         sinks: list[Any] = [self.sink, self.aside.dead_letters]
@@ -73,13 +73,22 @@ class FileScorer:
                     watch(self)
             self.aside.end()
 
+    def counts(self) -> dict[str, Any]:
+        missing = self.model.encoder.missing.count - self.missing_before
+        return self.aside.figures() | {"fields_missing": missing, "seconds": time.monotonic() - self.started}
+
     def figures(self) -> dict[str, Any]:
-        return self.aside.figures() | {"seconds": time.monotonic() - self.started, "share_done": self.source.share_done}
+        return self.counts() | {"share_done": self.source.share_done}
 
 
 def require_fields(model: Predicting, batch: Batch) -> None:
+    """Records without a header are sparse by right, so they need only the usual fields."""
+    with model.lock:
+        expected = model.expectations()
     try:
-        model.encoder.require_fields(batch.columns)
+        model.encoder.require_fields(
+            batch.columns, expected.weights if expected.presence and not has_header(batch) else None
+        )
     except InputError as error:
         raise InputError(f"{batch.origin(0).place}: {error}") from None
 
@@ -89,6 +98,6 @@ def score_batch(
 ) -> tuple[dict[str, Column], list[tuple[int, str]]]:
     """The output's columns, and the rows that cannot be read, each with its fault."""
     with model.lock:
-        encoded = model.encoder.encode_known(batch.columns, batch.size, lenient=True)
+        encoded = model.encode_known(batch.columns, batch.size, lenient=True, copied=layout.copied)
         reasons = Reasons.of(model, encoded, n_reasons) if n_reasons else None
         return layout.columns(batch, encoded.kept, model.predict(encoded), reasons), encoded.rejected

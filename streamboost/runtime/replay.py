@@ -34,6 +34,7 @@ def replay(
         fields = run.model.encoder.schema.fields if run.model and not transform else None
         known = {
             "fields": fields,
+            "formats": run.model.formats() if run.model else {},
             "target": run.settings.target,
             "task": run.model.task if run.model else settings.task,
         }

@@ -7,8 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from streamboost.batch import Batch
+from streamboost.batch import Batch, Format
 from streamboost.checkpoint import save_model
+from streamboost.encoding.formats import add_formats
 from streamboost.engine import Engine
 from streamboost.errors import InputError, OptionError
 from streamboost.interrupts import is_interrupted
@@ -113,7 +114,9 @@ class Scan:
         guess = Guess(opening.choice.evidence)
         # Workers' values are checked only where they are sampled, so the samples need a tally of their own.
         sampled = SetAside(self.settings.max_set_aside, quiet=True)
+        formats: dict[str, Format] = {}
         for batch in batches:
+            add_formats(formats, batch.formats)
             bad_rows = []
             if batch.size:
                 encoded = encode(model, batch, self.roles, guess)
@@ -124,6 +127,7 @@ class Scan:
             self.watch(self)
         self.aside.end()
         sampled.end()
+        model.encoder.adopt(formats)  # only now, since each file was made plain on its own
         if not model.engine.learned:
             raise InputError(f"no record has a label in {self.settings.target!r}")
         return model

@@ -43,6 +43,7 @@ def transformed(batch: Batch, transform: Transform | UserFunction | None) -> Bat
     result.times = None if batch.times is None else batch.times[kept]
     result.is_label = None if batch.is_label is None else batch.is_label[kept]
     result.carried = {name: take(column, kept) for name, column in batch.carried.items()}
+    result.formats = batch.formats
     return result
 
 

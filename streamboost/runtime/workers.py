@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamboost.batch import Batch, Column, Origin, Rejected
+from streamboost.batch import Batch, Column, Format, Origin, Rejected, folded
 from streamboost.encoding.cells import Cells
 from streamboost.encoding.kinds import NUMBER
 from streamboost.errors import InputError, OptionError, needs_extra
@@ -24,7 +24,6 @@ from streamboost.runtime.columns import take, to_list
 from streamboost.runtime.transform import Transform, for_one_run, transformed
 from streamboost.sinks.columns import to_json
 from streamboost.sources.files import FileSource, respelled
-from streamboost.sources.options import folded
 
 log = logging.getLogger("streamboost")
 
@@ -49,12 +48,13 @@ class Rows(NamedTuple):
         }
         return Rows(columns, self.priorities[rows], self.numbers[rows])
 
-    def to_batch(self, piece: str, names: dict[str, str]) -> Batch:
+    def to_batch(self, piece: str, names: dict[str, str], formats: dict[str, Format]) -> Batch:
         def origin(row: int) -> Origin:
             record = {name: to_list(column[row : row + 1], 1)[0] for name, column in self.columns.items()}
             return Origin(f"{piece} record {self.numbers[row]}", to_json(record))
 
-        return Batch(respelled(self.columns, names), len(self.numbers), origin, {}, carried={PRIORITY: self.priorities})
+        columns, carried = respelled(self.columns, names), {PRIORITY: self.priorities}
+        return Batch(columns, len(self.numbers), origin, {}, carried=carried, formats=formats)
 
 
 @dataclass
@@ -62,6 +62,7 @@ class Sample:
     parts: list[Rows] = field(default_factory=list)
     rejected: list[Rejected] = field(default_factory=list)
     size: int = 0  # the piece's records that could be parsed, sampled or not
+    formats: dict[str, Format] = field(default_factory=dict)
 
 
 @dataclass
@@ -84,6 +85,7 @@ class Sampler:
             sample.rejected += [each._replace(before_row=sample.size + each.before_row) for each in batch.rejected]
             if not batch.size:
                 continue
+            sample.formats = batch.formats
             capacity = capacity or self.capacity(self._count_features(batch))
             numbers = sample.size + 1 + np.arange(batch.size)
             sample.parts.append(rows := Rows(batch.columns, random.random(batch.size), numbers).below(threshold))
@@ -164,7 +166,7 @@ class Workers:
         threshold = self.threshold()
         parts = [each.below(threshold) for each in sample.parts]
         self.aside.add(sample.size - sum(len(each.numbers) for each in parts), sample.rejected)  # what goes no further
-        yield from (each.to_batch(name, self.names) for each in parts if len(each.numbers))
+        yield from (each.to_batch(name, self.names, sample.formats) for each in parts if len(each.numbers))
 
 
 def connect(address: str) -> Any:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Generator, Iterable, Iterator
 from itertools import chain
 
-from streamboost.batch import Batch, Column, Position
+from streamboost.batch import Batch, Column, Format, Position
 from streamboost.errors import InputError, OptionError
 from streamboost.sources.blocks import Blocks, Unreadable
 from streamboost.sources.ledger import Ledger
@@ -39,6 +39,7 @@ class FileSource:
         fields: Iterable[str] | None = None,
         target: str | None = None,
         task: str | None = None,
+        formats: dict[str, Format] | None = None,
     ) -> None:
         if batch_rows < 1:
             raise OptionError(f"batch_rows must be at least 1, not {batch_rows!r}")
@@ -46,7 +47,7 @@ class FileSource:
         self.options = options or FileOptions()
         self.batch_rows, self.remember, self.verbatim = batch_rows, remember, verbatim
         self.fields = list(fields or ())
-        self.target, self.task = target, task
+        self.target, self.task, self.formats = target, task, formats
         self.may_be_empty = False
         self.bytes_done = 0
         self.bytes_total = None if any(file.is_pipe for file in self.files) else sum(map(_size, self.files))
@@ -92,7 +93,8 @@ class FileSource:
             raise InputError(f"cannot read {file.name}: {error}") from error
         if head.startswith((b"PAR1\x15", b"PAR1\0")) or file.path.suffix.lower() in (".parquet", ".pq"):
             return ParquetReader(file, chain([head], rest), must_copy=file.is_pipe or blocks.compressed)
-        return TextReader(file, chain([head], rest), self.options, Uses(self.verbatim, self.target, self.task))
+        uses = Uses(self.verbatim, self.target, self.task, self.formats)
+        return TextReader(file, chain([head], rest), self.options, uses)
 
     def pieces(self) -> list["FileSource"]:
         """A source for each text file and each Parquet row group, to pickle and to read anywhere with `read({})`."""

@@ -4,6 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from streamboost.batch import Format
+from streamboost.batch import folded as folded
 from streamboost.options import check_options, choice, option, whole
 
 MAX_RECORD_BYTES = 2**20
@@ -11,11 +13,6 @@ MAX_RECORD_BYTES = 2**20
 
 def too_long(limit: int) -> str:
     return f"the record is longer than {limit:,} bytes; raise --max-record-bytes to allow it"
-
-
-def folded(name: str) -> str:
-    """The same for Order Date, OrderDate and order_date."""
-    return "".join(name.replace("_", " ").split()).casefold()
 
 
 def _is_delimiter(value: Any) -> bool:
@@ -37,6 +34,7 @@ class Uses(NamedTuple):
     verbatim: Collection[str] = ()  # ids, categories and ignored fields
     target: str | None = None
     task: str | None = None
+    formats: dict[str, Format] | None = None  # a model's, by folded name. Each file adds those that are new
 
 
 @dataclass(frozen=True)

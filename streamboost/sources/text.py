@@ -10,6 +10,7 @@ from itertools import chain
 import numpy as np
 
 from streamboost.batch import Batch, Column, Origin, Position, Rejected
+from streamboost.encoding.spelling import Spelling
 from streamboost.errors import InputError
 from streamboost.sources.blocks import Blocks, Unreadable, as_utf8
 from streamboost.sources.formats import Delimited, JsonLines, Records, Rows
@@ -18,7 +19,6 @@ from streamboost.sources.layout import SAMPLE_LINES, find_layout
 from streamboost.sources.ledger import Ledger, Prefix
 from streamboost.sources.options import FileOptions, Uses, too_long
 from streamboost.sources.paths import File
-from streamboost.sources.spelling import Spelling
 from streamboost.sources.splitting import count_lines, split_lines
 
 log = logging.getLogger("streamboost")
@@ -69,6 +69,7 @@ class TextReader:
                 for rows in found.parse(records.between(first, first + batch_rows)):
                     batch = self._batch(rows)
                     batch.columns = spelling.rewrite(batch.columns, batch.origin)
+                    batch.formats = spelling.formats
                     self._pass(rows.records.text, ledger, rows)
                     yield batch
 
@@ -141,7 +142,7 @@ class TextReader:
                 log.info("%s: the header is on line %d; what is above it is left out", self.file.name, layout.line)
             if not layout.names[0]:
                 log.info("%s: the first column has no name, so it is left out as an index", self.file.name)
-        spelling = Spelling(self.options, delimiter, self.uses, self._look_ahead)
+        spelling = Spelling(delimiter, self.options.decimal, self.options.date_order, self._look_ahead, *self.uses)
         for rows in self.format.parse(self._split(self.head[self.format.start :], False).between(0, SAMPLE_ROWS)):
             spelling.observe(rows.columns)
         return spelling

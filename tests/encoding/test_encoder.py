@@ -29,7 +29,7 @@ TEXTS = [
     "12:30",
 ]
 TEXTS += ["2024-03-09T10:00:00.5Z", "2024-03-09 10:00", "nan(1)", "inf", "1_0", "é"]
-TEXTS += ["20240309", "45360", "2024-03", "9007199254740993", "5:30 PM", "1012 AB"]
+TEXTS += ["20240309", "45360", "2024-03", "9007199254740993", "5:30 PM", "1012 AB", "XL"]
 text = st.none() | st.sampled_from(TEXTS) | st.floats().map(repr) | st.text("0123456789.e-+ ", max_size=5)
 scalars = text | st.floats() | st.integers() | st.booleans() | st.datetimes() | st.dates() | st.just("\ud800")
 scalars |= st.sampled_from([20240309, 45360.5, 1700000000000, 2**53 + 1])
@@ -152,9 +152,9 @@ def test_ignored_and_categorical_fields():
 
 
 @pytest.mark.parametrize(
-    ("earlier", "text"), [(3.5, "SW1A"), (1, "E4"), ("2024-03-09", "SW1A"), ("10115", "oops"), (10115, "12kg")]
+    ("earlier", "text"), [(3.5, "1,5"), ("2024-03-09", "never"), ("10115", "oops"), (10115, "12kg")]
 )
-def test_only_a_code_among_whole_numbers_turns_a_field_at_once(earlier, text):
+def test_a_code_among_whole_numbers_turns_a_field_at_once_and_a_word_must_persist(earlier, text):
     assert encode([{"a": "10115"}, {"a": None}, {"a": "SW1A"}])[0].schema.types == {"a": "number and category"}
     with pytest.raises(InputError, match=f"row 1: field 'a' holds .* '{text}'.*categorical"):
         encode([{"a": earlier}, *[{"a": text}] * 7])
@@ -162,11 +162,12 @@ def test_only_a_code_among_whole_numbers_turns_a_field_at_once(earlier, text):
 
 
 def test_stray_text_is_set_aside_and_brings_no_field():
-    records = [{"a": "oops", f"junk{row}": 1} if row % 50 == 49 else {"a": "1.5"} for row in range(2000)]
+    records = [{"a": "oops", f"junk{row}": 1} if row % 600 == 49 else {"a": "1.5"} for row in range(2000)]
     encoder = Encoder(Options())
     X, rejected = learn(encoder, as_arrow([{"a": each["a"]} for each in records]), 2000)
-    assert [row for row, _ in rejected] == list(range(49, 2000, 50))
+    assert [row for row, _ in rejected] == list(range(49, 2000, 600))
     assert (X == 1.5).all()
+    encoder = Encoder(Options())
     learn(encoder, records, 2000)
     assert encoder.schema.types == {"a": "number"}
 

@@ -134,7 +134,7 @@ def test_many_classes_sum_to_softmax_scores_and_the_predicted_one_is_the_default
 
 def test_explaining_changes_nothing(classifier):
     before = saved_bytes(classifier)
-    classifier.explain_many([*ODD, {"unknown": 1}])
+    classifier.explain_many([*ODD, {"a": 1, "city": "Oslo", "unknown": 1}])
     classifier.partial_dependence("city", ODD)
     assert saved_bytes(classifier) == before
 

@@ -1,0 +1,204 @@
+"""What a model expects of the records that it only predicts, so that one of another shape gets no answer.
+
+A missing value is ordinary, and so is a field that the model does not know. It is the two together that show a
+record to be wrapped, renamed or misshapen: a usual field that matters is gone, and a stranger stands in its place.
+"""
+
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from streamboost.batch import Column
+from streamboost.encoding.cells import Cells
+from streamboost.encoding.changes import MOST_LINES
+from streamboost.encoding.kinds import CATEGORY, kinds_for
+from streamboost.encoding.nesting import NESTED, SCALARS, Table, is_misshapen
+from streamboost.encoding.schema import Schema
+from streamboost.encoding.survey import misshapen
+from streamboost.encoding.values import is_absent, quoted
+
+log = logging.getLogger("streamboost")
+
+RARE, USUAL, ALWAYS = 0.02, 0.9, 0.98  # shares of recent records that have a field
+MAX_RARE_FIELDS = 10  # with more, as in a bag of words, unknown fields are no surprise
+IMPORTANT = 0.05  # a share of the trees' gain
+SAMPLE_ROWS = 1000
+
+
+class MissingFields:
+    """Counts the records that were answered without a usual field that matters. It is not saved."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._by_field: dict[str, int] = {}
+
+    def note(self, name: str, records: int) -> None:
+        self.count += records
+        before = self._by_field.get(name, 0)
+        if before or len(self._by_field) < MOST_LINES:
+            self._by_field[name] = total = before + records
+            if len(str(total)) > len(str(before)) or not before:
+                message = "field %s is usually present and matters to the model, but %d record(s) so far lacked it"
+                log.warning(message, quoted(name), total)
+
+
+class Expectations:
+    def __init__(
+        self,
+        schema: Schema,
+        presence: list[float],
+        shares: Mapping[str, float],
+        categorical: Collection[str],
+        is_growing: bool,
+    ) -> None:
+        """`presence` has the share of recent records that fill each column, and is empty if too few are known."""
+        self.schema, self.categorical = schema, categorical
+        fields = schema.fields.items() if presence else ()
+        columns = {name: max((part.column for part in parts), key=presence.__getitem__) for name, parts in fields}
+        self.presence = {name: presence[column] for name, column in columns.items()}
+        rare = {name for name, share in self.presence.items() if share <= RARE}
+        self.is_sparse = is_growing or len(rare) > MAX_RARE_FIELDS
+        self.unused = {name for name in rare if not shares.get(name)}
+        usual = [name for name, share in self.presence.items() if share >= (1 if self.is_sparse else USUAL)]
+        # With no trees to tell, all fields matter alike.
+        is_told = any(shares.values())
+        weights = {name: shares.get(name, 0.0) if is_told else 1 / len(columns) for name in usual}
+        self.weights = dict(sorted(weights.items(), key=lambda pair: -pair[1]))
+        self.columns = {name: columns[name] for name in self.weights}
+        self._get_usual = itemgetter(*self.columns.values(), columns[usual[0]]) if usual else None
+
+    def accepts(self, record: Mapping[Any, Any], row: Any, blank: Any, missing: MissingFields) -> bool:
+        """The quick verdict on one record, once written to `row`. False leaves it to `check`."""
+        if self._get_usual is None:
+            return not record or row.tobytes() != blank.tobytes()
+        if (total := sum(self._get_usual(row))) == total:
+            return True
+        lacking = [name for name, column in self.columns.items() if row[column] != row[column]]
+        lacking = [name for name in lacking if all(math.isnan(row[part.column]) for part in self.schema.fields[name])]
+        matters = sum(map(self.weights.__getitem__, lacking)) >= IMPORTANT
+        if not matters and len(lacking) < len(self.columns):
+            return True
+        for key, value in record.items():
+            if (
+                key not in self.presence
+                or key in self.unused
+                or (type(value) not in SCALARS and isinstance(value, NESTED))
+            ):
+                return False
+        if matters:
+            missing.note(lacking[0], 1)
+        return True
+
+    def check(
+        self,
+        table: Table,
+        fields: dict[str, Cells],
+        size: int,
+        strangers: Callable[[], dict[str, Cells]],
+        bad: dict[int, str],
+    ) -> list[tuple[str, int]]:
+        """Add the rows that do not fit to `bad`. Returns how many others lack each important field.
+
+        `fields` has the table's values for the model, and `strangers` gives those that the model does not know.
+        """
+        lacks, in_doubt = {}, sum(self.weights.values())
+        for name, weight in self.weights.items():
+            if not (filled := self._filled(name, fields, size)).all():
+                lacks[name] = ~filled
+            elif (in_doubt := in_doubt - weight) < IMPORTANT:
+                return []
+        matters = sum((self.weights[name] * rows for name, rows in lacks.items()), np.zeros(size)) >= IMPORTANT
+        blank = np.full(size, len(lacks) == len(self.weights))
+        for name in fields.keys() & self.schema.fields.keys() if blank.any() else ():
+            blank &= ~self._filled(name, fields, size)
+        if (suspects := matters | blank).any():
+            empty = {name for name, rows in lacks.items() if rows.all()}
+            unused = {name: fields[name] for name in fields.keys() & self.unused}
+            for row, found in _only_in(suspects, strangers() | unused).items():
+                lacking = [name for name, rows in lacks.items() if rows[row]]
+                gaps = [name for name in lacking if name not in empty]
+                record = table[row] if isinstance(table, list) else _record(table, row, gaps)
+                if row not in bad and (pair := self._replacement(record, lacking, found, blank[row])):
+                    bad[row] = misshapen(*pair)
+        matters[list(bad)], counts = False, []
+        for name, rows in lacks.items():  # a record counts once, under the field that matters most
+            if count := int(np.count_nonzero(rows & matters)):
+                counts.append((name, count))
+                matters &= ~rows
+        return counts
+
+    def _filled(self, name: str, fields: dict[str, Cells], size: int) -> np.ndarray:
+        filled = np.zeros(size, bool)
+        if (cells := fields.get(name)) is not None:
+            for part in self.schema.fields[name]:
+                numbers = cells.read(part.kind).numbers
+                filled[slice(None) if cells.rows is None else cells.rows] |= numbers == numbers
+        return filled
+
+    def _replacement(
+        self, record: Mapping[Any, Any], lacking: list[str], found: dict[str, Any], is_blank: bool
+    ) -> tuple[str, str] | None:
+        """A field that the record lacks, and the stranger that seems to stand for it."""
+        for name in lacking:
+            for other in found:
+                if is_misshapen(other, name):
+                    return name, other
+        unknown = {other: value for other, value in found.items() if other not in self.schema.fields}
+        absent = [name for name in lacking if not _has_key(record, name)]  # one sent as null was not renamed
+        if is_blank and absent and unknown:
+            return absent[0], next(iter(unknown))
+        for other in unknown if is_blank else ():  # where no field is usual, only a wrapper can be told
+            inner = (other.partition(".")[2], other.rpartition(".")[0]) if other not in record else ()
+            for name in filter(self.schema.fields.__contains__, inner):
+                return name, other
+        renamed = [name for name in absent if self.presence[name] >= ALWAYS and not self.is_sparse]
+        if sum(map(self.weights.__getitem__, renamed)) >= IMPORTANT:
+            for other, value in unknown.items():
+                if self._could_hold(renamed[0], value):
+                    return renamed[0], other
+        return None
+
+    def _could_hold(self, name: str, value: Any) -> bool:
+        if (kind := self.schema.fields[name][0].kind) is CATEGORY:
+            return isinstance(value, str) or name in self.categorical
+        return kinds_for(value)[0].per_second > 0 if kind.per_second else kind.read(value) is not None
+
+
+def _record(table: Mapping[Any, Column], row: int, gaps: list[str]) -> dict[str, Any]:
+    """A row's keys, with any nested objects. Where other rows have a field, a gap may stand for no key at all."""
+    record = {
+        str(key): column[row] if isinstance(column, list) or getattr(column, "dtype", None) == "O" else None
+        for key, column in table.items()
+    }
+    roots = {name.partition(".")[0] for name in gaps}.union(gaps)
+    return {key: value for key, value in record.items() if key not in roots or not is_absent(value)}
+
+
+def _has_key(record: Mapping[Any, Any], name: str) -> bool:
+    """Whether the record names the field, or has null in place of an object around it."""
+    for key, value in record.items():
+        if name == str(key):
+            return True
+        if name.startswith(prefix := f"{key}."):
+            return not isinstance(value, Mapping) or _has_key(value, name.removeprefix(prefix))
+    return False
+
+
+def _only_in(suspects: np.ndarray, fields: dict[str, Cells]) -> dict[int, dict[str, Any]]:
+    """Each suspect row's values of these fields. One that sound rows have too, such as an id, replaces nothing."""
+    found: defaultdict[int, dict[str, Any]] = defaultdict(dict)
+    rows, others = np.flatnonzero(suspects), np.flatnonzero(~suspects)
+    for name, cells in fields.items():
+        own, sound = rows, others
+        if cells.rows is not None:
+            own, sound = np.flatnonzero(suspects[cells.rows]), np.flatnonzero(~suspects[cells.rows])
+        if all(is_absent(cells.value(cell)) for cell in sound[:: len(sound) // SAMPLE_ROWS + 1].tolist()):
+            for cell in own.tolist():
+                if not is_absent(value := cells.value(cell)):
+                    found[cells.row(cell)][name] = value
+    return found
