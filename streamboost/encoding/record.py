@@ -58,7 +58,7 @@ class RecordWriter:
             (_, kind, column), *more = self.schema.fields[name]
             self.numeric.pop(name, None)
             self.categorical.pop(name, None)
-            if kind in (NUMBER, CATEGORY) and not more:
+            if kind in (NUMBER, CATEGORY) and not more and name not in self.ignored:
                 (self.numeric if kind is NUMBER else self.categorical)[name] = column
 
     def write(
@@ -127,6 +127,7 @@ class RecordWriter:
             return name in self.ignored
         if (parts := self.schema.fields.get(name)) is None:
             return new_names is None or name in self.ignored or is_absent(value)
+        value = None if name in self.ignored else value  # since a restart that added it
         for _, kind, column in parts:
             if kind is CATEGORY:
                 row[column] = category_hash(text := to_text(value))

@@ -37,7 +37,7 @@ log = logging.getLogger("streamboost")
 RUN, GAP, TOTAL = 8, 10_000, 1000
 CODE_RUN = 3
 # A record with more new fields than this is wide. Its like must come this often before their fields are added.
-MAX_NEW_FIELDS, MAX_FIRST_FIELDS = 64, 256
+MAX_NEW_FIELDS, MAX_FIRST_FIELDS = 64, 2048
 MIN_WIDE_RUN, MAX_WIDE_RUN, WIDE_GAP = 4, 50, 500
 SETTLED = 8 * STRIDE  # records without a new column, after which those that no look has missed are expected
 # Strikes are kept by field, and under these keys for whole records.

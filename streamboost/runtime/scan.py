@@ -20,6 +20,7 @@ from streamboost.runtime.checkpoint import RunState
 from streamboost.runtime.files import Files, Paths, as_spelled
 from streamboost.runtime.labelling import encode
 from streamboost.runtime.opening import Opening
+from streamboost.runtime.resuming import remembered
 from streamboost.runtime.roles import Roles
 from streamboost.runtime.settings import OF_LABELS, Scanning, divide
 from streamboost.runtime.task import Guess, stated_task
@@ -58,6 +59,7 @@ def run_scan(
     source = Files(files, file_options, verbatim, remember=False, target=settings.target, task=settings.task)
     source.protect_from(model=settings.model, dead_letters=settings.dead_letters)
     job = Scan(source, settings, learning, watch or (lambda _: None))
+    job.state.settings |= remembered({"transform": transform})
     with ExitStack() as stack:
         if settings.model:
             stack.enter_context(lock(settings.model))

@@ -83,6 +83,7 @@ class Worker:
         # The group's past counts as good, or a restart just before a burst of bad messages could never get past it.
         self.earlier = member.done_by_group()
         self.aside.add(self.earlier, [])
+        self.fields_missing = 0
         self.started = self.committed_at = time.monotonic()
 
     @property
@@ -95,7 +96,9 @@ class Worker:
                 require_fields(predictor, batch)
             except InputError as error:  # a few sparse records are no reason to stop serving
                 log.warning("%s", error)
+        self.fields_missing -= predictor.counts()["fields_missing"]  # each predictor counts its own
         columns, bad_rows = score_batch(predictor, batch, self.layout, self.reasons) if batch.size else ({}, [])
+        self.fields_missing += predictor.counts()["fields_missing"]
         self.aside.sift(batch, bad_rows)
         if predicted := batch.size - len(bad_rows):
             self.predictions.write(columns | {"model_version": [predictor.version] * predicted})
@@ -112,6 +115,7 @@ class Worker:
         return self.aside.figures() | {
             "records": self.records,
             "new_records": self.records,
+            "fields_missing": self.fields_missing,
             "lag": self.member.lag,
             "commits_failed": self.member.commits_failed,
             "model_version": predictor and predictor.version,
