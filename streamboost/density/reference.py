@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -21,6 +20,7 @@ UNSEEN = 0.5  # the rows that each lump is taken to have had beyond those it was
 class Reference:
     def __init__(self, grid: Grid, lumps: Lumps) -> None:
         self.grid, self.lumps, self.n_columns = grid, lumps, len(grid.categorical)
+        self._apart: Reference | None = None
         self.cumulative = (
             np.exp(lumps.log_shares).cumsum(),
             np.exp(lumps.log_chances).transpose(2, 0, 1).cumsum(2).copy(),
@@ -31,11 +31,13 @@ class Reference:
         """Of the columns that the trees see: each column's bin, the likeliest lump, and the log chance of the bins."""
         return [*self.grid.categorical.tolist(), True, False]
 
-    @cached_property
+    @property
     def apart(self) -> "Reference":
         """The product of the columns' own densities."""
-        chances = (np.exp(self.lumps.log_chances) * np.exp(self.lumps.log_shares)).sum(axis=2, keepdims=True)
-        return Reference(self.grid, Lumps(np.zeros(1), np.log(chances), self.lumps.log_widths))
+        if self._apart is None:
+            chances = (np.exp(self.lumps.log_chances) * np.exp(self.lumps.log_shares)).sum(axis=2, keepdims=True)
+            self._apart = Reference(self.grid, Lumps(np.zeros(1), np.log(chances), self.lumps.log_widths))
+        return self._apart
 
     def describe(self, values: Array) -> tuple[Array, Array]:
         """The rows as the trees see them, and their log density."""

@@ -5,13 +5,16 @@ import functools
 import hashlib
 import logging
 import os
+import pickle
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numba
+from llvmlite.binding import ffi
 from numba.core import caching
+from numba.core.compiler_lock import global_compiler_lock
 from numba.misc.appdirs import AppDirs
 
 log = logging.getLogger("streamboost")
@@ -45,8 +48,68 @@ class CacheFiles(caching.CompileResultCacheImpl):
     _locator_classes = [Locator]  # noqa: RUF012
 
 
+class CheckedFiles(caching.IndexDataCacheFile):
+    """Each file starts with a checksum, since damaged machine code would crash the process or give wrong answers."""
+
+    def read(self, path: str) -> Any:
+        with contextlib.suppress(Exception):  # whatever is wrong with it, compiling mends
+            data = Path(path).read_bytes()
+            if hashlib.sha256(data[32:]).digest() == data[:32]:
+                return pickle.loads(data[32:])
+        return None
+
+    def write(self, path: str, contents: object) -> None:
+        data = self._dump(contents)
+        with self._open_for_write(path) as file:
+            file.write(hashlib.sha256(data).digest() + data)
+
+    def load(self, key: object) -> Any:
+        """The code carries its key, because two processes that compile at once may choose one name for their files."""
+        name = self.read_index().get(key)
+        stored = self.read(self._data_path(name)) if name else None
+        return stored[1] if isinstance(stored, tuple) and stored[0] == key else None
+
+    def save(self, key: object, data: object) -> None:
+        index = self.read_index()
+        self.write(self._data_path(index.setdefault(key, self._data_name(len(index) + 1))), (key, data))
+        self.write(self._index_path, index)
+
+    def read_index(self) -> dict[object, str]:
+        return index if isinstance(index := self.read(self._index_path), dict) else {}
+
+
 class Cache(caching.FunctionCache):
     _impl_class = CacheFiles
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = CheckedFiles(self._cache_path, self._impl.filename_base, FINGERPRINT)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        try:
+            super().save_overload(signature, compiled)
+        except OSError:  # such as a full disk
+            announce_compilation(False)
+
+
+before_fork: list[Callable[[], None]] = []  # these may wait for a thread that needs the compiler
+
+
+def hold_compiler() -> None:
+    """A fork waits for any compilation to end, or the child would inherit locks that no thread will ever release."""
+    for wait in before_fork:
+        wait()
+    global_compiler_lock.acquire()
+    ffi.lib._lock.__enter__()
+
+
+def release_compiler() -> None:
+    ffi.lib._lock.__exit__()
+    global_compiler_lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=hold_compiler, after_in_parent=release_compiler, after_in_child=release_compiler)
 
 
 @functools.cache
@@ -67,6 +130,7 @@ class Kernel:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
+        self.dispatcher: Any = None
         self.entries: dict[tuple[type, ...], Callable[..., Any]] = {}
 
     def __call__(self, *arguments: Any) -> Any:
@@ -74,13 +138,15 @@ class Kernel:
 
     def entry(self, arguments: tuple[Any, ...]) -> Callable[..., Any]:
         classes = tuple(map(type, arguments))
-        entry = self.entries.get(classes) or self.dispatcher.compile(tuple(map(numba.typeof, arguments)))
+        if not (entry := self.entries.get(classes)):
+            with global_compiler_lock:
+                self.dispatcher = self.dispatcher or self.make_dispatcher()
+                entry = self.dispatcher.compile(tuple(map(numba.typeof, arguments)))
         if not numba.core.config.BOUNDSCHECK:  # type: ignore[attr-defined]  # which then checks dtypes too
             self.entries[classes] = entry
         return entry
 
-    @functools.cached_property
-    def dispatcher(self) -> Any:
+    def make_dispatcher(self) -> Any:
         dispatcher: Any = numba.njit(self.function, nogil=True, **FLAGS)  # type: ignore[call-overload]
         compile_afresh = dispatcher._compiler.compile
 

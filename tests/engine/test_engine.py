@@ -1,4 +1,6 @@
 import contextlib
+import os
+import signal
 import tracemalloc
 
 import numpy as np
@@ -40,6 +42,23 @@ def test_batches_reloads_and_threads_change_no_bit(kit, n_classes):
     assert whole.clock.lagging
     assert np.array_equal(np.concatenate(found), expected)
     assert state(pieces) == state(whole)
+
+
+def test_a_child_that_is_forked_while_a_tree_grows_goes_on_as_its_parent_does(kit, tmp_path):
+    X, y = kit.make_data(60_000, 2)
+    engine = kit.make_engine(2, threads=2)
+    kit.learn(engine, X[:50_000], y[:50_000])
+    end = 50_000 + engine.clock.block_left
+    kit.learn(engine, X[50_000:end], y[50_000:end])
+    if not (child := os.fork()):
+        try:
+            signal.alarm(60)
+            assert engine.booster.ahead[1].results
+            np.save(tmp_path / "child", kit.learn(engine, X[end:], y[end:]))
+        finally:
+            os._exit(0)
+    os.waitpid(child, 0)
+    assert np.array_equal(np.load(tmp_path / "child.npy"), kit.learn(engine, X[end:], y[end:]))
 
 
 @TASKS

@@ -5,9 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from streamboost.kernels import jit
+from streamboost.kernels.numerics import fill_uniform
 
 ROOT = Path(jit.__file__).parents[2]
 DRAW = """
@@ -17,6 +19,20 @@ from streamboost.kernels.numerics import fill_uniform
 draws = numpy.empty(2)
 fill_uniform(1, 0, draws)
 print(draws.tolist())
+"""
+FORK = """
+import logging, os, signal, threading, numpy
+from streamboost.kernels.numerics import fill_uniform
+compiling, log = threading.Event(), logging.getLogger("streamboost")
+log.setLevel(logging.INFO)
+log.addFilter(lambda record: compiling.set())
+threading.Thread(target=fill_uniform, args=(1, 0, numpy.empty(2))).start()
+compiling.wait()
+if not (child := os.fork()):
+    signal.alarm(60)
+    fill_uniform(1, 0.0, numpy.empty(2))
+    os._exit(0)
+print(os.waitpid(child, 0)[1])
 """
 LEARN = """
 import sys, numpy
@@ -48,6 +64,40 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     (tmp_path / "file").touch()
     uncached = python("-c", DRAW, NUMBA_CACHE_DIR=tmp_path / "file/cache")
     assert uncached.stdout == python("-c", DRAW).stdout and "NUMBA_CACHE_DIR" in uncached.stderr
+
+
+DAMAGES = {
+    "empty": lambda data: b"",
+    "truncated": lambda data: data[: len(data) // 2],
+    "garbage": lambda data: bytes(reversed(data)),
+    "flipped": lambda data: data[: len(data) // 8] + bytes([data[len(data) // 8] ^ 1]) + data[len(data) // 8 + 1 :],
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_damaged_cache_is_made_again(tmp_path, monkeypatch, suffix, damage):
+    def draw():
+        fresh, draws = jit.Kernel(fill_uniform.function), np.empty(2)
+        fresh(1, 0, draws)
+        return draws.tolist(), "cached" if fresh.dispatcher.stats.cache_hits else "compiled"
+
+    monkeypatch.setattr(jit, "CACHE_ROOT", tmp_path)
+    expected, _ = draw()
+    (path,) = tmp_path.rglob(f"*.{suffix}")
+    path.write_bytes(DAMAGES[damage](path.read_bytes()))
+    assert [draw(), draw()] == [(expected, "compiled"), (expected, "cached")]
+
+
+def test_a_disk_that_fills_while_the_cache_is_written_does_no_harm(tmp_path):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))"
+    cut_short, later = (python("-B", "-c", first + DRAW, NUMBA_CACHE_DIR=tmp_path) for first in (limit, ""))
+    assert cut_short.stdout == later.stdout
+    assert "can be written" in cut_short.stderr and "Traceback" not in cut_short.stderr
+
+
+def test_a_child_that_is_forked_during_a_compilation_can_compile(tmp_path):
+    assert python("-c", FORK, NUMBA_CACHE_DIR=tmp_path).stdout == "0\n"
 
 
 def test_a_cold_and_a_warm_start_give_the_same_model(tmp_path):
