@@ -69,6 +69,69 @@ def test_one_wild_target_is_soon_forgotten(row, factor):
     assert rmse(regress(X, wild), y, after) <= 1.10 * rmse(regress(X, y), y, after)
 
 
+WILD = {
+    "sentinel": lambda n: np.full(n, 999_999_999.0),
+    "negative": lambda n: np.full(n, -9999.0),
+    "largest integer": lambda n: np.full(n, 2.0**63),
+    "of any size and sign": lambda n: 10 ** np.linspace(4, 12, n) * (-1) ** np.arange(n),
+}
+PLACES = {
+    "first": lambda n: np.arange(n),
+    "early": lambda n: 3 + 2 * np.arange(n),
+    "in a row": lambda n: 1500 + np.arange(n),
+    "scattered": lambda n: 300 + 97 * np.arange(n),
+    "last": lambda n: 3000 - n + np.arange(n),
+}
+
+
+def errors_after(wild, rows, delay=0, **options):
+    """Of the live forecasts from row 200 on, and of the frozen predictor at the end."""
+    X, y = regression(4000)
+    y, model = y + 100, StreamBoostRegressor(seed=1, **options)
+    spoiled = y[:3000].copy()
+    spoiled[rows] = wild
+    live = np.asarray(model.predict_then_learn(X[:3000], spoiled, delay=delay), float)
+    frozen = np.asarray(model.frozen().predict_many(X[3000:]))
+    return np.array([rmse(live, y[:3000], slice(200 + delay, None)), rmse(frozen, y[3000:])])
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("kind", WILD)
+def test_a_few_wild_labels_do_not_become_the_forecast(kind, place):
+    clean = errors_after([], [])
+    for n in (3, 5, 10, 20):
+        assert (errors_after(WILD[kind](n), PLACES[place](n)) <= 1.1 * clean).all(), n
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("options", [{"delay": 300}, {"loss": "huber"}, {"loss": "poisson"}, {"increment": "linear"}])
+def test_wild_labels_are_as_harmless_when_late_or_under_other_options(options, place):
+    assert (errors_after(999_999_999, PLACES[place](20), **options) <= 1.1 * errors_after([], [], **options)).all()
+
+
+def test_a_sentinel_that_keeps_coming_is_never_believed():
+    assert (errors_after(-9999, slice(100, None, 20)) <= 1.1 * errors_after([], [])).all()
+
+
+@pytest.mark.parametrize("jump", [100, -1e6])
+def test_the_live_forecast_follows_a_jump_after_three_labels_and_a_frozen_one_after_32(jump):
+    X, y = regression(3032)
+    y[3000:] += jump
+    model = StreamBoostRegressor(seed=1)
+    assert rmse(np.asarray(model.predict_then_learn(X[:-1], y[:-1]), float), y[:-1], slice(3003, None)) < 2.5
+    assert abs(np.mean(model.frozen().predict_many(X))) < 1
+    model.learn_many(X[-1:], y[-1:])
+    assert np.mean(model.frozen().predict_many(X)) == pytest.approx(jump, abs=3)
+
+
+@pytest.mark.parametrize("share", [1.0, 0.05])
+def test_labels_that_stay_a_thousand_times_larger_are_learned(share):
+    X, y = regression(12_000)
+    large = (np.arange(len(y)) >= 3000) & (np.random.default_rng(7).random(len(y)) < share)
+    X[:, 5], y = large, np.where(large, 1000 * (y + 10), y)
+    assert rmse(regress(X, y), y, large & (np.arange(len(y)) > 8000)) < 3000
+
+
 def test_the_mean_prediction_of_a_sparse_heavy_tailed_cost_matches_its_mean():
     rng, X = np.random.default_rng(3), features(100_000)
     cost = (rng.random(len(X)) < 0.03 * (1 + (X[:, 0] > 0))) * rng.lognormal(7, 1.5, len(X))

@@ -21,7 +21,7 @@ from streamboost.engine.timeline import Timeline
 from streamboost.engine.tracker import Tracking
 from streamboost.engine.waiting import Slots
 from streamboost.errors import StreamBoostError
-from streamboost.kernels.clock import CLOCK, COUNTS
+from streamboost.kernels.clock import CLOCK, COUNTS, SINCE_FORMAT_2
 from streamboost.kernels.layout import (
     CHUNK,
     HOLD,
@@ -57,7 +57,7 @@ class Engine:
         self.booster = self.booster_type(self.clock, choose_loss(options, classify), has_second_thread(options))
         self.booster.ensemble.forest.intercept[:] = self.loss.start(0.0, 1.0)
         self.tracking, self.slots = Tracking(self.clock), Slots()
-        self.stream = Stream(options, self.clocks, self.booster, self.tracking)
+        self.stream = Stream(options, self.clocks, self.booster, self.tracking, self.slots)
         self.scan: Scan | None = None
         self.clock.fast_scale = self.clock.faster_scale = 1.0
         self.apply_options()
@@ -168,14 +168,14 @@ class Engine:
             self.tracking.tracker,
         )
         self.state = State(self.clocks, *parts, self.slots.waiting, self.desk)
-        vars(self).pop("row_calls", None)
+        self.row_calls: list[functools.partial[int]] = []
 
-    @functools.cached_property
-    def row_calls(self) -> list[functools.partial[int]]:
+    def bind_row_calls(self) -> list[functools.partial[int]]:
         self.require_stream()
         shared = self.loss, self.loss.traits.outputs, self.state, self.row[None]
         calls = [(*shared, self.row_steps[at : at + 1], self.row_scores) for at in range(2)]
-        return [functools.partial(run_steps.entry(arguments), *arguments) for arguments in calls]
+        self.row_calls = [functools.partial(run_steps.entry(arguments), *arguments) for arguments in calls]
+        return self.row_calls
 
     def attend(self) -> None:
         loss = self.loss
@@ -226,13 +226,13 @@ class Engine:
         return self.run(values, steps).tracked
 
     def predict_row(self) -> list[float]:
-        self.row_calls[0]()
+        (self.row_calls or self.bind_row_calls())[0]()
         return as_list(self.classify, self.row_means.tolist())
 
     def learn_row(self, label: float, weight: float) -> bool:
         """One step that cannot be interrupted. Returns whether the caller must now `attend`."""
         self.row_target[0], self.row_target[1] = float(label), float(weight)  # type: ignore[call-overload]
-        self.row_calls[1]()
+        (self.row_calls or self.bind_row_calls())[1]()
         return self.clock.due
 
     @property
@@ -290,7 +290,8 @@ class Engine:
     def from_arrays(cls, options: Options, classify: bool, saved: Mapping[str, Array]) -> Self:
         engine = cls(options, classify)
         booster, clock = engine.booster, engine.clock
-        restore({"clock": engine.clocks}, saved)
+        defaults = {f"clock.{name}": np.zeros(1, CLOCK[name]) for name in SINCE_FORMAT_2}
+        restore({"clock": engine.clocks}, {**defaults, **saved})
         engine.apply_options()
         require([0 <= getattr(clock, name) < 2**48 for name in COUNTS], "a count is out of range")
         require(clock.fresh <= clock.horizon <= clock.kept <= clock.learned, "the buffers do not fit")

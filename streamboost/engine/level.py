@@ -4,23 +4,25 @@ import numpy as np
 
 from streamboost.engine.booster import Booster
 from streamboost.kernels.layout import Array
+from streamboost.kernels.level import LASTING
 
 STRETCHES = 8
 STRAIGHTNESS = 0.9  # the R² of a line through the stretches' means. A step reaches 0.76 at most.
 LONELY = 50  # a label so many times further out than the next is taken for a fault
 
 
-def tame_labels(labels: Array) -> bool:
-    """Pull in the few labels that lie far beyond all the others. Returns whether there were any."""
+def tame_labels(labels: Array) -> Array:
+    """Put the median in place of the few labels that lie far beyond all the others. Returns which they were."""
     if len(labels) < 4:
-        return False
+        return np.zeros(len(labels), bool)
     middle = np.median(labels[:4096])
-    distances, n_top = np.abs(labels - middle), min(len(labels) // 4 + 1, 6)
+    distances = np.abs(labels - middle)
+    # The others must show a scale of their own: the zeros of a cost say nothing of how large a claim can be.
+    n_top = min((len(labels) + 1) // 2, LASTING, max(int(np.count_nonzero(distances)) - 2, 1))
     top = np.sort(np.partition(distances, -n_top)[-n_top:])
-    bounds = top[:-1][(top[1:] > LONELY * top[:-1]) & (top[:-1] > 0)]
-    if len(bounds):
-        np.clip(labels, middle - bounds[0], middle + bounds[0], out=labels)
-    return bool(len(bounds))
+    wild = distances > top[:-1][top[1:] > LONELY * top[:-1]].min(initial=np.inf)
+    labels[wild] = middle
+    return wild
 
 
 def follow_trend(booster: Booster, n: int) -> None:

@@ -15,6 +15,7 @@ from streamboost.engine.proposal import Plan
 from streamboost.engine.refit import balance, refit_loss
 from streamboost.engine.reservoir import Reservoir
 from streamboost.kernels.layout import Array
+from streamboost.kernels.level import MAX_LEVEL
 from streamboost.kernels.numerics import fill_uniform
 from streamboost.kernels.sample import Draw
 from streamboost.options import Options
@@ -61,7 +62,7 @@ class Scan:
         if priorities is None:
             priorities = np.empty(len(labels))
             fill_uniform(self.options.seed, before, priorities)
-        if before == 0 and len(labels) and self.booster.loss.traits.translates:
+        if before == 0 and len(labels) and self.booster.loss.traits.translates and abs(labels[0]) < MAX_LEVEL:
             clock.level = labels[0]
         done = 0
         while done < len(labels):

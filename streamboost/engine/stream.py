@@ -11,8 +11,10 @@ from streamboost.engine.proposal import Plan
 from streamboost.engine.refit import refit_loss
 from streamboost.engine.snapshots import Snapshots
 from streamboost.engine.tracker import Tracking
+from streamboost.engine.waiting import Slots
 from streamboost.kernels.focus import refocus
-from streamboost.kernels.layout import CHUNK, LABEL_SUM, WARM_UP, Array
+from streamboost.kernels.layout import CHUNK, INFORMED, LABEL_SUM, PROBATION, WARM_UP, Array
+from streamboost.kernels.level import MAX_LEVEL, NEGLIGIBLE
 from streamboost.kernels.numerics import fill_uniform
 from streamboost.kernels.sample import Draw
 from streamboost.options import Options
@@ -27,8 +29,8 @@ PICKS = 4096  # rows from which the bins are redrawn
 
 
 class Stream:
-    def __init__(self, options: Options, clocks: Array, booster: Booster, tracking: Tracking) -> None:
-        self.options, self.booster, self.tracking = options, booster, tracking
+    def __init__(self, options: Options, clocks: Array, booster: Booster, tracking: Tracking, slots: Slots) -> None:
+        self.options, self.booster, self.tracking, self.slots = options, booster, tracking, slots
         self.clocks, self.clock, self.snapshots = clocks, booster.clock, Snapshots(booster)
         self.pastes_blocks = options.pasting == "block"
         self.automatic = not (self.pastes_blocks or options.block_size)
@@ -67,14 +69,30 @@ class Stream:
     def attend(self) -> None:
         """Deal with whatever has made the per-record loop stop."""
         clock = self.clock
-        if clock.learned == WARM_UP and not clock.classifies:
-            self.take_stock()
+        if clock.learned <= PROBATION and clock.learned % WARM_UP == 0 and not clock.classifies:
+            self.look_back()
         if clock.stirred:
             self.wake()
         if clock.alarm or clock.block_left <= 0:
             self.close_block()
             self.open_block()
         clock.due = False
+
+    def look_back(self) -> None:
+        """The first labels had none to be compared with. If some now prove wild, unlearn all that they have touched."""
+        clock, booster = self.clock, self.booster
+        wild = tame_labels(booster.history.rows.labels[booster.history.kept])
+        if spoiled := wild.any():
+            booster.start_over()
+            self.tracking.forget(booster.ensemble.forest)
+            self.tracking.tracker.residuals[:] = self.tracking.tracker.memories[:] = 0
+            self.slots.waiting.receipts[:, :, INFORMED] = 0
+            clock.watched = clock.alarm = clock.lead = clock.slope = clock.until_redraw = 0
+        if spoiled or clock.learned == WARM_UP:
+            self.take_stock()
+        if spoiled:
+            booster.history.rows.weights[booster.history.kept][wild] *= NEGLIGIBLE
+            refit_loss(booster, booster.history.kept)
 
     def wake(self) -> None:
         """A column that was constant or absent has begun to vary. Give it bins now, and trees soon."""
@@ -183,10 +201,9 @@ class Stream:
         """Work out from the history what the per-record loop keeps running: the labels' sums, centre and spread."""
         clock, booster, history = self.clock, self.booster, self.booster.history
         labels, weights = history.rows.labels[history.kept], history.rows.weights[history.kept]
-        if not clock.classifies:
-            tame_labels(labels)
         if clock.translates and not booster.size:
             middle = np.median(labels)
+            middle *= abs(middle) < MAX_LEVEL
             labels -= middle
             clock.level += middle
             booster.ensemble.forest.intercept[:] -= middle

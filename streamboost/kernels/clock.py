@@ -25,6 +25,7 @@ COUNTS = [
     "n_focus",
     "n_twins",  # copies of one record in a row
     "n_wild",  # wild labels in a row
+    "n_agreeing",  # the last of them that are close together
 ]
 COUNTDOWNS = ["until_redraw", "until_offer"]
 NUMBERS = [
@@ -35,6 +36,9 @@ NUMBERS = [
     "last_label",
     "earlier_label",
     "wild_label",
+    "wild_runs",  # recent runs of wild labels
+    "wild_size",  # a running mean of the logarithm of their distance
+    "shift",  # of the live forecast, while a new level is in doubt
     "level",  # beneath the trees, in a regression
     "slope",
     "centre",  # the labels' running mean above the level
@@ -46,4 +50,5 @@ NUMBERS = [
     "fast_scale",  # the fast terms are stored divided by these, so that forgetting costs nothing
     "faster_scale",
 ]
+SINCE_FORMAT_2 = ["n_agreeing", "wild_runs", "wild_size", "shift"]
 CLOCK = np.dtype([(name, "i8") for name in SETTINGS + COUNTS + COUNTDOWNS] + [(name, "f8") for name in NUMBERS])

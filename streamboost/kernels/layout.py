@@ -148,6 +148,7 @@ INPUTS = 32  # of the tracker's linear model: a constant, the trees, and the col
 MAX_FOCUS, RELATIVE = INPUTS - 2, 4
 
 WARM_UP = 8  # labels that a regression waits for, to know their scale
+PROBATION = 96  # until so many, it looks back after each WARM_UP more, in case some of the first were wild
 
 FOCUS = np.dtype(
     [

@@ -16,6 +16,7 @@ from streamboost.kernels.layout import (
     LABEL_SUM,
     LEARN,
     MAX_LEAVES,
+    PROBATION,
     RECEIPT,
     RELATIVE,
     RELEASE,
@@ -34,7 +35,7 @@ from streamboost.kernels.layout import (
     Tracker,
     Waiting,
 )
-from streamboost.kernels.level import LASTING, tame
+from streamboost.kernels.level import NEGLIGIBLE, tame
 from streamboost.kernels.loss import count_outputs, row_loss, target, to_means
 from streamboost.kernels.neighbours import mark_of, store_mark
 from streamboost.kernels.numerics import is_same, u, uniform
@@ -150,12 +151,14 @@ def learn(loss: Any, outputs: Outputs, state: State, record: Array, at: int, ste
     """`receipt` is the prediction that was really made, which is older than the desk's if the label is late."""
     clock, desk, level = state.clock[0], state.desk, state.clock[0].level
     label = step.label if clock.classifies else tame(clock, step.label, desk.receipt[0, STEADY_SCORE])
-    clock.weight_sum += step.weight
-    weight, width = step.weight * (clock.learned + 1) / clock.weight_sum, count_outputs(outputs, desk.receipt)
-    if clock.level != level:  # the errors of all predictions so far are on another scale
+    believed = label == label
+    given = step.weight if believed else NEGLIGIBLE * clock.weight_sum / clock.learned
+    clock.weight_sum += given if believed else given / NEGLIGIBLE
+    weight, width = given * (clock.learned + 1) / clock.weight_sum, count_outputs(outputs, desk.receipt)
+    if not believed:  # the record keeps its place in the history, with a harmless label
+        label = desk.receipt[0, STEADY_SCORE] if clock.translates else state.rows.labels[max(clock.end - 1, 0)]
+    elif clock.level != level:  # the errors of all predictions so far are on another scale
         clock.last_label = clock.earlier_label = label
-        for row in range(max(clock.end - LASTING + 1, 0), clock.end):
-            state.rows.labels[row] = state.forest.intercept[0] + state.rows.sums[row, 0]
         for slot in range(len(state.waiting.receipts)):
             state.waiting.receipts[slot, 0, INFORMED] = 0
     elif desk.receipt[0, INFORMED]:
@@ -168,11 +171,12 @@ def learn(loss: Any, outputs: Outputs, state: State, record: Array, at: int, ste
             track(loss, outputs, state, label, weight, receipt)
     for place in range(u(RELATIVE), u(clock.n_focus)):
         store_mark(state.tracker, place, clock.learned, desk.marks[place])
-    if clock.n_trees + clock.n_refits == 0:
+    if clock.n_trees + clock.n_refits == 0 and believed:
         start_from_constant(loss, outputs, state, label - clock.level, step.weight)
-    route(outputs, state, record, at, label - clock.level, step.weight)
+    route(outputs, state, record, at, label - clock.level, given)
     clock.level += clock.slope
-    clock.due = clock.block_left <= 0 or clock.alarm > 0 or clock.stirred > 0 or clock.learned == WARM_UP
+    looks_back = clock.learned <= PROBATION and clock.learned % WARM_UP == 0 and not clock.classifies
+    clock.due = clock.block_left <= 0 or clock.alarm > 0 or clock.stirred > 0 or looks_back
 
 
 @helper
@@ -224,7 +228,7 @@ def run_steps(loss: Any, outputs: Outputs, state: State, values: Array, steps: A
             if not ready and not late:
                 write_signals(loss, outputs, clock, state.rows, state.tracker, desk)
                 for k in range(width):
-                    receipt[k, TRACKED_SCORE] = tracked_score(clock, state.tracker.blend, receipt, k)
+                    receipt[k, TRACKED_SCORE] = tracked_score(clock, state.tracker.blend, receipt, k) + clock.shift
             for k in range(width):
                 scores[done, 0, k], scores[done, 1, k] = receipt[k, TRACKED_SCORE], receipt[k, STEADY_SCORE]
             done += 1

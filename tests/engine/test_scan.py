@@ -74,10 +74,11 @@ def test_it_stops_by_itself_and_sooner_on_noise(kit):
     assert noise.n_trees < 30 < signal.n_trees < 300
 
 
-def test_one_wild_label_does_not_spoil_a_scan(kit):
+@pytest.mark.parametrize(("n", "wild"), [(1, 1e7), (20, -9999), (10, 1e20)])
+def test_a_few_wild_labels_do_not_spoil_a_scan(kit, n, wild):
     (X, y), (test_X, test_y), errors = shuffled(kit, 5000, 0), shuffled(kit, 5000, 0, 1), []
-    for first in (y[0], 1e7):
-        engine, _ = scanned(kit, X, np.r_[first, y[1:]], 0)
+    for first in (y[:n], np.full(n, wild)):
+        engine, _ = scanned(kit, X, np.r_[first, y[n:]], 0)
         errors.append(np.sqrt(np.mean((engine.frozen().predict(test_X)[:, 0] - test_y) ** 2)))
     assert errors[1] <= 1.05 * errors[0]
 
