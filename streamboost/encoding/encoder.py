@@ -182,7 +182,8 @@ class Encoder:
     def observe(self, X: np.ndarray, categories: Iterable[tuple[int, list[str]]]) -> None:
         """Take note of the next records, once their changes have been applied."""
         for column, texts in categories:
-            self.remember(column, texts)
+            if column < self.schema.width:  # or a later record of the batch is the first to have it
+                self.remember(column, texts)
         self.changes.look(X, self.records, self.schema)
         self.records += len(X)
 

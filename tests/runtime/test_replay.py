@@ -146,3 +146,8 @@ def test_a_finished_file_is_skipped_and_a_grown_one_continued(make_records, writ
 def test_an_unknown_keyword_gets_a_suggestion():
     with pytest.raises(OptionError, match="Did you mean 'delay'"):
         replay("a.csv", target="y", dealy=3)
+
+
+def test_a_category_may_first_appear_late_in_a_large_batch(make_records, write):
+    records = [each | ({"channel": "web"} if n > 5000 else {}) for n, each in enumerate(make_records(6000))]
+    assert replay(write("a.jsonl", records), target="y")["learned"] == 6000
