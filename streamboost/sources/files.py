@@ -5,6 +5,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Collection, Generator, Iterable, Iterator
+from functools import partial
 from itertools import chain
 
 from streamboost.batch import Batch, Column, Format, Position
@@ -60,13 +61,17 @@ class FileSource:
         for file in self.files:
             blocks, before, has_records = Blocks(file), self.bytes_done, False
             reader = yield from self._open(blocks, ledger)
-            for batch in reader.read(None if file.is_pipe else ledger, self.batch_rows):
+            file_ledger = None if file.is_pipe else ledger
+            if file_ledger:
+                file_ledger.begin_file(file.name, partial(self._reread, file, known))
+            for batch in reader.read(file_ledger, self.batch_rows):
                 taken = _size(file) if isinstance(reader, ParquetReader) else blocks.bytes_read
                 self.bytes_done = max(self.bytes_done, before + int(taken * reader.share_done))
                 has_records |= bool(batch.size or batch.rejected)
                 batch.columns = respelled(batch.columns, known)
-                batch.position = ledger.position if ledger else {}
-                yield batch
+                if new := file_ledger.take(batch) if file_ledger else batch:
+                    new.position = ledger.position if ledger else {}
+                    yield new
             self.bytes_done = before + _size(file)
             if ledger:
                 ledger.next_file()
@@ -78,6 +83,12 @@ class FileSource:
             raise InputError(empty[0])
         for message in empty:
             log.warning("%s", message)
+
+    def _reread(self, file: File, known: dict[str, str], batch_rows: int) -> Iterator[Batch]:
+        reader = yield from self._open(Blocks(file), None)
+        for batch in reader.read(None, batch_rows):
+            batch.columns = respelled(batch.columns, dict(known))
+            yield batch
 
     def _open(self, blocks: Blocks, ledger: Ledger | None) -> Generator[Batch, None, TextReader | ParquetReader]:
         """The reader that the first bytes call for."""

@@ -47,7 +47,7 @@ class ParquetReader:
         if len(set(names)) < len(names):
             raise InputError(f"{self.file.name} has the column {max(names, key=names.count)!r} more than once")
         metadata = parquet.metadata
-        done = (ledger.look_up(key) if ledger else 0) or 0
+        done = ledger.rows_done(key, metadata.num_rows) if ledger else 0
         self.was_begun, self.was_finished = done > 0, 0 < done == metadata.num_rows
         batch_rows = min(batch_rows, MOST_CELLS // max(1, metadata.num_columns) + 1)
         end = 0

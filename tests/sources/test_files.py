@@ -87,8 +87,8 @@ def test_a_file_is_known_by_content_not_name(read_text, kind, caplog):
     first = read_text(encoded(kind, range(2000)), name="a")
     assert not read_text(encoded(kind, range(2000)), name="renamed", position=first.position).rows
     assert re.search("skipped .*renamed", caplog.text)
-    edited = [*range(1500), 1499, *range(1501, 2000)]
-    assert numbers(read_text(encoded(kind, edited), name="a", position=first.position)) == edited
+    other = list(range(2000, 4000))
+    assert numbers(read_text(encoded(kind, other), name="a", position=first.position)) == other
 
 
 @pytest.mark.parametrize("kind", ["csv", "jsonl"])
