@@ -2,9 +2,10 @@
 
 import logging
 from bisect import bisect_left
-from collections import deque
 from collections.abc import Iterable
 from typing import Protocol
+
+import msgspec
 
 from streamboost.batch import Batch, Position, Rejected
 from streamboost.errors import InputError
@@ -14,7 +15,7 @@ from streamboost.storage.files import PathLike
 log = logging.getLogger("streamboost")
 
 ENOUGH_TO_JUDGE = 100  # bad records, before the input has ended
-RECENT = 5_000  # bad records, whose spread shows that a long good run has turned bad
+LONGEST_BURST = 5_000  # bad records, which show that a long good stream has turned bad
 ALWAYS_LOGGED = 5
 
 
@@ -43,17 +44,35 @@ def merge_rejected(batch: Batch, bad_rows: list[tuple[int, str]]) -> list[Reject
     return [each._replace(before_row=each.before_row - bisect_left(rows, each.before_row)) for each in ordered]
 
 
+class Tally(msgspec.Struct):
+    """What a stream is judged by. A checkpoint keeps it, so that it makes no difference where restarts fall.
+
+    A burst starts at a bad record, and is over once good ones have brought its share of bad ones down to the limit.
+    """
+
+    records: int = 0  # good and bad
+    bad: int = 0
+    burst_start: int = 0  # the records before the latest burst
+    burst_bad: int = 0
+
+
 class SetAside:
-    """The tally of one run. It judges at each bad record, so batch edges make no difference."""
+    """It judges at each bad record, so batch edges make no difference. `records` and `count` are of this run alone."""
 
     advice = " To go on regardless, pass --max-set-aside 1."
 
-    def __init__(self, most_share: float, dead_letters: DeadLetters | None = None, quiet: bool = False) -> None:
+    def __init__(
+        self,
+        most_share: float,
+        dead_letters: DeadLetters | None = None,
+        quiet: bool = False,
+        tally: Tally | None = None,
+    ) -> None:
         self.most_share, self.dead_letters, self.quiet = most_share, dead_letters, quiet
+        self.tally = tally or Tally()  # changed in place
         self.records = 0  # good and bad
         self.count = 0
         self.example = ""
-        self.recent: deque[int] = deque(maxlen=RECENT)  # where in the input the latest bad records were
 
     def sift(self, batch: Batch, bad_rows: list[tuple[int, str]]) -> int:
         """Count a batch of which `bad_rows` proved unusable, and return how many of its records are set aside."""
@@ -69,20 +88,28 @@ class SetAside:
             self.example = f"{origin.place}: {reason}"
             if not self.quiet and (self.count <= ALWAYS_LOGGED or self.count.bit_count() == 1):
                 log.warning("set aside (%d so far) %s", self.count, self.example)
-            self.recent.append(number := self.records + before_row + earlier + 1)
-            if self.count >= ENOUGH_TO_JUDGE:
-                self._judge(self.count, number)
-            if len(self.recent) == RECENT:
-                self._judge(RECENT, number - self.recent[0] + 1)
+            self._note_bad(self.tally.records + before_row + earlier)
         self.records += good + len(rejected)
+        self.tally.records += good + len(rejected)
+
+    def _note_bad(self, before: int) -> None:
+        tally = self.tally
+        if tally.burst_bad <= self.most_share * (before - tally.burst_start):
+            tally.burst_start, tally.burst_bad = before, 0
+        tally.bad += 1
+        tally.burst_bad += 1
+        if tally.burst_bad >= ENOUGH_TO_JUDGE:
+            self._judge(tally.bad, before + 1)
+        if tally.burst_bad >= LONGEST_BURST:
+            self._judge(tally.burst_bad, before + 1 - tally.burst_start)
 
     def figures(self) -> dict[str, int]:
         return {"records": self.records, "new_records": self.records, "set_aside": self.count}
 
-    def end(self, resumed: bool = False) -> None:
-        """Judge a short input too. One bad record is no reason to stop a run that has a history."""
-        if self.count > resumed:
-            self._judge(self.count, self.records)
+    def end(self) -> None:
+        """Judge a short input too, if this run's records made it worse."""
+        if self.count > self.most_share * self.records:
+            self._judge(self.tally.bad, self.tally.records)
 
     def _judge(self, bad: int, among: int) -> None:
         if bad > self.most_share * among:
