@@ -5,6 +5,7 @@ the fit and the validation buffer, and the gate would judge trees on rows that t
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -16,12 +17,15 @@ from river import base
 from streamboost import frames
 from streamboost.checkpoint import restore, snapshot
 from streamboost.encoding.labels import Label
+from streamboost.encoding.matrix import Encoded
 from streamboost.errors import ModelFileError, OptionError
-from streamboost.estimators import PIECE_ROWS, StreamBoost, as_estimator
+from streamboost.estimators import OPTIONS, StreamBoost, as_estimator
 from streamboost.kernels.numerics import fill_uniform
 from streamboost.predictions import Predictions
 from streamboost.storage import files
 from streamboost.storage.format import Contents, parse
+
+FIXED = "a bag's options are fixed when it is made; make a new Bag of a model that has the options you want"
 
 
 class _Header(msgspec.Struct):
@@ -39,20 +43,41 @@ class Bag(base.Estimator):
             raise OptionError(
                 "a bag takes a StreamBoostClassifier or a StreamBoostRegressor, and n_models of 2 or more"
             )
-        self.model, self.n_models = model, n_models
+        self.model, self.n_models = model.clone(), n_models
+        self.model.refusal = FIXED
         self.members = [model.clone({"seed": (model.seed * n_models + each) % 2**62}) for each in range(n_models)]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if (
+            "members" in vars(self)
+            and name in OPTIONS | self._mutable_attributes
+            and value != vars(self).get(name, ...)
+        ):
+            raise OptionError(FIXED)
+        super().__setattr__(name, value)
+
+    @property
+    def _mutable_attributes(self) -> set[str]:
+        """So that River's `mutate` gets the same answer as an assignment."""
+        return {"model", "n_models"}
+
+    @property
+    def _lock(self) -> AbstractContextManager[Any]:
+        """Held while members are out of step, so that no other thread, saved file or forked child sees that."""
+        return self.members[0].model.lock
 
     def learn_one(self, x: Mapping[Any, Any], y: Any, w: float = 1.0, **outcomes: Any) -> None:
         self.learn_many([x], [y], [w], **{name: [value] for name, value in outcomes.items()})
 
     def learn_many(self, X: Any, y: Any, w: Any = None, **outcomes: Any) -> None:
-        for member in self.members:
-            encoded = member.encode(X, y, w, **outcomes)  # bad rows fail here, before the first member has changed
-            draws = np.empty(encoded.size)
-            fill_uniform(member.seed + 2**61, encoded.start, draws)
-            encoded.weights *= np.maximum(-np.log1p(-draws), 1e-6)
-            for piece in encoded.pieces(PIECE_ROWS):
-                member.model.learn(piece)
+        with self._lock:
+            for member in self.members:
+                encoded = member.encode(X, y, w, **outcomes)  # bad rows fail here, before the first member has changed
+                draws = np.empty(encoded.size)
+                fill_uniform(member.seed + 2**61, encoded.start, draws)
+                encoded.weights *= np.maximum(-np.log1p(-draws), 1e-6)
+                for piece in member.model.pieces(encoded):
+                    member.model.learn(piece)
 
     def predict_one(self, x: Mapping[Any, Any]) -> Any:
         return self.predict_many([x])[0]
@@ -65,7 +90,7 @@ class Bag(base.Estimator):
 
     def predict_many(self, X: Any) -> Any:
         """The members' mean, or the class with the highest mean probability."""
-        return frames.series_like(X, self._combine(X, np.mean))
+        return frames.series_like(X, self._combine(X, np.mean, probabilities=False))
 
     def predict_proba_many(self, X: Any) -> Any:
         self.members[0].model.require_classes()
@@ -79,13 +104,21 @@ class Bag(base.Estimator):
             return frames.series_like(X, spread)
         return frames.frame_like(X, spread.values, spread.classes)
 
-    def _combine(self, X: Any, statistic: Callable[..., Any]) -> Predictions:
-        each = [member.model.predict_frame(X) for member in self.members]
-        values = statistic([predictions.values for predictions in each], axis=0)
-        return replace(each[0], values=values, chosen=values.argmax(axis=1) if each[0].classes else each[0].chosen)
+    def _combine(self, X: Any, statistic: Callable[..., Any], probabilities: bool = True) -> Predictions:
+        def combined(piece: Encoded) -> Predictions:
+            each = [member.model.predict(piece) for member in self.members]
+            values = statistic([predictions.values for predictions in each], axis=0)
+            return replace(each[0], values=values, chosen=values.argmax(axis=1) if each[0].classes else each[0].chosen)
+
+        with self._lock:
+            first = self.members[0].model
+            encoded = first.encode_frame(X)
+            pieces = first.pieces(encoded) if first.classes else [encoded]
+            return Predictions.join(map(combined, pieces), encoded.size, first.classes, probabilities)
 
     def save(self, path: files.PathLike) -> None:
-        parts = [snapshot(each.model) for each in (self.model.clone(), *self.members)]
+        with self._lock:
+            parts = [snapshot(each.model) for each in (self.model.clone(), *self.members)]
         sections = {str(place): part.arrays for place, part in enumerate(parts)}
         files.write(path, Contents.of(_Header([part.header for part in parts]), **sections))
 

@@ -11,6 +11,7 @@ import numpy as np
 from streamboost.delay import Waiting
 from streamboost.encoding.encoder import Encoder, SavedEncoder
 from streamboost.encoding.labels import MOST_WEIGHT, check_classes
+from streamboost.encoding.probation import Probation
 from streamboost.engines import engine_types
 from streamboost.errors import ModelFileError, OptionError
 from streamboost.model import Model
@@ -37,6 +38,8 @@ class _Header(Header):
     delay: Count
     oldest_slot: Count
     extra: dict[str, Any]
+    probation: Probation = msgspec.field(default_factory=Probation)
+    label_lead: Annotated[int, msgspec.Meta(gt=-(2**62), lt=2**62)] = 0
 
 
 def snapshot(model: Model, extra: Extra | None = None) -> Contents:
@@ -55,6 +58,8 @@ def snapshot(model: Model, extra: Extra | None = None) -> Contents:
             delay=waiting.delay,
             oldest_slot=waiting.oldest_slot,
             extra=extra.json,
+            probation=model.labels.probation,
+            label_lead=model.labels.lead,
         )
         contents = Contents.of(
             header,
@@ -80,6 +85,7 @@ def restore(contents: Contents, **option_changes: Any) -> tuple[Model, Extra]:
     model.lineage = header.lineage
     model.encoder = Encoder.from_json(options, header.encoder, engine.n_columns)
     model.labels.restore(header.seen, header.classes)
+    model.labels.probation, model.labels.lead = header.probation, header.label_lead
     check_classes(model.classes, engine.loss.predictions(np.zeros((1, engine.n_outputs))))
     model.metrics.restore(contents.section("metrics"))
     if model.intervals:

@@ -1,15 +1,15 @@
 """The model in River's conventions."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import field, fields, make_dataclass, replace
 from typing import Any, ClassVar, Self
 
 from river import base
 
 from streamboost import frames
-from streamboost.checkpoint import Extra, save_model
+from streamboost.checkpoint import Extra, restore, save_model, snapshot
 from streamboost.encoding.labels import Label, sorted_codes
-from streamboost.encoding.matrix import SPAN_ROWS, Encoded
+from streamboost.encoding.matrix import Encoded
 from streamboost.encoding.outcomes import NO_OUTCOMES, Outcomes
 from streamboost.errors import OptionError
 from streamboost.explain.methods import Explaining
@@ -21,7 +21,8 @@ from streamboost.predictions import Predictions
 from streamboost.predictor import Predictor
 from streamboost.storage.files import PathLike
 
-PIECE_ROWS = 4 * SPAN_ROWS  # Ctrl-C takes effect between the pieces of a frame
+OPTIONS = frozenset(each.name for each in fields(Options))
+CHANGEABLE = ("threads", "max_")  # they bound or speed up the work, and never alter what has been learned
 
 # River and scikit-learn read an estimator's parameters from the signature of its constructor.
 Parameters: Any = make_dataclass(
@@ -34,8 +35,32 @@ Parameters: Any = make_dataclass(
 )
 
 
+class FieldNames(list[str]):
+    """The value of an option such as `ignore`. A change in place would go unnoticed, so it is refused."""
+
+    def _refuse(self, *_: Any, **__: Any) -> Any:
+        raise OptionError("an option cannot be changed in place; assign a new list, as in model.ignore = ['id']")
+
+    append = extend = insert = remove = pop = clear = __setitem__ = __delitem__ = __imul__ = _refuse
+
+    def __iadd__(self, names: Any) -> Any:  # type: ignore[misc]
+        return [*self, *names]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FieldNames, (list(self),)
+
+
 def options_of(estimator: Any) -> Options:
-    return Options(**{each.name: getattr(estimator, each.name) for each in fields(Options)})
+    """With lists of its own, which the caller cannot change later."""
+    return Options(**{name: _own(getattr(estimator, name)) for name in OPTIONS})
+
+
+def _own(value: Any) -> Any:
+    return list(value) if isinstance(value, list) else value
+
+
+def _essence(value: Any) -> Any:
+    return set(value or ()) if isinstance(value, list | tuple | None) else value
 
 
 class StreamBoost(Parameters, Explaining):
@@ -44,14 +69,53 @@ class StreamBoost(Parameters, Explaining):
     # A run's positions stay with its model, so that saving from Python does not make `replay` learn a file twice.
     extra: Extra | None = None
     scan_summary: dict[str, Any] | None = None  # of a model that `scan` returned
+    refusal: str | None = None  # why no option may be set
 
     def __post_init__(self) -> None:
-        self.model = Model(options_of(self), self.task)
+        self._hold(self._new_model(options_of(self)))
+
+    def _new_model(self, options: Options) -> Model:
+        return Model(options, self.task)
+
+    def _hold(self, model: Model) -> None:
+        options = vars(model.options).items()
+        self.__dict__.update({name: FieldNames(each) if isinstance(each, list) else each for name, each in options})
+        self.model = model
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in OPTIONS and "model" in vars(self):
+            self._change_options(replace(self.model.options, **{name: _own(value)}), "make a new model with clone()")
+        else:
+            super().__setattr__(name, value)
+
+    @property
+    def _mutable_attributes(self) -> set[str]:
+        """So that River's `mutate` gets the same answer as an assignment."""
+        return set(OPTIONS)
+
+    def _change_options(self, options: Options, advice: str) -> None:
+        with (model := self.model).lock:
+            before = vars(model.options)
+            if not (changes := {k: v for k, v in vars(options).items() if _essence(v) != _essence(before[k])}):
+                return
+            if self.refusal:
+                raise OptionError(self.refusal)
+            if not model.encoder.records:
+                changed = self._new_model(options)
+            elif fixed := [name for name in changes if not name.startswith(CHANGEABLE)]:
+                raise OptionError(
+                    f"{fixed[0]} cannot change from {before[fixed[0]]!r} to {changes[fixed[0]]!r} "
+                    f"once a model has learned; {advice}"
+                )
+            else:
+                changed = restore(snapshot(model), **{"threads": options.threads} | changes)[0]
+            vars(model).update(vars(changed), lock=model.lock)  # in place, for other threads that hold the model
+            self._hold(model)
 
     @classmethod
     def wrap(cls, model: Model) -> Self:
         estimator = cls.__new__(cls)
-        estimator.__dict__.update(vars(model.options), model=model)
+        estimator._hold(model)
         return estimator
 
     def learn_one(self, x: Mapping[Any, Any], y: Any, w: float = 1.0) -> None:
@@ -63,7 +127,7 @@ class StreamBoost(Parameters, Explaining):
     def learn_many(self, X: Any, y: Any, w: Any = None, **outcomes: Any) -> None:
         """Equal to a loop of `learn_one`, except that one bad row refuses them all."""
         with self.model.lock:
-            for piece in self.encode(X, y, w, **outcomes).pieces(PIECE_ROWS):
+            for piece in self.model.pieces(self.encode(X, y, w, **outcomes)):
                 self.model.learn(piece)
 
     def predict_many(self, X: Any) -> Any:
@@ -73,11 +137,15 @@ class StreamBoost(Parameters, Explaining):
         """Each row's prediction, made before its label was learned. The last `delay` labels wait for the next call."""
         return frames.series_like(X, self._predict_then_learn(X, y, w, delay))
 
-    def _predict_then_learn(self, X: Any, y: Any, w: Any, delay: int, **outcomes: Any) -> Predictions:
-        with self.model.lock:
+    def _predict_then_learn(
+        self, X: Any, y: Any, w: Any, delay: int, proba: bool = False, /, **outcomes: Any
+    ) -> Predictions:
+        with (model := self.model).lock:
             encoded = self.encode(X, y, w, **outcomes)
-            self.model.check_delay(delay, encoded.size)
-            return Predictions.join([self.model.predict_then_learn(each, delay) for each in encoded.pieces(PIECE_ROWS)])
+            model.check_delay(delay, encoded)
+            possible = None if model.classes is None else model.labels.seen + encoded.new_labels
+            pieces = (model.predict_then_learn(each, delay) for each in model.pieces(encoded))
+            return Predictions.join(pieces, encoded.size, possible, proba)
 
     def encode(self, X: Any, y: Any, w: Any = None, **outcomes: Any) -> Encoded:
         given = {name: frames.to_column(column) for name, column in outcomes.items() if column is not None}
@@ -141,6 +209,16 @@ class StreamBoostClassifier(StreamBoost, base.Classifier):
         classes = self.model.labels.classes
         return [classes[code] for code in sorted_codes(classes)]
 
+    @property
+    def n_set_aside(self) -> int:
+        """The stray labels, which were not learned."""
+        return self.model.labels.probation.set_aside
+
+    def declare_classes(self, labels: Iterable[Label]) -> None:
+        """These become classes when they are first learned, and need not persist to show that they are no strays."""
+        with self.model.lock:
+            self.model.labels.declare(labels)
+
     def predict_proba_one(self, x: Mapping[Any, Any], **_: Any) -> dict[Any, float]:
         return self.model.predict_proba_one(x)
 
@@ -151,7 +229,7 @@ class StreamBoostClassifier(StreamBoost, base.Classifier):
         """Each row's class, or its probabilities, from before its label was learned."""
         if not proba:
             return super().predict_then_learn(X, y, delay, w=w)
-        predictions = self._predict_then_learn(X, y, w, delay)
+        predictions = self._predict_then_learn(X, y, w, delay, True)
         return frames.frame_like(X, predictions.values, predictions.classes or [])
 
 
@@ -212,10 +290,10 @@ class StreamBoostDensity(StreamBoost, base.AnomalyDetector):
 
     task = "regression"
 
-    def __post_init__(self) -> None:
-        if self.loss not in (None, "density"):
-            raise OptionError(f"a density has its own loss, not {self.loss!r}")
-        self.model = Model(replace(options_of(self), loss="density"), self.task)
+    def _new_model(self, options: Options) -> Model:
+        if options.loss not in (None, "density"):
+            raise OptionError(f"a density has its own loss, not {options.loss!r}")
+        return Model(replace(options, loss="density"), self.task)
 
     def learn_one(self, x: Mapping[Any, Any], *, w: float = 1.0) -> None:  # type: ignore[override]
         self.model.learn_one(x, 0.0, w)

@@ -3,10 +3,13 @@
 import os
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
-from streamboost.estimators import PIECE_ROWS, StreamBoost
+from streamboost.estimators import StreamBoost
+from streamboost.metrics import Metrics
+from streamboost.model import Model
 
 BATCH_RECORDS = 2048
 
@@ -22,21 +25,36 @@ def evaluate(model: StreamBoost, data: Any, delay: int = 0) -> dict[str, Any]:
         raise TypeError("evaluate takes records in memory. For a file, call streamboost.replay(path, target=...)")
     learner, began, records = model.model, time.perf_counter(), 0
     with learner.lock:
-        learner.check_delay(delay, 0)
+        learner.check_delay(delay, learner.encode({}, 0))
         learner.flush()
-        before, metrics = learner.counts(), learner.new_metrics()
-        with learner.metrics.shared_with(metrics):
-            for batch in _batches(data):
-                encoded = model.encode(*batch)
-                learner.check_delay(delay, encoded.size)
-                for piece in encoded.pieces(PIECE_ROWS):
-                    learner.predict_then_learn(piece, delay)
-                records += encoded.size
-            learner.flush()
-            learner.catch_up()
-        counts = {name: count - before[name] for name, count in learner.counts().items()}
-        run = {"set_aside": 0, "trees": model.n_trees, "seconds": time.perf_counter() - began, "delay": delay}
-        return {"records": records} | counts | run | learner.summary(metrics) | {"curve": metrics.curve()}
+        metrics, counts = learner.new_metrics(), dict.fromkeys(_counts(learner), 0)
+    # The lock is not held while the data is awaited, which may be for ever: a fork waits for it.
+    for batch in _batches(data):
+        with _turn(learner, metrics, counts):
+            encoded = model.encode(*batch)
+            learner.check_delay(delay, encoded)
+            for piece in learner.pieces(encoded):
+                learner.predict_then_learn(piece, delay)
+        records += encoded.size
+    with _turn(learner, metrics, counts):
+        learner.flush()
+    run = {"trees": model.n_trees, "seconds": time.perf_counter() - began, "delay": delay}
+    return {"records": records} | counts | run | learner.summary(metrics) | {"curve": metrics.curve()}
+
+
+@contextmanager
+def _turn(learner: Model, metrics: Metrics, counts: dict[str, int]) -> Iterator[None]:
+    """What is learned meanwhile is added to `metrics` and `counts`. What other threads learn is not."""
+    with learner.lock, learner.metrics.shared_with(metrics):
+        before = _counts(learner)
+        yield
+        learner.catch_up()
+        for name, count in _counts(learner).items():
+            counts[name] += count - before[name]
+
+
+def _counts(learner: Model) -> dict[str, int]:
+    return learner.counts() | {"set_aside": learner.labels.probation.set_aside}
 
 
 def _batches(data: Any) -> Iterator[tuple[Any, ...]]:

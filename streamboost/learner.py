@@ -2,7 +2,6 @@
 
 import hashlib
 import struct
-import threading
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,11 +12,12 @@ from streamboost.delay import make_steps
 from streamboost.encoding.changes import STRIDE
 from streamboost.encoding.encoder import Encoder
 from streamboost.encoding.labels import Labels
-from streamboost.encoding.matrix import SPAN_ROWS, Encoded
+from streamboost.encoding.matrix import SPAN_ROWS, Encoded, rows_at_once
 from streamboost.encoding.survey import Change
 from streamboost.engine import LEARN, PREDICT, RELEASE, Engine
 from streamboost.engines import engine_types
 from streamboost.explain.reasons import Reasons
+from streamboost.forking import fork_safe_lock
 from streamboost.interrupts import uninterrupted
 from streamboost.intervals import Intervals
 from streamboost.metrics import Metrics
@@ -49,7 +49,7 @@ class Learner(Predicting):
         self.encoder = Encoder(options)
         self.labels = Labels(options.max_classes)
         self.classes = self.labels.classes if classify else None
-        self.lock = threading.RLock()
+        self.lock = fork_safe_lock()
         self.intervals = Intervals(options.interval, self.engine.loss) if options.interval else None
         self._metrics = self.new_metrics()
         self._unjudged = bytearray()  # label, weight and scores of each record that is yet to be judged
@@ -177,8 +177,8 @@ class Learner(Predicting):
     def _stretches(self, encoded: Encoded, steps: np.ndarray) -> Iterator[Stretch]:
         if encoded.start != self.encoder.records:
             raise RuntimeError("the model has moved on since this batch was encoded")
-        for label in encoded.new_labels:
-            self.labels.add(label)
+        if self.classes is not None:
+            self.labels.admit(encoded.admissions, encoded.size)
         self.encoder.strikes = encoded.strikes
         reached = np.maximum.accumulate(np.where(steps["action"] == RELEASE, -1, steps["row"]))
         edges = [0, *reached.searchsorted([stop for _, stop in encoded.spans()]).tolist()]
@@ -204,11 +204,12 @@ class Learner(Predicting):
         for row in range(start, start + len(X)) if encoded.changes else ():
             if row in encoded.changes:
                 cuts.setdefault(int(reached.searchsorted(row)), []).append((encoded.changes[row], encoded.start + row))
-        done = 0
-        for step in sorted(cuts):
-            yield Stretch(X, start, steps[done:step])
-            yield Stretch(X, start, steps[step : (done := step + 1)], cuts[step])
-        yield Stretch(X, start, steps[done:])
+        done, most = 0, rows_at_once(len(self.labels.seen))  # one record may release any number of late labels
+        for step in sorted({*cuts, len(steps)}):
+            for first in range(done, step, most):
+                yield Stretch(X, start, steps[first : min(first + most, step)])
+            if step in cuts:
+                yield Stretch(X, start, steps[step : (done := step + 1)], cuts[step])
 
     def _first_of_each_new_class(self, steps: np.ndarray) -> list[int]:
         if len(self.labels.classes) == len(self.labels.seen):

@@ -6,7 +6,7 @@ threads holds `lock` from `encode` until that batch has been learned.
 
 import math
 import numbers
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,8 @@ import numpy as np
 from streamboost.batch import Column
 from streamboost.delay import Waiting, make_steps
 from streamboost.encoding.changes import STRIDE
-from streamboost.encoding.labels import MOST_WEIGHT, Label, read_targets, read_weights, sorted_codes
-from streamboost.encoding.matrix import SPAN_ROWS, Encoded
+from streamboost.encoding.labels import MOST_WEIGHT, Admissions, Label, read_targets, read_weights, sorted_codes
+from streamboost.encoding.matrix import SPAN_ROWS, Encoded, rows_at_once
 from streamboost.encoding.nesting import Table
 from streamboost.encoding.outcomes import NO_OUTCOMES, Outcomes
 from streamboost.engine import LEARN, STEP, Engine
@@ -29,6 +29,7 @@ from streamboost.predictions import Predictions
 from streamboost.predictor import Predictor
 
 Step = tuple[int, int, int, Label | None, float]  # action, row, slot, label and weight
+PIECE_ROWS = 4 * SPAN_ROWS
 PLAIN = (float, int, np.floating, np.integer)
 
 
@@ -74,10 +75,10 @@ class Model(Learner):
         """
         bad = dict(unusable or {})
         with self.lock:
-            numbered, checked_weights, new_labels = self._read_labels(labels, weights, size, lenient, bad, outcomes)
+            numbered, checked_weights, admissions = self._read_labels(labels, weights, size, lenient, bad, outcomes)
             encoded = self.encoder.encode(table, size, bad, lenient, exclude)
         encoded.labels, encoded.weights = numbered[encoded.kept], checked_weights[encoded.kept]
-        encoded.new_labels = new_labels
+        encoded.admissions = admissions
         return encoded
 
     def admit_labels(
@@ -89,12 +90,21 @@ class Model(Learner):
         """
         bad: dict[int, str] = {}
         with self.lock:
-            numbered, checked_weights, new_labels = self._read_labels(labels, weights, size, True, bad, outcomes)
-            for label in new_labels:
-                self.labels.add(label)
+            numbered, checked_weights, admissions = self._read_labels(labels, weights, size, True, bad, outcomes)
+            self.labels.admit(admissions, 0)
         numbered[list(bad)] = np.nan
         as_given = float if self.classes is None else lambda number: self.labels.seen[int(number)]
         return [as_given(each) if each == each else None for each in numbered.tolist()], checked_weights, bad
+
+    def admit_default(self, label: Any) -> tuple[Label | None, str | None]:
+        """The label for records that get none, and why it is bad if it is. It is no stray, and no label that came."""
+        with self.lock:
+            lead = self.labels.lead
+            if self.classes is not None:
+                self.labels.declare([label])
+            (default,), _, bad = self.admit_labels([label], None, 1)
+            self.labels.lead = lead
+        return default, bad.get(0)
 
     def _read_labels(
         self,
@@ -104,9 +114,9 @@ class Model(Learner):
         lenient: bool,
         bad: dict[int, str],
         outcomes: Outcomes = NO_OUTCOMES,
-    ) -> tuple[np.ndarray, np.ndarray, list[Label]]:
+    ) -> tuple[np.ndarray, np.ndarray, Admissions]:
         checked_weights = read_weights(weights, labels, size, bad)
-        new_labels: list[Label] = []
+        admissions = Admissions()
         if not self.engine.loss.traits.labelled:
             numbered = np.zeros(size)
         elif labels is None:
@@ -114,30 +124,37 @@ class Model(Learner):
         elif self.classes is None:
             numbered = read_targets(labels, size, self.engine.loss.allows, self.engine.loss.domain, bad)
         else:
-            numbered, new_labels = self.labels.read(labels, checked_weights, lenient, bad)
+            numbered, admissions = self.labels.read(labels, checked_weights, lenient, bad, self.encoder.records)
         if outcomes is not NO_OUTCOMES:
             outcomes.fold(self.engine.loss, numbered, checked_weights, bad)
         if weights is not None or outcomes is not NO_OUTCOMES:
             weightless = checked_weights == 0
             numbered[weightless], checked_weights[weightless] = np.nan, 1
-        return numbered, checked_weights, new_labels
+        return numbered, checked_weights, admissions
 
     def predict_then_learn(self, encoded: Encoded, delay: int = 0) -> Predictions:
         """Record i is learned once record i + `delay` has been predicted. Its label waits in the model until then."""
         with self.lock:
-            self.check_delay(delay, encoded.size)
+            self.check_delay(delay, encoded)
             return uninterrupted(self._predict_then_learn, encoded, int(delay))
 
-    def check_delay(self, delay: int, size: int) -> None:
+    def check_delay(self, delay: int, encoded: Encoded) -> None:
+        """Waiting records must fit in memory with the columns and classes that this batch adds."""
         if not isinstance(delay, numbers.Integral) or not 0 <= delay < 2**31 - 1:
             raise OptionError(f"delay must be a whole number of at least 0, not {delay!r}")
         if delay and not self.engine.loss.traits.labelled:
             raise OptionError("a density has no labels to delay")
-        if delay and min(delay, len(self.waiting.labels) + size) * self._slot_bytes() > self.options.memory_mb << 20:
-            raise OptionError(f"a delay of {delay} records does not fit in memory; raise memory_mb (--memory-mb)")
+        if waiting := min(delay, len(self.waiting.labels) + encoded.size):
+            slot_bytes = self.engine.slot_bytes(encoded.width, len(self.labels.seen) + len(encoded.new_labels))
+            if waiting * slot_bytes > self.options.memory_mb << 20:
+                raise OptionError(f"a delay of {delay} records does not fit in memory; raise memory_mb (--memory-mb)")
 
     def _slot_bytes(self) -> int:
         return self.engine.slot_bytes(self.engine.n_columns, len(self.labels.seen))
+
+    def pieces(self, encoded: Encoded) -> Iterator[Encoded]:
+        """Parts whose predictions are small. Ctrl-C takes effect between them."""
+        return encoded.pieces(min(PIECE_ROWS, rows_at_once(len(self.labels.seen) + len(encoded.new_labels))))
 
     def keep_slots(self, slots: np.ndarray) -> None:
         """Renumber these slots of waiting records from 0, and let go of all others."""
@@ -176,7 +193,8 @@ class Model(Learner):
         with self.lock:
             if steps:
                 array["action"], array["row"], array["slot"], labels, array["weight"] = zip(*steps, strict=True)
-                array["label"], _, encoded.new_labels = self._read_labels(list(labels), None, len(steps), False, bad)
+                array["label"], _, admissions = self._read_labels(list(labels), None, len(steps), False, bad)
+                encoded.admissions = Admissions(new=admissions.new)  # they were counted when they were admitted
             if bad:
                 raise InputError(bad[min(bad)])
             return uninterrupted(self._run, encoded, array)

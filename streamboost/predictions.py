@@ -1,11 +1,13 @@
 """What a model says of a batch."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from streamboost.encoding.labels import Label, sorted_codes
+from streamboost.encoding.labels import Label, of_one_type, sorted_codes
 
 BOUNDS = ("lower", "upper")
 
@@ -29,9 +31,15 @@ class Predictions:
     def to_numpy(self) -> np.ndarray:
         if self.classes is None or self.chosen is None:
             return self.values
-        if len(set(map(type, self.classes))) == 1 and not isinstance(self.classes[0], str) and (self.chosen >= 0).all():
-            return np.array(self.classes)[self.chosen]
+        classes = self.classes
+        is_plain = len(set(map(type, classes))) == 1 and not isinstance(classes[0], str) and (self.chosen >= 0).all()
+        if is_plain and (plain := np.array(classes)).tolist() == classes:  # huge integers may have been rounded
+            return plain[self.chosen]
         return np.array([*self.classes, None], object)[self.chosen]
+
+    def of_one_type(self) -> list[Any]:
+        """Each row's class, or None, for a container whose columns are typed."""
+        return np.array([*of_one_type(self.classes or []), None], object)[self.chosen].tolist()
 
     @classmethod
     def gather(
@@ -57,19 +65,31 @@ class Predictions:
         return cls(probabilities, [classes[code] for code in order], chosen)
 
     @classmethod
-    def join(cls, pieces: list["Predictions"]) -> "Predictions":
-        """Consecutive batches' predictions as one. An earlier batch gave a later class no probability."""
-        if len(pieces) == 1:
-            return pieces[0]
-        if (classes := pieces[-1].classes) is None:
-            bounds = [piece.bounds for piece in pieces if piece.bounds is not None]
-            values = np.concatenate([piece.values for piece in pieces])
+    def join(
+        cls, pieces: Iterable["Predictions"], size: int, possible: list[Label] | None, probabilities: bool = True
+    ) -> "Predictions":
+        """Consecutive pieces as one of `size` rows, holding a piece at a time. `possible` has every class of theirs.
+
+        An earlier piece gave a later class no probability. Without `probabilities`, only `chosen` is kept.
+        """
+        pieces = iter(pieces)
+        if len(first := next(pieces)) == size:
+            return first
+        if possible is None:
+            parts = [first, *pieces]
+            bounds = [piece.bounds for piece in parts if piece.bounds is not None]
+            values = np.concatenate([piece.values for piece in parts])
             return cls(values, bounds=np.concatenate(bounds) if bounds else None)
-        place_of = {label: place for place, label in enumerate(classes)}
-        values, chosen, start = np.zeros((sum(map(len, pieces)), len(classes))), np.empty(sum(map(len, pieces)), int), 0
-        for piece in pieces:
+        place_of = {possible[code]: place for place, code in enumerate(sorted_codes(possible))}
+        values, chosen, start = np.zeros((size, len(possible) * probabilities)), np.empty(size, int), 0
+        for piece in chain([first], pieces):
             rows = slice(start, start := start + len(piece))
             places = np.array([*(place_of[label] for label in piece.classes or ()), -1])
-            values[rows, places[:-1]], chosen[rows] = piece.values, places[piece.chosen]
+            chosen[rows] = places[piece.chosen]
+            if probabilities:
+                values[rows, places[:-1]] = piece.values
         values[chosen < 0] = np.nan
-        return cls(values, classes, chosen)
+        if len(learned := places[:-1]) < len(possible):  # the labels of the other classes are still waiting
+            chosen = np.where(chosen < 0, -1, learned.searchsorted(chosen))
+            values = values[:, learned] if probabilities else values
+        return cls(values, piece.classes, chosen)

@@ -7,7 +7,7 @@ import numpy as np
 from streamboost import frames
 from streamboost.encoding.labels import class_key
 from streamboost.errors import InputError, needs_extra
-from streamboost.estimators import PIECE_ROWS, Parameters, as_estimator, options_of
+from streamboost.estimators import Parameters, as_estimator, options_of
 from streamboost.model import Model
 from streamboost.predictions import Predictions
 
@@ -25,11 +25,12 @@ class _Estimator(Parameters, BaseEstimator):
         """Learn afresh. The order of the rows does not matter."""
         learner = as_estimator(Model(options_of(self), self.task))
         y, X = self._check_labels(y), _as_table(X)
+        self._declare(learner, y)
         # Checking records the features, so it is done on a clone, in case this fit fails.
         encoded = learner.encode(clone(self)._check_features(X, reset=True), y, _check_weights(sample_weight))
         if np.isnan(encoded.labels).all():
             raise InputError("there is nothing to learn: there are no samples, or every weight is zero")
-        for piece in encoded.pieces(PIECE_ROWS):
+        for piece in learner.model.pieces(encoded):
             learner.model.absorb(piece)
         learner.model.finish_scan()
         validate_data(self, X, skip_check_array=True)
@@ -37,10 +38,12 @@ class _Estimator(Parameters, BaseEstimator):
         self._note_classes(y)
         return self
 
-    def _partial_fit(self, X: Any, y: Any, sample_weight: Any) -> np.ndarray:
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> np.ndarray:
         first = not self.__sklearn_is_fitted__()
         learner = as_estimator(Model(options_of(self), self.task)) if first else self.learner_
+        learner._change_options(options_of(self), "call fit, or use sklearn.base.clone, to start afresh")
         y = self._check_labels(y)
+        self._declare(learner, classes)
         learner.learn_many(self._check_features(X, reset=first), y, _check_weights(sample_weight))
         self.learner_ = learner
         return y
@@ -69,6 +72,11 @@ class _Estimator(Parameters, BaseEstimator):
         y = column_or_1d(y, warn=True)
         assert_all_finite(y, input_name="y")
         return y
+
+    def _declare(self, learner: Any, classes: Any) -> None:
+        """By scikit-learn's convention, every label given to `fit`, or in `classes`, is a class."""
+        if classes is not None and self.task == "classification":
+            learner.declare_classes(np.unique(classes).tolist())
 
     def _note_classes(self, *labels: Any) -> None:
         """A regressor has none."""
@@ -100,7 +108,9 @@ class StreamBoostClassifier(ClassifierMixin, _Estimator):
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn these rows next, in order. Classes need not be declared."""
         known = [each for each in (getattr(self, "classes_", None), classes) if each is not None]
-        self._note_classes(self._partial_fit(X, y, sample_weight), *known)
+        given = np.unique(self._partial_fit(X, y, sample_weight, classes))
+        labels = self.learner_.model.labels
+        self._note_classes(given[[not labels.is_stray(each) for each in given.tolist()]], *known)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -121,7 +131,7 @@ class StreamBoostClassifier(ClassifierMixin, _Estimator):
         return y
 
     def _note_classes(self, *labels: Any) -> None:
-        self.classes_ = unique_labels(*labels)
+        self.classes_ = unique_labels(*filter(len, labels))
 
 
 class StreamBoostRegressor(RegressorMixin, _Estimator):

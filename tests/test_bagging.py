@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from streamboost import Bag, StreamBoostClassifier, StreamBoostRegressor, load
-from streamboost.errors import InputError
+from streamboost.errors import InputError, OptionError
 from tests.support import changing_stream, saved_bytes
 
 
@@ -36,3 +36,13 @@ def test_a_bag_of_classifiers_goes_on_from_its_file(tmp_path):
     assert parts.predict_one({"a": -2.0}) == "down"
     assert sum(parts.predict_proba_one(records[0]).values()) == pytest.approx(1)
     assert parts.predict_variance_one(records[0]).keys() == set(classes)
+
+
+def test_its_options_cannot_be_set():
+    bag = Bag(StreamBoostRegressor(), 2)
+    for owner, name, value in [(bag, "n_models", 5), (bag, "shrinkage", 0.1), (bag.model, "shrinkage", 0.1)]:
+        with pytest.raises(OptionError, match="make a new Bag"):
+            setattr(owner, name, value)
+    with pytest.raises(OptionError, match="make a new Bag"):
+        bag.mutate({"model": {"effort": 2}})
+    assert len(bag.clone({"n_models": 3}).members) == 3

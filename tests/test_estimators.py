@@ -2,6 +2,7 @@ import doctest
 import pickle
 import subprocess
 import sys
+import tracemalloc
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -14,6 +15,7 @@ from river.evaluate import progressive_val_score
 
 from streamboost import StreamBoostClassifier, StreamBoostRegressor, estimators, evaluate
 from streamboost.errors import InputError, OptionError
+from streamboost.model import PIECE_ROWS
 from tests.support import by_column, changing_stream, saved_bytes
 
 RECORDS, CLASSES, AMOUNTS = changing_stream(300)
@@ -97,7 +99,7 @@ def test_pandas_keeps_its_index_and_its_labels():
 
 
 def test_a_frame_of_several_pieces_is_checked_whole_and_equals_other_batching():
-    X = np.random.default_rng(0).normal(size=(estimators.PIECE_ROWS + 500, 2))
+    X = np.random.default_rng(0).normal(size=(PIECE_ROWS + 500, 2))
     y = np.where((np.arange(len(X)) > len(X) - 300) & (X[:, 1] > 0), -1, X[:, 0] > 0)
     whole, halves = StreamBoostClassifier(), StreamBoostClassifier()
     with pytest.raises(InputError, match=f"row {len(X) - 1}: a weight"):
@@ -180,3 +182,95 @@ model.learn_many(table.drop_columns("y"), table["y"])
 print(sorted({"pandas", "polars", "sklearn"} & set(sys.modules)))
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
+
+
+@pytest.mark.parametrize("stray", [2, -1, 0.5, "unknown", 2**64, 1e300])
+@pytest.mark.parametrize("classes", [[0, 1], ["no", "yes"]])
+def test_a_stray_label_is_counted_and_becomes_a_class_only_if_it_persists(stray, classes):
+    X, y = [{"x": n % 2} for n in range(500)], classes * 250
+    y[400] = stray
+    one, many = StreamBoostClassifier(), StreamBoostClassifier()
+    for x, label in zip(X, y, strict=True):
+        one.learn_one(x, label)
+    assert evaluate(many, (X, y))["set_aside"] == 1
+    assert (one.classes, one.n_set_aside, saved_bytes(one)) == (classes, 1, saved_bytes(many))
+    one = pickle.loads(pickle.dumps(one))
+    one.learn_many([{"x": 9}] * 300, [stray] * 300)
+    assert (one.n_set_aside, one.predict_one({"x": 9})) == (4, stray)
+    for frame in (pa.table, pl.DataFrame, pd.DataFrame):
+        predicted = np.asarray(one.predict_many(frame({"x": [9]}))).tolist()
+        is_mixed = isinstance(stray, str) != isinstance(classes[0], str) and frame is not pd.DataFrame
+        assert predicted == [str(stray) if is_mixed else stray]
+
+
+def test_a_declared_class_is_learned_at_once():
+    model = StreamBoostClassifier()
+    model.declare_classes(["rare"])
+    model.learn_many([{"x": 1}] * 501, ["a", "b"] * 250 + ["rare"])
+    assert (model.classes, model.n_set_aside) == (["a", "b", "rare"], 0)
+
+
+def test_an_option_set_before_learning_takes_effect():
+    expected, assigned, mutated = (
+        StreamBoostRegressor(shrinkage=0.01, ignore=["b"]),
+        StreamBoostRegressor(),
+        StreamBoostRegressor(),
+    )
+    assigned.shrinkage, assigned.ignore = 0.01, ["b"]
+    mutated.mutate({"shrinkage": 0.01, "ignore": ["b"]})
+    for each in (expected, assigned, mutated):
+        each.learn_many(RECORDS, AMOUNTS)
+    assert saved_bytes(assigned) == saved_bytes(mutated) == saved_bytes(expected)
+    assert assigned.clone().shrinkage == 0.01
+
+
+def test_an_option_of_a_model_that_has_learned_is_refused_unless_it_is_a_limit():
+    model = StreamBoostRegressor(ignore=(names := ["b"]))
+    names.append("a")
+    model.learn_many(RECORDS, AMOUNTS)
+    before = saved_bytes(model)
+    for change in (
+        lambda: setattr(model, "shrinkage", 0.001),
+        lambda: setattr(model, "threads", 9),
+        lambda: setattr(model.frozen(), "shrinkage", 0.001),
+        lambda: model.mutate({"effort": 2}),
+        lambda: model.ignore.append("a"),
+        lambda: pickle.loads(pickle.dumps(model)).ignore.clear(),
+    ):
+        with pytest.raises(OptionError):
+            change()
+    model.seed = 0
+    assert (model.shrinkage, model.ignore, saved_bytes(model)) == (None, ["b"], before)
+    assert "a" in model.model.encoder.schema.fields
+    model.max_fields = len(model.model.encoder.schema.fields)
+    with pytest.raises(InputError, match="max_fields"):
+        model.learn_one({"one more": 1}, 1.0)
+
+
+def test_a_delay_is_refused_before_its_first_batch_outgrows_the_memory():
+    for X, y in [(np.ones((3000, 400)), np.arange(3000) % 2), (np.ones((3000, 1)), np.arange(3000) % 200)]:
+        model = StreamBoostClassifier(memory_mb=8)
+        with pytest.raises(OptionError, match="does not fit in memory"):
+            model.predict_then_learn(X, y, delay=3000)
+        assert not model.model.encoder.records
+
+
+def test_many_classes_take_little_memory_for_a_long_batch():
+    y = np.arange(12_000) % 300
+    X, model = y[:, None] * 1.0, StreamBoostClassifier(memory_mb=8)
+    model.learn_many(X[:600], y[:600])
+    for call in (lambda: model.learn_many(X, y), lambda: model.predict_then_learn(X, y), lambda: model.predict_many(X)):
+        tracemalloc.start()
+        call()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < len(y) * 300 * 8  # one array of probabilities
+
+
+def test_probabilities_of_many_pieces_leave_out_classes_whose_labels_still_wait():
+    y = np.append(np.arange(1, 2000) % 200 * 2, 7)
+    X, whole, parts = y[:, None] * 1.0, StreamBoostClassifier(), StreamBoostClassifier()
+    probabilities = whole.predict_then_learn(X, y, delay=5, proba=True)
+    for start in range(0, 2000, 100):
+        last = parts.predict_then_learn(X[start : start + 100], y[start : start + 100], delay=5, proba=True)
+    assert probabilities.shape == (2000, 200) and (probabilities[-100:] == last).all()

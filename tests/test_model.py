@@ -25,13 +25,20 @@ def new(task="classification", **options):
     return Model(Options(seed=1, **options), task)
 
 
+def expecting_every_class(task="classification"):
+    """Its late class need not persist first, so every label is learned."""
+    model = new(task)
+    model.labels.declare(CLASSES)
+    return model
+
+
 def feed(model, records, labels, size, delay=0, lenient=False):
     pieces = []
     for start in range(0, len(records), size):
         batch = records[start : start + size]
         encoded = model.encode(by_column(batch), len(batch), labels[start : start + size], lenient=lenient)
         pieces.append(model.predict_then_learn(encoded, delay))
-    return Predictions.join(pieces)
+    return Predictions.join(pieces, sum(map(len, pieces)), model.classes)
 
 
 @TASKS
@@ -53,12 +60,12 @@ def test_a_batch_equals_the_loop_bit_for_bit(task, labels, size):
 @TASKS
 def test_a_delay_survives_batch_edges_and_a_checkpoint(task, labels):
     labels = [None if row % 11 == 3 else label for row, label in enumerate(labels)]
-    whole, resumed = new(task), new(task)
+    whole, resumed = expecting_every_class(task), expecting_every_class(task)
     expected = feed(whole, RECORDS, labels, 900, delay=40)
     early = feed(resumed, RECORDS[:470], labels[:470], 13, delay=40)
     resumed = restore(snapshot(resumed))[0]
     late = feed(resumed, RECORDS[470:], labels[470:], 101, delay=40)
-    np.testing.assert_array_equal(Predictions.join([early, late]).values, expected.values)
+    np.testing.assert_array_equal(Predictions.join([early, late], 900, resumed.classes).values, expected.values)
     assert saved_bytes(resumed) == saved_bytes(whole)
     assert whole.engine.learned == sum(label is not None for label in labels[:-40])
     whole.flush()
@@ -72,7 +79,7 @@ def test_no_prediction_sees_a_label_before_its_delay_is_over():
 
 
 def test_a_class_is_unknown_until_its_label_is_learned():
-    predictions = feed(new(), RECORDS, CLASSES, 900, delay=30)
+    predictions = feed(expecting_every_class(), RECORDS, CLASSES, 900, delay=30)
     assert predictions.to_list()[:31] == [None] * 31
     top = predictions.values[31:, predictions.classes.index("top")]
     assert 31 + np.flatnonzero(top)[0] == CLASSES.index("top") + 31
@@ -80,7 +87,7 @@ def test_a_class_is_unknown_until_its_label_is_learned():
 
 
 def test_steps_with_labels_as_given_equal_a_count_delay():
-    counted, joined = new(), new()
+    counted, joined = expecting_every_class(), expecting_every_class()
     expected = feed(counted, RECORDS, CLASSES, 900, delay=1)
     counted.flush()
     labels = joined.admit_labels(CLASSES, None, 900)[0]
@@ -191,7 +198,7 @@ def test_ctrl_c_at_any_moment_leaves_a_record_learned_whole_or_not_at_all():
 
     usual, interruptions = signal.signal(signal.SIGINT, signal.default_int_handler), 0
     try:
-        while (row := model.engine.learned) < len(RECORDS):
+        while (row := model.encoder.records) < len(RECORDS):
             left = next(moments)
             try:
                 sys.setprofile(interrupt_in_time)
@@ -208,7 +215,7 @@ def test_ctrl_c_at_any_moment_leaves_a_record_learned_whole_or_not_at_all():
 
 
 def test_threads_cannot_corrupt_a_model():
-    model = new()
+    model = expecting_every_class()
 
     def work(share):
         for record, label in zip(RECORDS[share::3], CLASSES[share::3], strict=True):

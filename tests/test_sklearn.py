@@ -8,6 +8,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import streamboost
+from streamboost.errors import OptionError
 from streamboost.sklearn import StreamBoostClassifier, StreamBoostRegressor
 from tests.support import changing_stream, saved_bytes
 
@@ -42,6 +43,7 @@ def test_partial_fit_is_the_stream():
     model, river = StreamBoostClassifier(), streamboost.StreamBoostClassifier()
     model.partial_fit(FRAME[:100], CLASSES[:100], classes=["down", "never", "top", "up"])
     model.partial_fit(FRAME[100:], CLASSES[100:])
+    river.declare_classes(["down", "never", "top", "up"])
     river.learn_many(FRAME, CLASSES)
     assert saved_bytes(model.learner_) == saved_bytes(river)
     expected = river.predict_proba_many(FRAME).reindex(columns=model.classes_, fill_value=0)
@@ -54,3 +56,17 @@ def test_a_failed_fit_leaves_the_earlier_one():
     with pytest.raises(ValueError, match="oops"):
         model.fit(pd.DataFrame({"other": [1.5, "oops"]}), [1, 2])
     np.testing.assert_array_equal(model.predict(FRAME), expected)
+
+
+def test_set_params_between_partial_fits_is_refused_and_takes_effect_in_fit():
+    model = StreamBoostRegressor().partial_fit(FRAME, AMOUNTS).set_params(shrinkage=0.001)
+    with pytest.raises(OptionError, match=r"shrinkage.*call fit"):
+        model.partial_fit(FRAME, AMOUNTS)
+    assert model.fit(FRAME, AMOUNTS).learner_.model.options.shrinkage == 0.001
+    assert model.set_params(max_fields=9).partial_fit(FRAME, AMOUNTS).learner_.model.options.max_fields == 9
+
+
+def test_a_stray_label_is_no_class_in_partial_fit_but_is_one_in_fit():
+    X, y = np.ones((501, 1)), [0, 1] * 250 + [2]
+    assert StreamBoostClassifier().partial_fit(X, y).classes_.tolist() == [0, 1]
+    assert StreamBoostClassifier().fit(X, y).learner_.classes == [0, 1, 2]

@@ -8,11 +8,16 @@ import numpy as np
 
 from streamboost.encoding.cells import Cells
 from streamboost.encoding.dates import calendar
-from streamboost.encoding.labels import Label
+from streamboost.encoding.labels import Admissions, Label
 from streamboost.encoding.schema import Part
 from streamboost.encoding.survey import Change, Strikes
 
 SPAN_ROWS, SPAN_CELLS = 4096, 2**21
+SCORE_CELLS = 2**17  # rows times classes. Predicting and judging them takes about a dozen arrays of this size.
+
+
+def rows_at_once(n_classes: int) -> int:
+    return max(1, SCORE_CELLS // max(1, n_classes))
 
 
 class Strip(NamedTuple):
@@ -59,8 +64,12 @@ class Encoded:
     # NaN where there is nothing to learn. A class is its number in `Labels.seen`.
     labels: np.ndarray = field(default_factory=lambda: np.empty(0))
     weights: np.ndarray = field(default_factory=lambda: np.empty(0))
-    new_labels: list[Label] = field(default_factory=list)
+    admissions: Admissions = field(default_factory=Admissions)
     offset: int = 0  # of a piece, in the strips
+
+    @property
+    def new_labels(self) -> list[Label]:
+        return self.admissions.new
 
     def spans(self) -> Iterator[tuple[int, int]]:
         """Ranges of rows whose matrix is small. One starts at every record number that is a multiple of SPAN_ROWS."""
@@ -73,8 +82,12 @@ class Encoded:
 
     def pieces(self, rows: int) -> Iterator["Encoded"]:
         """Consecutive parts, to be learned in order."""
-        for start in range(0, max(1, self.size), rows):
+        if self.size <= rows:
+            yield self
+            return
+        for start in range(0, self.size, rows):
             span = slice(start, start + rows)
+            count = int(np.count_nonzero(~np.isnan(self.labels[span])))
             yield replace(
                 self,
                 size=len(self.kept[span]),
@@ -83,7 +96,7 @@ class Encoded:
                 weights=self.weights[span],
                 start=self.start + start,
                 changes={row - start: each for row, each in self.changes.items() if start <= row < span.stop},
-                new_labels=[] if start else self.new_labels,
+                admissions=Admissions(count) if start else replace(self.admissions, count=count),
                 offset=self.offset + start,
             )
 

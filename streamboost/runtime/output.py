@@ -1,16 +1,35 @@
 """Predictions as the columns that a sink writes."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterator
 
 import numpy as np
 
 from streamboost.batch import Batch, Column
-from streamboost.encoding.values import to_text
+from streamboost.encoding.labels import is_uniform
+from streamboost.encoding.matrix import rows_at_once
 from streamboost.errors import OptionError
 from streamboost.explain.reasons import Reasons
+from streamboost.model import Model
 from streamboost.predictions import BOUNDS, Predictions
+from streamboost.predictor import Predicting
 from streamboost.runtime.columns import take
 from streamboost.runtime.roles import Roles
+from streamboost.sources.slicing import slice_batch
+
+MIN_PIECE_ROWS = 512  # writing a column has a fixed cost, and each class has one
+
+
+def pieces(batch: Batch, model: Predicting) -> Iterator[Batch]:
+    """Parts whose predictions are small, each to be done before the next is taken. All have the batch's position."""
+    start = 0
+    while True:
+        n_classes = len(model.classes or ())
+        if isinstance(model, Model) and model.classes is not None:
+            n_classes = len(model.labels.seen) if model.labels.is_settled(model.encoder.records) else model.labels.limit
+        stop = min(batch.size, start + max(MIN_PIECE_ROWS, rows_at_once(n_classes)))
+        yield slice_batch(batch, start, stop)
+        if (start := stop) == batch.size:
+            return
 
 
 class Layout:
@@ -61,8 +80,10 @@ def _answers(predictions: Predictions) -> dict[str, Column]:
             name: pa.array(each, from_pandas=True) for name, each in bounds
         }
     classes = predictions.classes
-    names = pa.array(classes if len(set(map(type, classes))) < 2 else list(map(to_text, classes)))
-    columns = {"prediction": take(names, predictions.chosen) if classes else pa.nulls(len(predictions))}
+    if not classes:
+        return {"prediction": pa.nulls(len(predictions))}
+    # Arrow has no type for mixed classes or huge ones. As a list, each format keeps what it can of them.
+    columns = {"prediction": take(pa.array(classes) if is_uniform(classes) else classes, predictions.chosen)}
     for code, label in enumerate(classes):
         columns[f"proba_{label}"] = pa.array(predictions.values[:, code], from_pandas=True)
     return columns

@@ -1,11 +1,14 @@
 """Chooses between classification and regression from the first labels."""
 
 import math
-from collections import deque
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+import msgspec
+
 from streamboost.batch import Column
+from streamboost.encoding.labels import count_labels
+from streamboost.encoding.probation import BINARY, find_strays
 from streamboost.encoding.values import quoted, to_number
 from streamboost.errors import OptionError
 from streamboost.losses import choose_loss
@@ -15,6 +18,8 @@ from streamboost.runtime.columns import to_list
 Evidence: TypeAlias = Literal["text", "0 or 1", "fractional"]
 ASK = "Pass --task classification or --task regression."
 WORDS, AMONG = 20, 200  # so many text labels among so many records are no longer stray
+AMOUNTS = 20  # nor are so many different numbers among classes
+MAX_STRAYS = 10  # among first labels that are 0 or 1
 
 
 class Choice(NamedTuple):
@@ -38,13 +43,21 @@ def is_label(value: Any) -> bool:
 
 
 def guess_task(labels: list[Any]) -> Choice | None:
-    """None for whole numbers, which could be either. A few stray words do not turn numbers into classes."""
+    """None for whole numbers, which could be either. A few stray labels decide nothing."""
     numbers = [number for number in map(to_number, labels) if number is not None]
     if 2 * len(numbers) <= len(labels):
         return Choice("classification", "text") if labels else None
+    counts = count_labels(numbers)
+    strays = find_strays(counts)
+    usual, n_strays = counts.keys() - strays, sum(counts[each] for each in strays)
+    # A few amounts among zeros are no strays: they are the claims, or the sales.
+    if usual == BINARY and n_strays <= min(counts[1], MAX_STRAYS):
+        return Choice("classification", "0 or 1")
+    if n_strays == 1 and len(usual) > 1:
+        numbers = list(map(float, usual))
     if any(map(_is_fractional, numbers)):
         return Choice("regression", "fractional")
-    return Choice("classification", "0 or 1") if set(numbers) <= {0, 1} else None
+    return Choice("classification", "0 or 1") if set(numbers) <= BINARY else None
 
 
 def _is_fractional(number: float) -> bool:
@@ -58,26 +71,48 @@ def ambiguous(target: str, labels: list[Any]) -> OptionError:
     return OptionError(f"{target!r} holds whole numbers ({examples}), which could be classes or amounts. {ASK}")
 
 
-class Guess:
-    """Stops a run whose later labels contradict the first ones. There is no `evidence` if the task was stated."""
+class Doubts(msgspec.Struct):
+    """The labels that did not fit a guessed task, as a checkpoint keeps them."""
 
-    def __init__(self, evidence: Evidence | None) -> None:
-        self.evidence = evidence
-        self.records = 0
-        self.words: deque[int] = deque(maxlen=WORDS)  # where the latest text labels of a regression were
+    records: int = 0
+    words: list[int] = []  # where the latest text labels of a regression were
+    amounts: list[str] = []  # the different numbers that came among classes
+
+
+class Guess:
+    """Stops a run whose labels persistently contradict the first ones. There is no `evidence` for a stated task."""
+
+    def __init__(self, evidence: Evidence | None, doubts: Doubts | None = None) -> None:
+        self.evidence, self.doubts = evidence, doubts or Doubts()
 
     def check(self, new_classes: Iterable[Any], labels: Column | None, bad_rows: Iterable[int], size: int) -> None:
-        for label in new_classes if self.evidence else ():
-            number = to_number(label)
-            if number is not None and (number not in (0, 1) if self.evidence == "0 or 1" else _is_fractional(number)):
-                raise self._contradiction("classes", f"one is {quoted(label)}")
-        if self.evidence == "fractional" and labels is not None:
-            for row in sorted(bad_rows):
-                if to_number(label := to_list(labels[row : row + 1], 1)[0]) is None:
-                    self.words.append(self.records + row)
-                    if len(self.words) == WORDS and self.words[-1] - self.words[0] < AMONG:
-                        raise self._contradiction("amounts", f"many are text, such as {quoted(label)}")
-        self.records += size
+        """A stray label is in one of the `bad_rows`. It is among the `new_classes` only once it has persisted."""
+        if self.evidence is None:
+            return
+        for label in filter(self._contradicts, new_classes):
+            raise self._contradiction("classes", f"{quoted(label)} keeps coming")
+        for row in sorted(bad_rows) if labels is not None else ():
+            if self._contradicts(label := to_list(labels[row : row + 1], 1)[0]):  # type: ignore[index]
+                self._count(label, self.doubts.records + row)
+        self.doubts.records += size
+
+    def _contradicts(self, label: Any) -> bool:
+        if (number := to_number(label)) is None:
+            return self.evidence == "fractional"
+        if self.evidence == "0 or 1":
+            return not math.isnan(number) and number not in BINARY
+        return self.evidence == "text" and _is_fractional(number)
+
+    def _count(self, label: Any, record: int) -> None:
+        words, amounts = self.doubts.words, self.doubts.amounts
+        if self.evidence == "fractional":
+            words[:] = [*words, record][-WORDS:]
+            if len(words) == WORDS and words[-1] - words[0] < AMONG:
+                raise self._contradiction("amounts", f"many are text, such as {quoted(label)}")
+        elif (amount := repr(to_number(label))) not in amounts:
+            amounts.append(amount)
+            if len(amounts) >= AMOUNTS:
+                raise self._contradiction("classes", f"many are other numbers, such as {quoted(label)}")
 
     def _contradiction(self, taken_for: str, news: str) -> OptionError:
         return OptionError(

@@ -3,11 +3,13 @@
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamboost.batch import Column, Position
+from streamboost.encoding.labels import of_one_type
 from streamboost.sinks.columns import merged, to_table, to_text, with_columns
 from streamboost.sinks.journal import Journal, holds, make_way, replacing
 
@@ -48,6 +50,8 @@ class ParquetSink:
         return True
 
     def write(self, columns: dict[str, Column]) -> None:
+        if isinstance(classes := columns.get("prediction"), list):
+            columns = columns | {"prediction": _typed(classes)}
         table = to_table(columns)
         data = _serialised(table)
         self.journal.append(data)
@@ -88,6 +92,13 @@ class ParquetSink:
             for field in table.schema:
                 types.setdefault(field.name, set()).add(field.type)
         return pa.schema([(name, _common_type(types[name])) for name in names], {MARK: self.mark})
+
+
+def _typed(labels: list[Any]) -> Column:
+    """Classes of several types, or huge ones."""
+    classes = list(set(labels) - {None})
+    typed = dict(zip(classes, of_one_type(classes), strict=True))
+    return [typed.get(each) for each in labels]
 
 
 def _serialised(table: pa.Table) -> bytes:

@@ -7,8 +7,8 @@ from streamboost.encoding.labels import Labels
 
 def read(column, lenient=True, limit=10):
     bad = {}
-    numbers, new = Labels(limit).read(column, np.ones(len(column)), lenient, bad)
-    return [None if np.isnan(number) else new[int(number)] for number in numbers], bad
+    numbers, admissions = Labels(limit).read(column, np.ones(len(column)), lenient, bad)
+    return [None if np.isnan(number) else admissions.new[int(number)] for number in numbers], bad
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,83 @@
+"""Where labels can be seen before they are learned, a class need lose no records to show that it is no stray."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from streamboost.batch import Batch, Origin, Rejected
+from streamboost.encoding.labels import STRAY, count_labels
+from streamboost.encoding.probation import BINARY, RUN
+from streamboost.model import Model
+from streamboost.runtime.columns import Finder, take, to_list
+from streamboost.runtime.task import Evidence, is_label
+
+FIRST_LABELS = 1000
+MAX_HELD_SECONDS, MAX_HELD_CELLS = 2.0, 10_000_000
+MAX_DEFERRED = 2_000
+
+
+def look_ahead(
+    batches: Iterator[Batch], model: Model, target: str | None, evidence: Evidence | None
+) -> Iterator[Batch]:
+    """The same batches. While a label among a model's first could be a stray, they wait for more to show if it is."""
+    labels, finder, held = model.labels, Finder(), list[Batch]()
+    labels.probation.guessed = evidence is not None and model.classes is not None
+    before = FIRST_LABELS if model.classes is None else model.encoder.records + labels.lead
+    counts = Counter({key: max(RUN, before // len(labels.seen)) for key in labels.numbers})
+    wanted, deadline = FIRST_LABELS - before, math.inf
+    while wanted > 0 and (batch := next(batches, None)):
+        held.append(batch)
+        if (column := finder.find(batch.columns, target)) is not None:
+            given = list(islice(filter(is_label, to_list(column, batch.size)), wanted))
+            counts, wanted = counts + count_labels(given), wanted - len(given)
+        undecided = {key for key, count in counts.items() if count < RUN and key not in labels.probation}
+        if undecided - labels.numbers.keys() - (BINARY if counts.keys() <= BINARY else set()):
+            deadline = min(deadline, time.monotonic() + MAX_HELD_SECONDS)
+            if time.monotonic() < deadline and sum(each.size * len(each.columns) for each in held) < MAX_HELD_CELLS:
+                continue
+        labels.foresee(counts)
+        yield from (held.pop(0) for _ in range(len(held)))
+        deadline = math.inf
+    if held:
+        labels.foresee(counts)
+        yield from (held.pop(0) for _ in range(len(held)))
+    yield from batches
+
+
+class Deferred:
+    """A scan's records whose labels are not yet classes. Order means nothing to it, so they can come again last."""
+
+    def __init__(self, model: Model, target: str | None) -> None:
+        self.labels, self.target, self.finder = model.labels, target, Finder()
+        self.records: list[tuple[Any, Batch, str]] = []  # each one's label, itself, and why it was refused
+        self.is_open = model.classes is not None
+
+    def take(self, batch: Batch, bad_rows: list[tuple[int, str]]) -> tuple[Batch, list[tuple[int, str]]]:
+        """What is left of both, to be counted."""
+        if not (self.is_open and bad_rows and (column := self.finder.find(batch.columns, self.target)) is not None):
+            return batch, bad_rows
+        left = []
+        for row, reason in bad_rows:
+            if STRAY in reason and len(self.records) < MAX_DEFERRED:
+                (key,) = count_labels(to_list(column[row : row + 1], 1))
+                self.records.append((key, _copy_of_row(batch, row), reason))
+            else:
+                left.append((row, reason))
+        return replace(batch, size=batch.size - len(bad_rows) + len(left)), left
+
+    def batches(self) -> Iterator[Batch]:
+        self.is_open = False
+        for key, record, reason in self.records:
+            is_class = key in self.labels.numbers
+            yield record if is_class else Batch({}, 0, record.origin, {}, [Rejected(record.origin(0), reason, 0)])
+
+
+def _copy_of_row(batch: Batch, row: int) -> Batch:
+    """A slice would keep the whole batch in memory."""
+    origins: list[Origin] = [batch.origin(row)]
+    columns = {name: take(column, [row]) for name, column in batch.columns.items()}
+    return Batch(columns, 1, origins.__getitem__, {}, carried={k: v[[row]] for k, v in batch.carried.items()})
