@@ -44,6 +44,7 @@ class Batch:
     position: Position  # the whole source's position once this batch is done
     rejected: list[Rejected] = field(default_factory=list)  # what could not be parsed into a row
     times: Column = None  # each row's event time in seconds, as float64, where the source has one
+    turns: Column = None  # in a file with promised labels: the time up to which they have come, at each row
     is_label: Column | None = None  # a boolean array: which rows are label messages, to be joined to records by id
     carried: dict[str, Column] = field(default_factory=dict)  # never features: written beside each row's prediction
     formats: dict[str, Format] = field(default_factory=dict)  # of the columns that the source has made plain

@@ -106,8 +106,7 @@ def series_like(X: Any, predictions: Predictions) -> Any:
     if _is(X, "pandas", "DataFrame"):
         return sys.modules["pandas"].Series(values, X.index, object if None in values[:1] else None, "prediction")
     if values.dtype == object:
-        mixed = len({isinstance(each, str) for each in predictions.classes or ()}) > 1  # a column has one type
-        values = [str(each) if mixed and each is not None else each for each in values]  # type: ignore[assignment]
+        values = predictions.of_one_type()  # type: ignore[assignment]
     if _is(X, "polars", "DataFrame"):
         return sys.modules["polars"].Series("prediction", values, strict=False)
     return sys.modules["pyarrow"].chunked_array([values])
@@ -121,7 +120,7 @@ def intervals_like(X: Any, predictions: Predictions) -> Any:
 def frame_like(X: Any, values: np.ndarray, names: Sequence[Any]) -> Any:
     """`values` is (rows, names). Only pandas and dicts take names that are not text."""
     if _is(X, "pandas", "DataFrame"):
-        return sys.modules["pandas"].DataFrame(values, X.index, list(names))
+        return sys.modules["pandas"].DataFrame(values, X.index, list(names), copy=False)
     if is_frame(X):
         columns = {str(name): column for name, column in zip(names, values.T, strict=True)}
         return type(X)(columns) if _is(X, "polars", "DataFrame") else type(X).from_pydict(columns)

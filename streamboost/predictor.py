@@ -15,7 +15,7 @@ from streamboost.encoding.expectations import Expectations
 from streamboost.encoding.formats import checked_formats
 from streamboost.encoding.kinds import BOTH_ORDERS
 from streamboost.encoding.labels import Label, check_classes, read_numbers
-from streamboost.encoding.matrix import Encoded
+from streamboost.encoding.matrix import Encoded, rows_at_once
 from streamboost.encoding.nesting import Table
 from streamboost.encoding.schema import Schema
 from streamboost.encoding.values import quoted
@@ -108,7 +108,12 @@ class Predicting(ABC):
         X = self.encode_known([record], 1).matrix(0, 1)
         return self.engine.loss.predictions(self.engine.predict(X)).ravel().tolist()
 
-    def predict(self, encoded: Encoded) -> Predictions:
+    def predict(self, encoded: Encoded, probabilities: bool = True) -> Predictions:
+        with self.lock:
+            pieces = encoded.pieces(rows_at_once(len(self.classes or ())))
+            return Predictions.join(map(self._predict_piece, pieces), encoded.size, self.classes, probabilities)
+
+    def _predict_piece(self, encoded: Encoded) -> Predictions:
         with self.lock:
             known = len(self.classes or ())
             scores = (self.engine.predict(encoded.matrix(*span)) for span in encoded.spans() if encoded.size)
@@ -133,7 +138,7 @@ class Predicting(ABC):
         return dict(zip(classes, values)) if len(classes) > 1 else dict.fromkeys(classes, 1.0)  # noqa: B905
 
     def predict_many(self, X: Any) -> Any:
-        return frames.series_like(X, self.predict_frame(X))
+        return frames.series_like(X, self.predict_frame(X, probabilities=False))
 
     def predict_proba_many(self, X: Any) -> Any:
         """A column for each class, in sorted order."""
@@ -179,9 +184,9 @@ class Predicting(ABC):
             scores = [self.engine.surprise(encoded.matrix(*span)) for span in encoded.spans()]
         return frames.series_like(X, Predictions(np.concatenate(scores)))
 
-    def predict_frame(self, X: Any) -> Predictions:
+    def predict_frame(self, X: Any, probabilities: bool = True) -> Predictions:
         with self.lock:
-            return self.predict(self.encode_frame(X))
+            return self.predict(self.encode_frame(X), probabilities)
 
     def encode_frame(self, X: Any) -> Encoded:
         table, size = frames.to_table(X)
@@ -227,6 +232,11 @@ class Predictor(Predicting, Explaining):
         if self._importances.keys() - self.encoder.schema.fields.keys():
             raise ModelFileError("its importances do not match its fields")
         check_classes(self.classes, self.engine.loss.predictions(self.engine.predict(self._blank_row())))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in Options.__dataclass_fields__ or (name in ("options", "task", "classes") and name in vars(self)):
+            raise OptionError(f"a frozen predictor cannot change; train a model with that {name}, and freeze it")
+        super().__setattr__(name, value)
 
     @classmethod
     def of(cls, model: Predicting, version: str, margins: np.ndarray | None) -> "Predictor":

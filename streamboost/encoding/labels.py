@@ -245,7 +245,7 @@ class Labels:
                 f"the label {quoted(label)} takes the number of classes past {self.limit}; "
                 "raise max_classes (--max-classes), or use regression"
             )
-        if admissions.probation is not None and not admissions.probation.admits(key, keys, now):
+        if admissions.probation is not None and not admissions.probation.admits(key, keys, now, lenient):
             admissions.warning = None if lenient else _stray(key, keys)
             if lenient:
                 raise InputError(_stray(key, keys))

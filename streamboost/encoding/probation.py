@@ -48,10 +48,10 @@ class Probation(msgspec.Struct):
         """These must persist, however early they come."""
         self.candidates |= dict.fromkeys(map(_checksum, labels), Candidate())
 
-    def admits(self, label: Label, classes: Collection[Label], now: int) -> bool:
-        """Count a label that is not among the `classes`."""
+    def admits(self, label: Label, classes: Collection[Label], now: int, is_kept: bool) -> bool:
+        """Count a label that is not among the `classes`. A record that `is_kept` as a dead letter is not lost."""
         candidate = self.candidates.pop(name := _checksum(label), None)
-        if candidate is not None or self._is_surprise(label, classes, now):
+        if candidate is not None or self._is_surprise(label, classes, now, is_kept):
             total, run, latest = candidate or Candidate()
             candidate = Candidate(total + 1, run + 1 if now - latest <= GAP else 1, now)
             if candidate.run < RUN and candidate.total < TOTAL:
@@ -67,8 +67,8 @@ class Probation(msgspec.Struct):
     def is_settled(self, n_classes: int, now: int) -> bool:
         return now - self.newest > SETTLED * n_classes
 
-    def _is_surprise(self, label: Label, classes: Collection[Label], now: int) -> bool:
-        """A second class is none, however late it comes: it is the rare event that the model is there to find."""
+    def _is_surprise(self, label: Label, classes: Collection[Label], now: int, is_kept: bool) -> bool:
+        """A second class is none, however late it comes. Nor is one more like many, which changes little."""
         is_binary = BINARY.issuperset(classes)
         if not classes or (is_binary and label in BINARY):
             return False
@@ -77,7 +77,7 @@ class Probation(msgspec.Struct):
             return True
         if _is_foreign(label, classes):
             return self.guessed or now >= FEW
-        return settled and len(classes) >= 2
+        return settled and len(classes) == 2 and is_kept
 
 
 def find_strays(counts: Counter[Label]) -> set[Label]:

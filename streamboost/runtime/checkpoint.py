@@ -15,9 +15,10 @@ import numpy as np
 from streamboost.batch import Position
 from streamboost.checkpoint import Extra, restore
 from streamboost.model import Model
+from streamboost.runtime.aside import Tally
 from streamboost.runtime.resuming import changed_options, refuse_contradictions, remembered
 from streamboost.runtime.settings import OF_LABELS, Reading
-from streamboost.runtime.task import Evidence
+from streamboost.runtime.task import Doubts, Evidence
 from streamboost.storage import files
 from streamboost.storage.format import Contents, parse
 from streamboost.storage.header import Header
@@ -42,6 +43,8 @@ class RunState(msgspec.Struct):
     position: Position = {}
     sinks: dict[str, Position] = {}
     set_aside: int = 0
+    tally: Tally = msgspec.field(default_factory=Tally)
+    doubts: Doubts = msgspec.field(default_factory=Doubts)
     unsampled: int = 0  # records that a scan's workers read, and did not pass on
 
     def name_fields(self, settings: Reading, not_features: list[str]) -> None:

@@ -118,7 +118,6 @@ class LateLabels:
             self.join.flow.accept_rate()
         model.flush()  # labels that waited under --delay have the slots that the join will use
         self.latest_turn, self.has_leaked = -np.inf, False
-        self.times_ahead = np.empty(0)
 
     @property
     def trouble(self) -> str | None:
@@ -131,7 +130,7 @@ class LateLabels:
         if self.join.rules.by_message:
             yield from batches
             return
-        held: deque[Batch] = deque()
+        held, state = deque[Batch](), self.join.state
         for batch in chain(batches, [None]):
             if batch is not None:
                 batch.times = np.array(read_times(self.roles.column(batch, "time"), batch.size), float)
@@ -139,7 +138,9 @@ class LateLabels:
             is_all = batch is None or (is_live and not batch.size)
             while held and (is_all or sum(each.size for each in held) - held[0].size >= LOOKAHEAD):
                 first = held.popleft()
-                self.times_ahead = np.concatenate([np.empty(0), *(each.times for each in held)])[:LOOKAHEAD]
+                times = np.concatenate([first.times, *(each.times[:LOOKAHEAD] for each in held)])
+                first.turns = turns(times, np.array(state.file_times))[: first.size]
+                state.file_times = [*state.file_times, *first.times[-LOOKAHEAD:].tolist()][-LOOKAHEAD:]
                 yield first
 
     def learn(self, batch: Batch) -> Outcome:
@@ -228,9 +229,9 @@ class LateLabels:
 
     def _admit_default(self, settings: Streaming) -> Any:
         classes = list(self.model.labels.seen)
-        (default,), bad = self._admit([settings.default_label], 1)
+        default, bad = self.model.admit_default(settings.default_label)
         if bad:
-            raise OptionError(f"--default-label cannot be used: {bad[0]}")
+            raise OptionError(f"--default-label cannot be used: {bad}")
         if 2 <= len(classes) < len(self.model.labels.seen):  # most records would be learned as the misspelt class
             known = ", ".join(map(quoted, classes))
             raise OptionError(f"--default-label {quoted(default)} is none of the model's classes, which are {known}")
@@ -244,9 +245,7 @@ class LateLabels:
 
     def _turns(self, batch: Batch, kept: np.ndarray, times: list[Any], dues: list[Any]) -> list[float]:
         """For each row of a file, the time up to which labels have come when it is predicted."""
-        state = self.join.state
-        found = turns(np.concatenate([batch.times, self.times_ahead]), np.array(state.file_times)).tolist()
-        state.file_times = [*state.file_times, *batch.times[-LOOKAHEAD:].tolist()][-LOOKAHEAD:]
+        found = batch.turns.tolist()
         for row in () if self.has_leaked else kept.tolist():
             if dues[row] < times[row] == found[row]:
                 fault, advice = "has its label's time before its own", "Check --time and --label-time"

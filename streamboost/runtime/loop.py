@@ -23,11 +23,12 @@ from streamboost.runtime.columns import to_list
 from streamboost.runtime.join import restore_join
 from streamboost.runtime.labelling import CountDelay, LateLabels
 from streamboost.runtime.opening import Opening
-from streamboost.runtime.output import Layout
+from streamboost.runtime.output import Layout, pieces
 from streamboost.runtime.resuming import LATE, OF_THE_JOIN, contradiction, inherited, remembered, require_join_settings
 from streamboost.runtime.roles import Roles
 from streamboost.runtime.settings import OF_LABELS, Streaming, given
 from streamboost.runtime.stopping import stop_on_signals
+from streamboost.runtime.strays import look_ahead
 from streamboost.runtime.task import Choice, Guess, is_label, stated_task
 from streamboost.runtime.transform import Transform, for_one_run, transformed
 from streamboost.sinks import Sink
@@ -73,6 +74,7 @@ class Run(Generic[Settings]):
             resources.enter_context(self.saver.pool)
             if self.path and self.path.exists():
                 self._resume(self.path)
+            self.aside.tally = self.state.tally
             self.settings.check_fields(self.options.loss)
             self.layout = Layout(self.settings.copied)
             self.resources = resources.pop_all()
@@ -83,6 +85,7 @@ class Run(Generic[Settings]):
         self.model, self.state = model, state
         self.saver.start(self.started, ())  # saving will take about as long as loading did
         log.info("resuming %s, which has learned %s records", path, f"{model.engine.learned:,}")
+        state.tally.records = state.tally.records or model.encoder.records  # if no run made it
         if state.command is None and self.saved_join:
             require_join_settings(self.saved_join, self.keywords, path)
         saved = state.settings | ({"delay": model.waiting.delay} if model.waiting.delay else {})
@@ -128,7 +131,6 @@ class Run(Generic[Settings]):
         self.predictions, self.aside.dead_letters, self.committed = predictions, dead_letters, committed
         sinks = {"predictions": predictions, "dead_letters": dead_letters}
         self.sinks = {name: sink for name, sink in sinks.items() if sink is not None}
-        resumed = self.model is not None
         self._refuse_conflicts()
         opening = self._name_fields()
         with stop_on_signals(stop) as stop, ExitStack() as held:
@@ -141,13 +143,18 @@ class Run(Generic[Settings]):
                 sink.open(self.state.sinks.get(name, {}))
                 held.callback(sink.close)
             held.callback(self.saver.wait)
-            learned = self.labelling.model.engine.learned
+            model = self.labelling.model
+            learned, batches = (
+                model.engine.learned,
+                look_ahead(batches, model, self.settings.target, self.state.evidence),
+            )
             for batch in self.labelling.in_turn(batches, is_live=getattr(source, "share_done", None) is None):
-                self._step(batch, self.labelling)
+                for piece in pieces(batch, model):
+                    self._step(piece, self.labelling)
                 if self.saver.is_due():
                     self.commit()
             if self.ended:
-                self.aside.end(resumed)
+                self.aside.end()
                 self.unsaved |= self.labelling.end()
             failure = self._failure(self.labelling, learned)
             if not failure or self.committed or self.settings.late_roles:  # or a file could not be read again
@@ -204,7 +211,7 @@ class Run(Generic[Settings]):
         if settings.task:
             state.evidence = None
         choice = Choice(self.model.task) if self.model else stated_task(settings.task, self.options)
-        return Opening(settings, self.options, required, choice, settings.default_label)
+        return Opening(settings, self.options, required, choice, settings.default_label, state.tally)
 
     def _read(
         self, source: Source, transform: Transform | None, watch: Callable[["Run"], None] | None, stop: threading.Event
@@ -221,10 +228,11 @@ class Run(Generic[Settings]):
     def _start(self, choice: Choice) -> CountDelay | LateLabels:
         if self.model is None:
             self.model, self.state.evidence = Model(self.options, choice.task), choice.evidence
+        guess = Guess(self.state.evidence, self.state.doubts)
         self.model.reasons = Reasons(self.model, self.settings.reasons) if self.settings.reasons else None
         if self.settings.late_roles:
-            return LateLabels(self.model, self.roles, self.settings, Guess(self.state.evidence), self.saved_join)
-        return CountDelay(self.model, self.roles, self.settings.delay, Guess(self.state.evidence))
+            return LateLabels(self.model, self.roles, self.settings, guess, self.saved_join)
+        return CountDelay(self.model, self.roles, self.settings.delay, guess)
 
     def _step(self, batch: Batch, labelling: CountDelay | LateLabels) -> None:
         if self.former_target and batch.size:

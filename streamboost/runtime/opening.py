@@ -3,13 +3,14 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
+from copy import copy
 from itertools import chain
 from typing import Any
 
 from streamboost.batch import Batch
 from streamboost.errors import OptionError
 from streamboost.options import Options
-from streamboost.runtime.aside import SetAside
+from streamboost.runtime.aside import SetAside, Tally
 from streamboost.runtime.columns import Finder, no_such_field, to_list
 from streamboost.runtime.roles import has_header, warn_of_unseen
 from streamboost.runtime.settings import Reading
@@ -30,13 +31,14 @@ class Opening:
         required: dict[str, str],
         choice: Choice | None,
         default_label: Any = None,
+        tally: Tally | None = None,
     ) -> None:
         """`required` maps options to the fields that they name."""
         self.settings, self.options, self.missing, self.choice = settings, options, dict(required), choice
         self.labels = [default_label] if is_label(default_label) else []
         self.finder = Finder()
         self.fields: dict[str, None] = {}
-        self.aside = SetAside(settings.max_set_aside, quiet=True)
+        self.aside = SetAside(settings.max_set_aside, quiet=True, tally=copy(tally))
         self.held: list[Batch] = []
         self.cells = 0
         self.first_seen: float | None = None

@@ -12,7 +12,7 @@ from streamboost.explain.reasons import Reasons
 from streamboost.predictor import Predicting
 from streamboost.runtime.aside import SetAside, dead_letter_file
 from streamboost.runtime.files import Files, Paths, as_spelled
-from streamboost.runtime.output import Layout
+from streamboost.runtime.output import Layout, pieces
 from streamboost.runtime.roles import has_header
 from streamboost.runtime.settings import ScoringFiles, divide, is_path
 from streamboost.runtime.transform import Transform, for_one_run, transformed
@@ -57,7 +57,7 @@ class FileScorer:
     def write(self, batches: Iterable[Batch], watch: Callable[["FileScorer"], None] | None) -> None:
         sinks: list[Any] = [self.sink, self.aside.dead_letters]
         with ExitStack() as open_sinks:
-            for batch in batches:
+            for batch in (piece for whole in batches for piece in pieces(whole, self.model)):
                 if batch.size or batch.rejected:
                     is_first = not self.aside.records
                     if batch.size and (is_first or has_header(batch)):

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from streamboost.runtime.opening import Opening
 from streamboost.runtime.resuming import remembered
 from streamboost.runtime.roles import Roles
 from streamboost.runtime.settings import OF_LABELS, Scanning, divide
+from streamboost.runtime.strays import Deferred, look_ahead
 from streamboost.runtime.task import Guess, stated_task
 from streamboost.runtime.transform import Transform, for_one_run, transformed
 from streamboost.runtime.workers import PRIORITY, Sampler, Workers
@@ -117,13 +119,14 @@ class Scan:
         # Workers' values are checked only where they are sampled, so the samples need a tally of their own.
         sampled = SetAside(self.settings.max_set_aside, quiet=True)
         formats: dict[str, Format] = {}
-        for batch in batches:
+        deferred = Deferred(model, target := self.settings.target)
+        for batch in chain(look_ahead(batches, model, target, opening.choice.evidence), deferred.batches()):
             add_formats(formats, batch.formats)
-            bad_rows = []
+            bad_rows: list[tuple[int, str]] = []
             if batch.size:
                 encoded = encode(model, batch, self.roles, guess)
                 model.absorb(encoded, batch.carried[PRIORITY][encoded.kept] if batch.carried else None)
-                bad_rows = encoded.rejected
+                batch, bad_rows = deferred.take(batch, encoded.rejected)
             self.aside.sift(batch, bad_rows)
             sampled.sift(batch, bad_rows)
             self.watch(self)

@@ -16,9 +16,9 @@ from streamboost.kafka.messages import Decoder, Deserializer
 from streamboost.kafka.models import LOOK_SECONDS, ModelPath, ModelTopic, NewestModel
 from streamboost.kafka.sinks import DeadLetterTopic, PredictionTopic
 from streamboost.predictor import Predictor
-from streamboost.runtime.aside import SetAside
+from streamboost.runtime.aside import SetAside, Tally
 from streamboost.runtime.monitoring import monitoring
-from streamboost.runtime.output import Layout
+from streamboost.runtime.output import Layout, pieces
 from streamboost.runtime.predict import require_fields, score_batch
 from streamboost.runtime.settings import divide
 from streamboost.runtime.stopping import stop_on_signals
@@ -58,7 +58,8 @@ def score(
             while not stop.is_set():
                 if predictor := models.current():
                     for batch, _ in decoder.batches(member.poll()):
-                        worker.predict(transformed(batch, function), predictor)
+                        for piece in pieces(transformed(batch, function), predictor):
+                            worker.predict(piece, predictor)
                     if member.has_caught_up or time.monotonic() > worker.committed_at + COMMIT_SECONDS:
                         worker.commit()
                         if settings.until_end and member.has_ended():
@@ -68,7 +69,7 @@ def score(
                 monitor.report(worker.figures, cluster.trouble if predictor else "waiting for a model")
                 if watch:
                     watch(worker)
-            if worker.records:
+            if worker.aside.records:
                 worker.commit()
             return worker.figures()
 
@@ -79,19 +80,13 @@ class Worker:
         self.layout, self.reasons = Layout(settings.copied), settings.reasons
         self.predictions = PredictionTopic(cluster, str(settings.predictions_topic))
         self.dead_letters = DeadLetterTopic(cluster, str(settings.dead_letter_topic))
-        self.aside = SetAside(settings.max_set_aside, self.dead_letters)
         # The group's past counts as good, or a restart just before a burst of bad messages could never get past it.
-        self.earlier = member.done_by_group()
-        self.aside.add(self.earlier, [])
+        self.aside = SetAside(settings.max_set_aside, self.dead_letters, tally=Tally(member.done_by_group()))
         self.fields_missing = 0
         self.started = self.committed_at = time.monotonic()
 
-    @property
-    def records(self) -> int:
-        return self.aside.records - self.earlier
-
     def predict(self, batch: Batch, predictor: Predictor) -> None:
-        if batch.size and not self.records:
+        if batch.size and not self.aside.records:
             try:
                 require_fields(predictor, batch)
             except InputError as error:  # a few sparse records are no reason to stop serving
@@ -113,8 +108,6 @@ class Worker:
     def figures(self) -> dict[str, Any]:
         predictor = self.models.predictor
         return self.aside.figures() | {
-            "records": self.records,
-            "new_records": self.records,
             "fields_missing": self.fields_missing,
             "lag": self.member.lag,
             "commits_failed": self.member.commits_failed,

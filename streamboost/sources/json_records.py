@@ -11,7 +11,7 @@ import msgspec
 from streamboost.batch import Origin, Rejected
 from streamboost.sources.options import MAX_RECORD_BYTES, too_long
 
-MOST_CELLS = 2**22
+MOST_CELLS = 2**20
 
 _decode = msgspec.json.Decoder().decode
 

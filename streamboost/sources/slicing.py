@@ -18,6 +18,7 @@ def slice_batch(batch: Batch, start: int, stop: int) -> Batch:
         origin=lambda row: batch.origin(start + row),
         rejected=[each._replace(before_row=each.before_row - start) for each in rejected],
         times=None if batch.times is None else batch.times[rows],
+        turns=None if batch.turns is None else batch.turns[rows],
         is_label=None if batch.is_label is None else batch.is_label[rows],
         carried={name: column[rows] for name, column in batch.carried.items()},
     )

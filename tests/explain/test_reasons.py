@@ -40,6 +40,7 @@ def test_a_stream_explains_each_prediction_by_the_model_that_made_it(delay):
     assert summary["alarms"]
     assert saved_bytes(streamboost.load("a")) == saved_bytes(streamboost.load("b"))
     model, reasons = StreamBoostClassifier(), written("out.parquet")
+    model.declare_classes(CLASSES)  # as a replay finds them among its first labels
     assert len(reasons) == len(RECORDS)
     for number, (record, label) in enumerate(zip(RECORDS, CLASSES, strict=True)):
         if number % 5 == 0 or 1100 < number < 1250:

@@ -128,7 +128,7 @@ def test_json_lines_are_known_by_content_and_counted_by_line(read_text):
 
 def test_json_records_that_share_no_fields_come_in_smaller_batches(tmp_path):
     (tmp_path / "a.jsonl").write_text("".join(json.dumps({f"f{n}": 1}) + "\n" for n in range(2500)))
-    assert [batch.size for batch in FileSource(tmp_path).read({})] == [1250, 1250]
+    assert [batch.size for batch in FileSource(tmp_path).read({})] == [625] * 4
 
 
 @seeded
