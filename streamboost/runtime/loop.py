@@ -168,7 +168,8 @@ class Run(Generic[Settings]):
         if not (self.ended and self.new_records) or labelling.model.engine.learned > learned_before:
             return None
         is_unlabelled = not self.settings.late_roles and self.new_records >= MIN_UNLABELLED
-        return labelling.why_nothing_was_learned() if not learned_before or is_unlabelled or labelling.trouble else None
+        is_idle = not self.predictions and (is_unlabelled or labelling.trouble)
+        return labelling.why_nothing_was_learned() if is_idle or not learned_before else None
 
     def commit(self, *afterwards: Callable[[], object]) -> None:
         """A failure between any two steps repeats work and loses none: outputs are cut back to the checkpoint."""
