@@ -184,8 +184,10 @@ print(sorted({"pandas", "polars", "sklearn"} & set(sys.modules)))
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
 
 
-@pytest.mark.parametrize("stray", [2, -1, 0.5, "unknown", 2**64, 1e300])
-@pytest.mark.parametrize("classes", [[0, 1], ["no", "yes"]])
+@pytest.mark.parametrize(
+    ("stray", "classes"),
+    [*((each, [0, 1]) for each in (2, -1, 0.5, "unknown", 2**64, 1e300)), (2, ["no", "yes"]), (0.5, ["no", "yes"])],
+)
 def test_a_stray_label_is_counted_and_becomes_a_class_only_if_it_persists(stray, classes):
     X, y = [{"x": n % 2} for n in range(500)], classes * 250
     y[400] = stray

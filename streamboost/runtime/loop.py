@@ -144,10 +144,8 @@ class Run(Generic[Settings]):
                 held.callback(sink.close)
             held.callback(self.saver.wait)
             model = self.labelling.model
-            learned, batches = (
-                model.engine.learned,
-                look_ahead(batches, model, self.settings.target, self.state.evidence),
-            )
+            learned = model.engine.learned
+            batches = look_ahead(batches, model, self.settings.target, self.state.evidence)
             for batch in self.labelling.in_turn(batches, is_live=getattr(source, "share_done", None) is None):
                 for piece in pieces(batch, model):
                     self._step(piece, self.labelling)

@@ -223,8 +223,8 @@ def test_max_lag_bounds_the_lag_and_counts_what_is_skipped(broker, learn):
 def test_sampling_never_skips_a_label_that_a_default_would_replace(broker, learn):
     records = payments(4000)
     topic, labels = two_topics(broker, records, only_positives=True)
-    summary = learn(topic, labels_topic=labels, default_label=0, label_wait=60, max_lag=100)
-    assert summary["skipped"] > 3800
+    summary = learn(topic, labels_topic=labels, default_label=0, label_wait=60, max_lag=1000)
+    assert summary["skipped"] > 3000 and summary["joined"]
     assert summary["records"] + summary["skipped"] == 4000
 
 

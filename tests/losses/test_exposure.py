@@ -35,8 +35,9 @@ def test_a_scan_predicts_a_rate(policies, tmp_path):
 def test_a_replay_predicts_a_rate_and_keeps_to_its_exposure(policies, tmp_path, late):
     replay(tmp_path / "claims.csv", **CLAIMS, **late, model=tmp_path / "model")
     assert_rates(load(tmp_path / "model"))
-    with pytest.raises(OptionError, match="trained with exposure 'years'"):
-        replay(tmp_path / "claims.csv", target="cost", **late, model=tmp_path / "model")
+    (tmp_path / "next.csv").write_text("at,known,cost\n1,2,3\n")
+    with pytest.raises(OptionError, match="--exposure 'years' matches no field"):
+        replay(tmp_path / "next.csv", model=tmp_path / "model")
 
 
 def test_an_exposure_is_a_rate_with_a_weight(policies):
