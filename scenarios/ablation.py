@@ -15,48 +15,57 @@ from common import geometric_mean, parser_of, show
 
 from streamboost.engine import recipe, stream
 from streamboost.engine.booster import Booster
-from streamboost.engine.engine import Engine
-from streamboost.engine.snapshots import Snapshots
+from streamboost.engine.drift import DriftAlarm, Snapshots
+from streamboost.engine.engine import BoostedEngine
+from streamboost.engine.tracker import Tracker
 from streamboost.kernels import layout
-from streamboost.kernels.newton import HESSIAN
+from streamboost.kernels.tracker.blend import HESSIAN
 
 SIGNALS = {
     "the fast terms": ["FAST_TERM", "FASTER_TERM"],
     "the linear model": ["LINEAR"],
-    "last labels and recent errors": ["LAST_LABEL", "LAST_LABEL_LINKED", "LAST_PULL", "RECENT_PULL", "RECENTER_PULL"],
-    "the terms for ids": ["IDENTITIES"],
+    "last labels and recent errors": [
+        "LAST_LABEL",
+        "LAST_LABEL_LINKED",
+        "LAST_RESIDUAL",
+        "SLOW_MEAN_RESIDUAL",
+        "FAST_MEAN_RESIDUAL",
+    ],
+    "the terms for ids": ["ID_TERMS"],
 }
 
 
 def after(owner: Any, name: str, change: Any) -> Any:
     """Patch a function, so that `change` gets its result and then its arguments."""
     original = getattr(owner, name)
-    return patch.object(owner, name, lambda *arguments: change(original(*arguments), *arguments))
+    return patch.object(owner, name, lambda *given, **named: change(original(*given, **named), *given))
 
 
 @contextlib.contextmanager
 def without_signals(names: list[str]) -> Iterator[None]:
-    def pin(_: None, engine: Engine) -> None:
+    def pin(_: None, engine: BoostedEngine) -> None:
         for place in (getattr(layout, name) for name in names):
-            engine.tracking.tracker.blend[HESSIAN + place, place] = 1e200  # a weight so stiff stays at 0
+            engine.tracker.arrays.blend[HESSIAN + place, place] = 1e200  # a weight so stiff stays at 0
 
-    with after(Engine, "reshape", pin):
+    with after(BoostedEngine, "reshape", pin):
         yield
 
 
-def accept_anyway(found: tuple[float, float], booster: Booster, change: Any, _: slice) -> tuple[float, float]:
+def accept_anyway(
+    found: tuple[float, float], booster: Booster, increment: Any, intercept: Any, _: slice
+) -> tuple[float, float]:
     if not found[0] > 0:
-        booster.accept(change)
+        booster.accept(increment, intercept)
     return found
 
 
 def parts() -> Iterator[tuple[str, Any]]:
-    yield "the tracker", after(Engine, "apply_options", lambda _, engine: setattr(engine.clock, "tracking", 0))
+    yield "the tracker", after(Tracker, "apply_options", lambda _, tracker: setattr(tracker.counters, "tracking", 0))
     for name, signals in SIGNALS.items():
         yield f"… {name}", without_signals(signals)
     yield "… the neighbours", patch.object(recipe, "neighbour_window", lambda *_: 0)
-    yield "the alarm", after(Engine, "apply_options", lambda _, engine: setattr(engine.clock, "alarming", 0))
-    yield "snapshots", patch.object(Snapshots, "take", lambda self: None)
+    yield "the alarm", after(DriftAlarm, "__init__", lambda _, alarm, *rest: setattr(alarm.counters, "alarming", 0))
+    yield "snapshots", patch.object(Snapshots, "take", lambda *_: None)
     yield "the decay", patch.object(stream, "DECAY", 0.0)
     yield "shrinking by significance", after(recipe, "growth", lambda growth, *_: growth._replace(significance=0.0))
     yield "the gate", after(Booster, "estimate", accept_anyway)

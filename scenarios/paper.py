@@ -12,7 +12,7 @@ from sklearn.ensemble import BaggingRegressor
 from sklearn.model_selection import GridSearchCV
 from sklearn.tree import DecisionTreeRegressor
 
-from streamboost.engine import Engine
+from streamboost.engine import new_engine
 from streamboost.options import Options
 from streamboost.sklearn import StreamBoostRegressor
 
@@ -38,14 +38,14 @@ class NoSampling:
 
     def route(self) -> Any:
         turn = self.scan.route()
-        draw = turn.plan.draw._replace(fresh=turn.plan.draw.end)
-        growth = turn.plan.growth._replace(least_gain=0.0)  # or the trees soon stop splitting, unlike those on halves
-        return turn._replace(plan=turn.plan._replace(draw=draw, growth=growth))
+        sampling = turn.plan.sampling._replace(fresh=turn.plan.sampling.end)
+        growth = turn.plan.growth._replace(min_gain=0.0)  # or the trees soon stop splitting, unlike those on halves
+        return turn._replace(plan=turn.plan._replace(sampling=sampling, growth=growth))
 
 
 def path(X: np.ndarray, y: np.ndarray, seed: int, sampling: bool) -> pd.DataFrame:
     """ΔJ and the true error after each round. No public call goes on past the stop, so this drives the booster."""
-    engine = Engine(Options(recipe="paper", shrinkage=SHRINKAGE, seed=seed), classify=False)
+    engine = new_engine(Options(recipe="paper", shrinkage=SHRINKAGE, seed=seed), "regression")
     engine.add_columns([False] * X.shape[1])
     engine.absorb(X, y, np.ones(len(y)))
     engine.scan.settle(len(y))

@@ -1,17 +1,34 @@
 """Growing, saving and restoring the arrays that the engine's parts are made of."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamboost.errors import ModelFileError
 from streamboost.kernels.layout import TERMS, Array
+from streamboost.losses.base import Adaptive, Loss
 
 Arrays = dict[str, Array]
 
+# The fields whose names in a model file differ from those in the code.
+SAVED_NAMES = {
+    "activated": "stirred",
+    "autocorrelation": "echo",
+    "id_terms": "identities",
+    "inherited": "credit",
+    "log_probabilities": "log_chances",
+    "monitored": "watched",
+    "n_changes": "stirs",
+    "n_duplicates": "n_twins",
+    "n_others": "n_refits",
+    "quantised": "marks",
+    "recent_gain": "pace",
+    "until_rebin": "until_redraw",
+}
 
-def resized(array: Array, size: int, axis: int = 0, fill: Any = 0) -> Array:
+
+def resized(array: Array, size: int, axis: int = 0, fill: float = 0) -> Array:
     """A copy with `size` entries along an axis, of which the new ones hold `fill`."""
     shape = (*array.shape[:axis], size, *array.shape[axis + 1 :])
     result = np.full(shape, fill, array.dtype) if fill else np.zeros(shape, array.dtype)
@@ -32,15 +49,19 @@ def with_new_class(scores: Array, axis: int, size: int, fill: float = 0.0) -> Ar
     return resized(scores, size, axis, fill)
 
 
+def under(section: str, named: Mapping[str, Array]) -> Arrays:
+    return {f"{section}.{SAVED_NAMES.get(name, name)}": array for name, array in named.items()}
+
+
 def plain(named: Mapping[str, Array]) -> Arrays:
     """Records as one array for each field, so that a file holds only simple dtypes. The results are views."""
     result: Arrays = {}
     for name, array in named.items():
-        result |= {f"{name}.{part}": array[part] for part in array.dtype.names} if array.dtype.names else {name: array}
+        result |= under(name, {part: array[part] for part in array.dtype.names}) if array.dtype.names else {name: array}
     return result
 
 
-def require(condition: Any, what: str) -> None:
+def require(condition: ArrayLike, what: str) -> None:
     if not np.all(condition):
         raise ModelFileError(f"the model is corrupt: {what}")
 
@@ -59,3 +80,16 @@ def restore(views: Mapping[str, Array], saved: Mapping[str, Array], unbounded: t
 def length_of(saved: Mapping[str, Array], name: str, ndim: int, axis: int = 0) -> int:
     require(name in saved and saved[name].ndim == ndim, f"{name} is missing")
     return saved[name].shape[axis]
+
+
+def loss_arrays(loss: Loss) -> Arrays:
+    parameters = loss._asdict() if isinstance(loss, Adaptive) else {}
+    return under("loss", {name: np.array([value], float) for name, value in parameters.items()})
+
+
+def restore_loss(loss: Loss, saved: Mapping[str, Array]) -> Loss:
+    if not isinstance(loss, Adaptive):
+        return loss
+    restore(arrays := loss_arrays(loss), saved)
+    values = (array.item() if array.ndim == 1 else tuple(array[0].tolist()) for array in arrays.values())
+    return loss._replace(**dict(zip(loss._asdict(), values, strict=True)))

@@ -1,96 +1,85 @@
 """Each column's bins, and what else the engine knows about it."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from streamboost.engine.arrays import Arrays, length_of, require, resized, restore
-from streamboost.engine.ensemble import Ensemble, sum_trees
+from streamboost.engine.arrays import Arrays, length_of, require, resized, restore, under
 from streamboost.engine.history import History
-from streamboost.kernels.bins import describe, rebin, refine
-from streamboost.kernels.layout import CHUNK, MAX_BINS, Array, Columns, Grid, Outputs
-from streamboost.kernels.route import move_splits
+from streamboost.kernels.binning import describe, rebin_rows, refine
+from streamboost.kernels.layout import MAX_BINS, Array, BinEdges, ColumnStats, Forest
+from streamboost.kernels.predict import move_splits
 
 CELLS = 2**17  # values handled at once, so that scratch stays small on wide data
 
 
-def restore_grid(saved: Mapping[str, Array]) -> Grid:
+def restore_bin_edges(saved: Mapping[str, Array]) -> BinEdges:
     n_columns = length_of(saved, "grid.categorical", 1)
     require(length_of(saved, "grid.edges", 2) == n_columns, "the bins do not fit")
-    grid = Grid(np.zeros((n_columns, MAX_BINS)), np.zeros(n_columns, bool))
-    restore({"grid.edges": grid.edges, "grid.categorical": grid.categorical}, saved, unbounded=("grid.edges",))
-    require(grid.edges[:, 1:] >= grid.edges[:, :-1], "the bins are out of order")
-    require(grid.edges[:, -2:] == np.inf, "there are too many bins")
-    return grid
+    bin_edges = BinEdges(np.zeros((n_columns, MAX_BINS)), np.zeros(n_columns, bool))
+    restore(
+        {"grid.edges": bin_edges.edges, "grid.categorical": bin_edges.categorical}, saved, unbounded=("grid.edges",)
+    )
+    require(bin_edges.edges[:, 1:] >= bin_edges.edges[:, :-1], "the bins are out of order")
+    require(bin_edges.edges[:, -2:] == np.inf, "there are too many bins")
+    return bin_edges
 
 
 class Binning:
-    def __init__(self, clock: Any) -> None:
-        self.clock = clock
-        self.grid = Grid(np.zeros((0, MAX_BINS)), np.zeros(0, bool))
-        self.columns = Columns(
+    def __init__(self) -> None:
+        self.bin_edges = BinEdges(np.zeros((0, MAX_BINS)), np.zeros(0, bool))
+        self.stats = ColumnStats(
             np.zeros((0, MAX_BINS), bool), np.zeros((0, 2)), np.zeros(0, bool), np.zeros(0, np.int64), np.zeros(0)
         )
-        self.n_usable = 0
+        self.n_columns = self.n_usable = 0
 
     @property
-    def moments(self) -> Array:
-        return self.columns.moments
+    def capacity(self) -> int:
+        return len(self.bin_edges.categorical)
 
-    @property
-    def importance(self) -> Array:
-        return self.columns.importance
+    def copy_edges(self) -> BinEdges:
+        return BinEdges._make(array[: self.n_columns].copy() for array in self.bin_edges)
 
-    def add_columns(self, first: int, categorical: list[bool], capacity: int) -> None:
-        if capacity > len(self.importance):
-            self.grid = Grid(resized(self.grid.edges, capacity, fill=np.inf), resized(self.grid.categorical, capacity))
-            self.columns = Columns._make(resized(array, capacity) for array in self.columns)
-        self.grid.categorical[first : first + len(categorical)] = categorical
+    def add_columns(self, categorical: Array) -> None:
+        first, self.n_columns = self.n_columns, self.n_columns + len(categorical)
+        if self.n_columns > self.capacity:
+            size, old = max(self.n_columns, self.capacity + self.capacity // 4), self.bin_edges
+            self.bin_edges = BinEdges(resized(old.edges, size, fill=np.inf), resized(old.categorical, size))
+            self.stats = ColumnStats._make(resized(array, size) for array in self.stats)
+        self.bin_edges.categorical[first : self.n_columns] = categorical
 
     def count_usable(self) -> None:
         """Only the columns that varied in the last sample are searched."""
-        self.n_usable = int(np.count_nonzero(self.columns.usable))
+        self.n_usable = int(np.count_nonzero(self.stats.usable))
 
-    def redraw(self, outputs: Outputs, history: History, ensemble: Ensemble, picks: Array) -> None:
+    def rebin(self, history: History, picks: Array, forests: Sequence[Forest]) -> Array:
         """Adapt the bins to the picked rows, and carry the trees and the history over to them.
 
         A new edge changes no prediction. An edge is dropped only when all 254 are taken, from between the emptiest
-        bins, and the few rows which that sends another way are scored again.
+        bins. Returns a mask of the few kept rows which that sends another way.
         """
-        rows, kept, n_columns = history.rows, history.kept, self.clock.n_columns
-        work = np.zeros((4, len(picks) + 2 * MAX_BINS))
+        rows, kept, n_columns = history.rows, history.kept, self.n_columns
+        work, guesses = np.zeros((4, len(picks) + 2 * MAX_BINS)), np.zeros(MAX_BINS, np.uint8)
         changed, moved = np.zeros(n_columns, bool), np.zeros(kept.stop - kept.start, bool)
         step = max(CELLS // max(len(picks), MAX_BINS), 1)
         for first in range(0, n_columns, step):
             samples = rows.values[first : min(first + step, n_columns)].take(picks, axis=1)
             samples.sort()
-            heirs = np.zeros((len(samples), MAX_BINS), np.uint8)
-            describe(first, samples, self.moments)
-            refine(self.grid, first, samples, work, heirs, self.columns, changed)
-            rebin(self.grid, first, changed, rows, kept.start, heirs, np.zeros(MAX_BINS, np.uint8), moved)
-            move_splits(ensemble.forest, ensemble.n_trees, first, heirs, changed)
-            for forest in ensemble.retired:
-                move_splits(forest, len(forest.n_leaves), first, heirs, changed)
+            bin_map = np.zeros((len(samples), MAX_BINS), np.uint8)
+            describe(first, samples, self.stats.moments)
+            refine(self.bin_edges, first, samples, work, bin_map, self.stats, changed)
+            rebin_rows(self.bin_edges, first, changed, rows, kept.start, bin_map, guesses, moved)
+            for forest in forests:
+                move_splits(forest, first, bin_map, changed)
         self.count_usable()
-        if moved.any():
-            self.rescore(outputs, history, ensemble, kept.start + np.flatnonzero(moved))
-
-    def rescore(self, outputs: Outputs, history: History, ensemble: Ensemble, which: Array) -> None:
-        rows, step = history.rows, max(8 * CELLS // max(len(history.rows.bins), ensemble.n_outputs), CHUNK)
-        for first in range(0, len(which), step):
-            some = which[first : first + step]
-            bins = rows.bins.take(resized(some, len(some) + CHUNK), axis=1)
-            rows.sums[some] = sum_trees(outputs, ensemble.forest, ensemble.n_trees, bins, len(some))
+        return moved
 
     def to_arrays(self) -> Arrays:
-        named = self.grid._asdict() | self.columns._asdict()
-        return {f"grid.{name}": array[: self.clock.n_columns] for name, array in named.items()}
+        named = self.bin_edges._asdict() | self.stats._asdict()
+        return under("grid", {name: array[: self.n_columns] for name, array in named.items()})
 
     def restore(self, saved: Mapping[str, Array]) -> None:
-        grid = restore_grid(saved)
-        require(len(grid.categorical) == self.clock.n_columns, "the columns are miscounted")
-        self.add_columns(0, grid.categorical.tolist(), len(grid.categorical))
+        self.add_columns(restore_bin_edges(saved).categorical)
         restore(self.to_arrays(), saved, unbounded=("grid.edges",))
-        require(self.importance >= 0, "an importance is negative")
+        require(self.stats.importance >= 0, "an importance is negative")
         self.count_usable()

@@ -1,11 +1,22 @@
-"""The accepted trees."""
+"""The accepted increments."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
-from streamboost.engine.arrays import Arrays, length_of, padded_outputs, require, resized, restore, with_new_class
+from streamboost.engine.arrays import (
+    Arrays,
+    length_of,
+    padded_outputs,
+    require,
+    resized,
+    restore,
+    under,
+    with_new_class,
+)
+from streamboost.engine.protocols import ModelPart
+from streamboost.kernels.counters import EnsembleCounters
 from streamboost.kernels.layout import (
     CATEGORY_SET,
     CHUNK,
@@ -15,13 +26,15 @@ from streamboost.kernels.layout import (
     TERMS,
     VALUE,
     Array,
+    BinEdges,
     Forest,
     Outputs,
 )
-from streamboost.kernels.route import SET_BYTES, Change, apply_change, install
+from streamboost.kernels.predict import SET_BYTES, ForestUpdate, apply_update, install
 
 NO_TREES = np.zeros(0, np.int64)
 FIRST_TREE = np.zeros(1, np.int64)
+SomePart = TypeVar("SomePart")
 
 
 def empty_forest(n_trees: int, n_outputs: int, terms: int = TERMS) -> Forest:
@@ -37,7 +50,7 @@ def empty_forest(n_trees: int, n_outputs: int, terms: int = TERMS) -> Forest:
 
 
 def forest_views(forest: Forest, n_trees: int) -> Arrays:
-    views = {f"forest.{name}": array[:n_trees] for name, array in forest._asdict().items()}
+    views = under("forest", {name: array[:n_trees] for name, array in forest._asdict().items()})
     return views | {"forest.intercept": forest.intercept}
 
 
@@ -59,39 +72,72 @@ def restore_forest(saved: Mapping[str, Array], n_columns: int, terms: int) -> Fo
     return forest
 
 
+def part_arrays(parts: tuple[ModelPart, ...]) -> Arrays:
+    return {name: array for part in parts for name, array in part.to_arrays().items()}
+
+
 def sum_trees(outputs: Outputs, forest: Forest, n_trees: int, bins: Array, n_rows: int, begin: int = 0) -> Array:
     """The total of each row's leaves. `bins` has a chunk to spare after its rows."""
     sums = np.zeros((n_rows, len(forest.intercept)), np.float32)
-    apply_change(
-        outputs, Change(forest, NO_TREES, 1.0, forest, np.arange(n_trees)), bins, begin, sums, np.empty(CHUNK, np.uint8)
-    )
+    every_tree = ForestUpdate(forest, NO_TREES, 1.0, forest, np.arange(n_trees))
+    apply_update(outputs, every_tree, bins, begin, sums, np.empty(CHUNK, np.uint8))
     return sums
 
 
 class Ensemble:
-    """Trees sit in slots. `ranks` says how many proposals had been accepted on the stream when each one was."""
+    """A score is the intercept, plus the trees, plus a part for each other kind of increment.
 
-    def __init__(self, clock: Any) -> None:
-        self.clock = clock
+    Trees sit in slots. `ranks` says how many proposals had been accepted on the stream when each one was.
+    """
+
+    def __init__(self, counters: EnsembleCounters, parts: tuple[ModelPart, ...]) -> None:
+        self.counters, self.parts = counters, parts
         self.forest = empty_forest(0, 1)
         self.ranks = np.zeros(0, np.int64)
-        self.retired: list[Forest] = []
+        self.snapshots: list[Forest] = []  # here, so that they are carried over to new bins
+
+    @property
+    def intercept(self) -> Array:
+        return self.forest.intercept
 
     @property
     def n_trees(self) -> int:
         return len(self.ranks)
 
     @property
+    def size(self) -> int:
+        """How many accepted increments it is made of."""
+        return len(self.ranks) + self.counters.n_others
+
+    @property
     def n_outputs(self) -> int:
         return len(self.forest.intercept)
+
+    def part(self, kind: type[SomePart]) -> SomePart:
+        return next(part for part in self.parts if isinstance(part, kind))
+
+    def count_other(self) -> None:
+        """An increment has been added to one of the parts."""
+        self.counters.n_others += 1
+
+    def scale_parts(self, factor: float) -> None:
+        self.parts = tuple(part.scaled(factor) for part in self.parts)
+
+    def clear(self) -> None:
+        self.select(NO_TREES, 0)
+        self.scale_parts(0.0)
+        self.counters.n_others = 0
+
+    def make_all_newest(self) -> None:
+        self.ranks[:], self.counters.rank = 0, 1
 
     def due_for_eviction(self, max_trees: int) -> Array:
         """The trees that the next one would leave `max_trees` places behind."""
         if len(self.ranks) < max_trees:
             return NO_TREES
-        return (self.ranks <= self.clock.rank - max_trees).nonzero()[0]
+        return (self.ranks <= self.counters.rank - max_trees).nonzero()[0]
 
-    def accept(self, change: Change, importance: Array) -> None:
+    def add_tree(self, change: ForestUpdate, importance: Array) -> None:
         evicted, n_trees = change.evicted, len(self.ranks)
         slot = int(evicted[0]) if len(evicted) else n_trees
         if len(evicted) > 1:
@@ -99,18 +145,25 @@ class Ensemble:
         if slot == len(self.forest.n_leaves):
             self.select(np.arange(slot), slot + min(max(slot, 16), 128))
         if slot == n_trees:
-            self.ranks, self.clock.n_trees = np.concatenate([self.ranks, FIRST_TREE]), slot + 1
+            self.ranks, self.counters.n_trees = np.concatenate([self.ranks, FIRST_TREE]), slot + 1
         install(
             change if change.old is self.forest else change._replace(old=self.forest), len(self.ranks), slot, importance
         )
-        self.ranks[slot] = rank = self.clock.rank
-        self.clock.rank = rank + 1
+        self.ranks[slot] = rank = self.counters.rank
+        self.counters.rank = rank + 1
+        if self.parts and change.keep != 1:
+            self.scale_parts(change.keep)
 
     def select(self, trees: Array, n_slots: int) -> None:
         self.forest = Forest._make(
             [*(resized(array[trees], n_slots) for array in self.forest[:-1]), self.forest.intercept]
         )
-        self.ranks, self.clock.n_trees = self.ranks[trees], len(trees)
+        self.ranks, self.counters.n_trees = self.ranks[trees], len(trees)
+
+    def gated(self, level: float) -> Forest:
+        """A copy of the trees with the level folded in, and without the tracker's terms."""
+        trees = self.forest._replace(leaves=self.forest.leaves[..., VALUE : VALUE + 1])
+        return Forest._make([*(array[: self.n_trees].copy() for array in trees[:-1]), trees.intercept + level])
 
     def steady(self, level: float) -> Forest:
         """A copy of the trees, oldest first, with the tracker's slow terms and the level folded in."""
@@ -121,7 +174,13 @@ class Ensemble:
     def replace(self, steady: Forest) -> None:
         self.forest = steady._replace(leaves=resized(steady.leaves, TERMS, 3))
         self.ranks = np.arange(len(steady.n_leaves))
-        self.clock.n_trees = self.clock.rank = len(self.ranks)
+        self.counters.n_trees = self.counters.rank = len(self.ranks)
+
+    def add_columns(self, categorical: Array) -> None:
+        self.parts = tuple(part.with_columns(categorical) for part in self.parts)
+
+    def rebin_parts(self, bin_edges: BinEdges, moments: Array) -> None:
+        self.parts = tuple(part.rebinned(bin_edges, moments) for part in self.parts)
 
     def add_class(self, score: float) -> None:
         n_outputs, leaves = max(self.n_outputs + 1, 3), self.forest.leaves
@@ -129,12 +188,14 @@ class Ensemble:
             leaves = with_new_class(leaves, 2, padded_outputs(n_outputs))
         intercept = with_new_class(self.forest.intercept, 0, n_outputs, score)
         self.forest = self.forest._replace(leaves=leaves, intercept=intercept)
+        self.parts = tuple(part.with_class(n_outputs) for part in self.parts)
 
     def to_arrays(self) -> Arrays:
-        return forest_views(self.forest, self.n_trees) | {"forest.ranks": self.ranks}
+        return forest_views(self.forest, self.n_trees) | {"forest.ranks": self.ranks} | part_arrays(self.parts)
 
-    def restore(self, saved: Mapping[str, Array]) -> None:
-        self.forest = restore_forest(saved, self.clock.n_columns, TERMS)
+    def restore(self, saved: Mapping[str, Array], n_columns: int) -> None:
+        """The trees. The parts are restored by their kinds."""
+        self.forest = restore_forest(saved, n_columns, TERMS)
         self.ranks = np.zeros(len(self.forest.n_leaves), np.int64)
         restore({"forest.ranks": self.ranks}, saved)
-        require(len(self.ranks) == self.clock.n_trees, "the trees are miscounted")
+        require(len(self.ranks) == self.counters.n_trees, "the trees are miscounted")

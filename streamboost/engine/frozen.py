@@ -1,4 +1,4 @@
-"""The trees alone: immutable, safe across threads, and free of training rows."""
+"""The accepted increments alone: immutable, safe across threads, and free of training rows."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -6,12 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from streamboost.engine.arrays import Arrays, plain, require
-from streamboost.engine.binning import CELLS, restore_grid
-from streamboost.engine.ensemble import forest_views, restore_forest, sum_trees
-from streamboost.engine.refit import loss_arrays, restore_loss
-from streamboost.kernels.layout import CHUNK, Array, Forest, Grid
-from streamboost.kernels.route import bin_rows, score_record
+from streamboost.engine.arrays import Arrays, loss_arrays, plain, require, restore_loss, under
+from streamboost.engine.binning import CELLS, restore_bin_edges
+from streamboost.engine.ensemble import forest_views, part_arrays, restore_forest, sum_trees
+from streamboost.engine.increments import restore_parts
+from streamboost.engine.protocols import ModelPart, Task
+from streamboost.kernels.layout import CHUNK, Array, BinEdges, Forest
+from streamboost.kernels.predict import bin_rows, score_record
 from streamboost.losses import Loss, choose_loss
 from streamboost.options import Options
 
@@ -27,15 +28,16 @@ def as_list(classify: bool, means: list[float]) -> list[float]:
     return [1 - means[0], means[0]] if classify and len(means) == 1 else means
 
 
-class FrozenEngine:
-    def __init__(self, loss: Loss, grid: Grid, forest: Forest) -> None:
-        self.loss, self.grid, self.forest = loss, grid, forest
-        self.classify, self.idle = loss.traits.classifies, list[tuple[Array, Callable[[], None], Array]]()
-        self.n_columns, self.n_trees, self.n_outputs = (
-            len(grid.categorical),
-            len(forest.n_leaves),
-            len(forest.intercept),
-        )
+class FrozenBoosted:
+    """Meets `protocols.FrozenEngine`."""
+
+    def __init__(
+        self, task: Task, loss: Loss, bin_edges: BinEdges, forest: Forest, parts: tuple[ModelPart, ...]
+    ) -> None:
+        self.task, self.loss, self.bin_edges, self.forest, self.parts = task, loss, bin_edges, forest, parts
+        self.n_columns, self.n_trees = len(bin_edges.categorical), len(forest.n_leaves)
+        self.n_outputs, self.classify = len(forest.intercept), task == "classification"
+        self.idle: list[tuple[Array, Callable[[], None], Array]] = []
 
     def predict(self, values: Array) -> Array:
         scores = np.empty((len(values), self.n_outputs))
@@ -43,8 +45,10 @@ class FrozenEngine:
         bins = np.zeros((self.n_columns, min(step, len(values)) + CHUNK + 64), np.uint8)
         for first in range(0, len(values), step):
             some = as_matrix(values[first : first + step], self.n_columns)
-            bin_rows(self.grid, some, bins)
+            bin_rows(self.bin_edges, some, bins)
             sums = sum_trees(self.loss.traits.outputs, self.forest, self.n_trees, bins, len(some))
+            for part in self.parts:
+                part.add_rows(some.T.copy(), bins, 0, sums)
             np.add(self.forest.intercept, sums, out=scores[first : first + step])
         return scores
 
@@ -64,16 +68,20 @@ class FrozenEngine:
         """A kernel call with its buffers, which one thread at a time may use."""
         values, means = np.empty((1, self.n_columns)), np.empty(self.n_outputs)
         bins, reached = np.empty((self.n_columns, 1), np.uint8), np.empty((2, self.n_trees + 1), np.uint32)
-        arguments = self.loss, self.loss.traits.outputs, self.grid, self.forest, values, bins, reached, means
-        return values[0], functools.partial(score_record.entry(arguments), *arguments), means
+        model = self.loss, self.loss.traits.outputs, self.bin_edges, self.forest, self.parts
+        arguments = *model, values, bins, reached, np.empty(self.n_outputs, np.float32), means
+        code = score_record.compiled_for(arguments, *map(type, self.parts))
+        return values[0], functools.partial(code, *arguments), means
 
     def to_arrays(self) -> Arrays:
-        grid = {f"grid.{name}": array for name, array in self.grid._asdict().items()}
-        return plain(grid | loss_arrays(self.loss) | forest_views(self.forest, self.n_trees))
+        increments = forest_views(self.forest, self.n_trees) | part_arrays(self.parts)
+        return plain(under("grid", self.bin_edges._asdict()) | loss_arrays(self.loss) | increments)
 
     @classmethod
-    def from_arrays(cls, options: Options, classify: bool, saved: Mapping[str, Array]) -> Self:
-        grid = restore_grid(saved)
-        forest = restore_forest(saved, len(grid.categorical), terms=1)
-        require(classify or len(forest.intercept) == 1, "a regression has several outputs")
-        return cls(restore_loss(choose_loss(options, classify, len(forest.intercept)), saved), grid, forest)
+    def from_arrays(cls, options: Options, task: Task, saved: Mapping[str, Array]) -> Self:
+        bin_edges, classify = restore_bin_edges(saved), task == "classification"
+        forest = restore_forest(saved, len(bin_edges.categorical), terms=1)
+        n_outputs = len(forest.intercept)
+        require(classify or n_outputs == 1, "a regression has several outputs")
+        loss = restore_loss(choose_loss(options, classify, n_outputs), saved)
+        return cls(task, loss, bin_edges, forest, restore_parts(options, saved, bin_edges.categorical, n_outputs))

@@ -1,13 +1,15 @@
-"""The numbers of the recipe. Each was chosen by measurement, and one set serves all data."""
+"""The numbers of the recipe, and of its memory. Each was chosen by measurement, and one set serves all data."""
 
+import functools
 import math
 
-from streamboost.kernels.layout import GROUP, MAX_LEAVES, MAX_WINDOW
-from streamboost.kernels.search import Growth
+from streamboost.engine.arrays import padded_outputs
+from streamboost.kernels.layout import GROUP, MAX_LEAVES, MAX_WINDOW, TERMS
+from streamboost.kernels.splitting import Growth
 from streamboost.losses import Loss
 from streamboost.options import Options
 
-LEAST_BLOCK, MOST_ROUNDS = 8, 2
+MIN_BLOCK, MAX_ROUNDS = 8, 2
 
 
 def seed_of(options: Options, round_number: int) -> int:
@@ -27,51 +29,51 @@ def gradient_focus(options: Options) -> float:
 
 
 def growth(
-    options: Options, loss: Loss, seed: int, n_bins: int, n_leaves: float, shrinkage: float, thorough: bool
+    options: Options, loss: Loss, *, seed: int, n_bins: int, n_leaves: float, shrinkage: float, thorough: bool
 ) -> Growth:
     traits, paper = loss.traits, options.recipe == "paper"
     return Growth(
-        seed,
-        n_bins,
-        min(max(int(n_leaves), 8), MAX_LEAVES),
-        12 if thorough else 10,
-        (0.3 if traits.classifies and not thorough else 0.6) * traits.l2,
-        1e-3 if paper else 0.4 if thorough else 2.0,
-        0.0 if paper else 9.0,
-        float(options.shrinkage or shrinkage),
-        traits.max_step,
+        seed=seed,
+        n_bins=n_bins,
+        max_leaves=min(max(int(n_leaves), 8), MAX_LEAVES),
+        max_depth=12 if thorough else 10,
+        l2=(0.3 if traits.classifies and not thorough else 0.6) * traits.l2,
+        min_gain=1e-3 if paper else 0.4 if thorough else 2.0,
+        significance=0.0 if paper else 9.0,
+        shrinkage=float(options.shrinkage or shrinkage),
+        max_step=traits.max_step,
     )
 
 
 # Streams, where n is the horizon.
 
 
-def spacing(options: Options, n: int, learned: int, pace: float) -> float:
+def spacing(options: Options, n: int, learned: int, recent_gain: float) -> float:
     """Records per proposal: fewer at the very start, and while proposals have been gaining clearly."""
-    hurry = (1 + min(500 / max(learned, 1), 3)) * 2 ** min(max(2 * pace, -1), 1.5)
-    return (n / 20 + 0.8 * math.sqrt(n) + 2) / hurry / options.effort
+    urgency = (1 + min(500 / max(learned, 1), 3)) * 2 ** min(max(2 * recent_gain, -1), 1.5)
+    return (n / 20 + 0.8 * math.sqrt(n) + 2) / urgency / options.effort
 
 
 def n_fresh(n: int) -> int:
     return max(16, int(0.03 * n))
 
 
-def calm(n: int) -> float:
+def stability(n: int) -> float:
     """From 1 to 2. A long horizon means a steady stream, which pays for smaller steps fitted on more rows."""
     return 1 + min(n / 200_000, 1)
 
 
-def boldness(options: Options) -> float:
+def step_factor(options: Options) -> float:
     """Fewer proposals must each do more."""
     return options.effort**-0.2
 
 
 def sample_share(options: Options, n: int) -> float:
-    return 1024 / n * min(options.effort, 1) ** 0.5 + 0.25 * calm(n) ** 1.4
+    return 1024 / n * min(options.effort, 1) ** 0.5 + 0.25 * stability(n) ** 1.4
 
 
 def stream_trees(options: Options, learned: int) -> int:
-    return max(int(96 * calm(learned) * options.effort**0.6), 16)
+    return max(int(96 * stability(learned) * options.effort**0.6), 16)
 
 
 def neighbour_window(options: Options, n_outputs: int) -> int:
@@ -109,3 +111,27 @@ def scan_holdouts(options: Options, size: int) -> tuple[int, int]:
     if options.validation_fraction:
         return n_reserved, int(options.validation_fraction * size)
     return n_reserved, min(max(size // 10, min(size // 3, 30)), 30_000)
+
+
+# How `memory_mb` is shared out.
+
+MEBIBYTE = 2**20
+COLUMN_BYTES = 12_000  # its edges, and the spare rows that pad it
+
+
+def row_bytes(n_columns: int, n_outputs: int) -> int:
+    """A row in the history, with its share of a proposal's scratch."""
+    return 9 * n_columns + 17 + 4 * n_outputs + 40 + 10 * n_outputs
+
+
+@functools.lru_cache
+def max_rows(memory_mb: int, n_columns: int, n_outputs: int, share: float) -> int:
+    free = memory_mb * MEBIBYTE - COLUMN_BYTES * n_columns
+    return max(int(share * free) // row_bytes(n_columns, n_outputs), 32)
+
+
+@functools.lru_cache
+def max_trees(memory_mb: int, n_outputs: int, most: int) -> int:
+    """Trees and their snapshots get a fifth of the memory, which binds only with many classes or a tiny budget."""
+    tree_bytes = MAX_LEAVES * (5 * 48 + 4 * (TERMS + 4) * padded_outputs(n_outputs))
+    return min(max(memory_mb * MEBIBYTE // 5 // tree_bytes, 16), most)

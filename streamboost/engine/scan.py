@@ -3,50 +3,40 @@
 import math
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
-from streamboost.engine import budget, recipe
-from streamboost.engine.booster import Booster, Round
+from streamboost.engine import recipe
+from streamboost.engine.booster import Booster
 from streamboost.engine.ensemble import NO_TREES
-from streamboost.engine.level import tame_labels
-from streamboost.engine.proposal import Plan
-from streamboost.engine.refit import balance, refit_loss
-from streamboost.engine.reservoir import Reservoir
+from streamboost.engine.level import replace_wild_labels
+from streamboost.engine.protocols import ProposalPlan, Reserved, Round
 from streamboost.kernels.layout import Array
-from streamboost.kernels.level import MAX_LEVEL
-from streamboost.kernels.numerics import fill_uniform
-from streamboost.kernels.sample import Draw
+from streamboost.kernels.predict import bin_rows
+from streamboost.kernels.sample import Sampling
+from streamboost.kernels.simd import fill_uniform
 from streamboost.options import Options
 
 HISTORY_SHARE = 0.75
 PAIRED = 50_000  # from so many rows on, two trees at a time are fitted to the same model, so two threads can share them
 PATIENCE = 20  # ΔJ is consistently negative when so many in a row add up to less than nothing
 TREES_PER_BLOCK = 12
-MOST_SHIFT = 0.1  # of the labels' mean, or of a class's share, in standard deviations
+MAX_SHIFT = 0.1  # of the labels' mean, or of a class's share, in standard deviations
 SETTLED_SHARE = 0.8  # the rest of the rows are newcomers, and make a block
+SLICE = 16_384  # rows copied at once, which keeps scratch small and in the cache
 
 
-class Reserved(NamedTuple):
-    """Rows that neither the trees nor the gate have seen."""
-
-    scores: Array
-    labels: Array
-    weights: Array
-
-
-class Scan:
+class ScanPolicy:
     def __init__(self, options: Options, booster: Booster) -> None:
-        self.options, self.booster, self.clock = options, booster, booster.clock
-        self.reservoir = Reservoir(booster)
-        self.limit = self.max_rows(self.clock.n_columns, booster.ensemble.n_outputs)
+        self.options, self.booster = options, booster
+        self.reservoir = Reservoir(booster, options.seed)
+        self.limit = self.max_rows(booster.binning.n_columns, booster.ensemble.n_outputs)
         self.paper = options.recipe == "paper"
         self.ended, self.careful, self.first_means = False, False, np.zeros(0)
         self.rounds, self.started, self.constant = 0, False, np.zeros(0)
 
     def max_rows(self, n_columns: int, n_outputs: int) -> int:
-        return budget.max_rows(self.options, n_columns + 1, n_outputs, HISTORY_SHARE)
+        return recipe.max_rows(self.options.memory_mb, n_columns + 1, n_outputs, HISTORY_SHARE)
 
     def trim(self, n_columns: int, n_outputs: int) -> int:
         limit = self.max_rows(n_columns, n_outputs)
@@ -58,23 +48,23 @@ class Scan:
         return self.limit
 
     def absorb(self, values: Array, labels: Array, weights: Array, priorities: Array | None) -> None:
-        clock, reservoir, before = self.clock, self.reservoir, self.clock.learned
+        history, level, reservoir = self.booster.history, self.booster.level, self.reservoir
         if priorities is None:
             priorities = np.empty(len(labels))
-            fill_uniform(self.options.seed, before, priorities)
-        if before == 0 and len(labels) and self.booster.loss.traits.translates and abs(labels[0]) < MAX_LEVEL:
-            clock.level = labels[0]
+            fill_uniform(self.options.seed, history.learned, priorities)
+        if not history.learned and len(labels) and self.booster.loss.traits.translates:
+            level.rise(labels[0])
         done = 0
         while done < len(labels):
-            room = self.limit - self.booster.history.end
+            room = self.limit - history.end
             taken = done + np.flatnonzero(priorities[done:] < reservoir.threshold)[:room]
             which = slice(done, done + len(taken)) if reservoir.threshold == 1 else taken
-            reservoir.append(values[which], labels[which] - clock.level, weights[which], priorities[which], self.limit)
-            done = int(taken[-1]) + 1 if len(taken) == room else len(labels)
-            clock.learned = before + done
+            reservoir.append(values[which], labels[which] - level.value, weights[which], priorities[which], self.limit)
+            before, done = done, int(taken[-1]) + 1 if len(taken) == room else len(labels)
+            history.count(done - before)
             if len(taken) == room:
                 self.settle(int(SETTLED_SHARE * self.limit))
-                self.boost_until(min(self.booster.size + TREES_PER_BLOCK, self.max_trees() // 2), 4, None)
+                self.boost_until(min(self.booster.ensemble.size + TREES_PER_BLOCK, self.max_trees() // 2), 4, None)
 
     def finish(self, progress: Callable[[int], None] | None) -> Reserved:
         booster, self.ended = self.booster, True
@@ -88,12 +78,18 @@ class Scan:
                 # A small table cannot spare its validation rows for good.
                 self.reservoir.release()
                 self.careful = False
-                for _ in range(booster.size // 3):
+                for _ in range(booster.ensemble.size // 3):
                     booster.boost(self)
-            balance(booster, slice(self.reservoir.n_reserved, self.reservoir.settled))
+            self.balance(slice(self.reservoir.n_reserved, self.reservoir.settled))
         rows, reserved = booster.history.rows, slice(self.reservoir.n_reserved)
-        scores = self.clock.level + booster.ensemble.forest.intercept + rows.sums[reserved]
-        return Reserved(scores, self.clock.level + rows.labels[reserved], rows.weights[reserved].copy())
+        scores = booster.level.value + booster.ensemble.intercept + rows.sums[reserved]
+        return Reserved(scores, booster.level.value + rows.labels[reserved], rows.weights[reserved].copy())
+
+    def balance(self, which: slice) -> None:
+        """Trees on a log scale fall short of the mean of a heavy tail. Make the predicted total of some rows right."""
+        loss, rows, intercept = self.booster.loss, self.booster.history.rows, self.booster.ensemble.intercept
+        if loss.traits.balanced and (total := (rows.weights[which] * rows.labels[which]).sum()):
+            intercept += np.log(total / (rows.weights[which] * loss.predictions(intercept + rows.sums[which])).sum())
 
     def settle(self, size: int) -> None:
         """Step 2, for a block of rows: route them to their buffers."""
@@ -102,45 +98,47 @@ class Scan:
             reservoir.admit()
         else:
             reservoir.shuffle(size, *recipe.scan_holdouts(self.options, size))
-        if not self.clock.classifies:
-            tame_labels(booster.history.rows.labels[reservoir.validation.start : reservoir.fit.stop])
+        if not booster.loss.traits.classifies:
+            replace_wild_labels(booster.history.rows.labels[reservoir.validation.start : reservoir.fit.stop])
         self.drop_stale_trees()
         picks = np.arange(reservoir.fit.start, min(reservoir.fit.stop, reservoir.fit.start + 32_768))
-        booster.redraw(picks)
+        booster.rebin(picks)
         self.started = False
 
     def drop_stale_trees(self) -> None:
         """In a file that is sorted by its label, early trees learn what is false of the whole, and too surely."""
         history, fit = self.booster.history, self.reservoir.fit
         means = history.label_sums(fit) / history.rows.weights[fit].sum()
-        spread = np.sqrt(np.abs(means * (1 - means))) if self.clock.classifies else history.rows.labels[fit].std()
-        if len(means) != len(self.first_means) or (np.abs(means - self.first_means) > MOST_SHIFT * spread).any():
-            self.booster.start_over()
+        classifies = self.booster.loss.traits.classifies
+        spread = np.sqrt(np.abs(means * (1 - means))) if classifies else history.rows.labels[fit].std()
+        if len(means) != len(self.first_means) or (np.abs(means - self.first_means) > MAX_SHIFT * spread).any():
+            self.booster.clear()
             self.first_means, self.constant = means, np.zeros(0)
 
     def max_trees(self) -> int:
-        return budget.max_trees(self.options, self.booster.ensemble.n_outputs, recipe.scan_trees(self.options))
+        options = self.options
+        return recipe.max_trees(options.memory_mb, self.booster.ensemble.n_outputs, recipe.scan_trees(options))
 
     def boost_until(self, wanted: int, patience: int, progress: Callable[[int], None] | None) -> None:
         """Boost until there are enough trees, or until ΔJ has been consistently negative."""
         booster, recent = self.booster, deque[float](maxlen=patience)
-        while booster.size < wanted and (len(recent) < patience or sum(recent) > 0):
-            if not booster.ahead and (not self.started or self.rounds % 8 == 0):
+        while booster.ensemble.size < wanted and (len(recent) < patience or sum(recent) > 0):
+            if not booster.prefetched and (not self.started or self.rounds % 8 == 0):
                 self.refit()
-            if self.reservoir.settled >= PAIRED and not self.paper and not booster.ahead:
+            if self.reservoir.settled >= PAIRED and not self.paper and not booster.prefetched:
                 self.start()
-                booster.fit_ahead(self.plan(self.rounds + 2))
+                booster.prefetch(self.plan(self.rounds + 2))
             proposal = booster.boost(self)
             recent.append(proposal.delta_j if proposal else 0.0)
             if progress:
                 progress(booster.ensemble.n_trees)
-        booster.drop_ahead()
+        booster.drop_prefetched()
 
     def refit(self) -> None:
         """The best constant may need the loss's parameters, and their scale needs that constant."""
         fit = self.reservoir.fit
         for _ in range(1 if self.started else 2):
-            refit_loss(self.booster, slice(fit.start, min(fit.stop, fit.start + 16_384)))
+            self.booster.refit_loss(slice(fit.start, min(fit.stop, fit.start + 16_384)))
             self.start()
 
     def start(self) -> None:
@@ -148,7 +146,7 @@ class Scan:
         if self.started:
             return
         booster, fit = self.booster, self.reservoir.fit
-        intercept, size = booster.ensemble.forest.intercept, fit.stop - fit.start
+        intercept, size = booster.ensemble.intercept, fit.stop - fit.start
         sums = booster.history.label_sums(fit) / booster.history.rows.weights[fit].mean()
         constant = np.array([booster.loss.start(total, size) for total in sums])
         intercept += constant - (self.constant if len(self.constant) == len(constant) else intercept)
@@ -160,23 +158,122 @@ class Scan:
             self.plan(self.rounds), self.reservoir.fit if self.paper else self.reservoir.validation, 0.0, NO_TREES
         )
 
-    def plan(self, number: int) -> Plan:
+    def plan(self, number: int) -> ProposalPlan:
         options, booster, fit = self.options, self.booster, self.reservoir.fit
         seed, n = recipe.seed_of(options, number), fit.stop - fit.start
         if self.paper:
             halves = np.empty(n)
             fill_uniform(seed + 6, 0, halves)
             booster.history.rows.held_out[fit] = halves < (options.validation_fraction or 0.5)
-            draw = Draw(seed + 7, fit.start, fit.start, fit.stop, 1.0, 0.0)
+            sampling = Sampling(seed + 7, fit.start, fit.start, fit.stop, 1.0, 0.0)
         else:
             # The rows are in random order, so each stretch of them is a uniform sample.
             size = recipe.scan_sample(n, self.careful)
             stretches = max(int(n / (3 * size)), 1)
             begin, end = (fit.start + n * (number % stretches + side) // stretches for side in (0, 1))
-            draw = Draw(seed + 7, begin, end, end, size / (end - begin), recipe.gradient_focus(options))
+            sampling = Sampling(seed + 7, begin, end, end, size / (end - begin), recipe.gradient_focus(options))
         # Steps are small while the file goes by, or the first blocks would leave nothing for the later ones.
         shrinkage = recipe.scan_shrinkage(n, self.careful or not (self.ended or self.paper))
         n_leaves = 0 if self.paper else math.sqrt(n) / 2
-        growth = recipe.growth(options, booster.loss, seed, 64 if n < 20_000 else 128, n_leaves, shrinkage, True)
+        n_bins = 64 if n < 20_000 else 128
+        growth = recipe.growth(
+            options, booster.loss, seed=seed, n_bins=n_bins, n_leaves=n_leaves, shrinkage=shrinkage, thorough=True
+        )
         growth = growth if self.paper else growth._replace(l2=growth.l2 * recipe.scan_l2(n))
-        return Plan(draw, growth, recipe.columns_to_search(options, booster.binning.n_usable, 32))
+        n_columns = recipe.columns_to_search(options, booster.binning.n_usable, 32)
+        return ProposalPlan(booster.choose_kind(number), sampling, growth, n_columns)
+
+
+class Reservoir:
+    """A uniform sample of a file's rows, kept in the history: those with the lowest random priorities.
+
+    The rows are in random order: reserved ones, then the validation buffer, the fit buffer, and newcomers.
+    A newcomer takes the place, and so the role, of a row that it displaces. No row changes its role.
+    """
+
+    def __init__(self, booster: Booster, seed: int) -> None:
+        self.booster, self.history, self.seed = booster, booster.history, seed
+        self.priorities = np.zeros(0)
+        self.threshold = 1.0
+        self.validation = self.fit = slice(0, 0)
+
+    @property
+    def settled(self) -> int:
+        return self.fit.stop
+
+    def append(self, values: Array, labels: Array, weights: Array, priorities: Array, limit: int) -> None:
+        begin, end = self.history.end, self.history.end + len(labels)
+        # Untouched pages cost nothing, so past a small size the arrays are made once and for all.
+        self.history.make_room(len(labels) if end < SLICE else limit - begin, limit)
+        if end > len(self.priorities):
+            self.priorities = np.concatenate([self.priorities[:begin], np.empty(self.history.capacity - begin)])
+        rows, n_columns = self.history.rows, self.booster.binning.n_columns
+        for first in range(0, len(labels), SLICE // 8):
+            some = values[first : first + SLICE // 8, :n_columns]
+            rows.values[:n_columns, begin + first : begin + first + len(some)] = some.T
+        rows.labels[begin:end], rows.weights[begin:end], self.priorities[begin:end] = labels, weights, priorities
+        self.history.end_at(end)
+
+    def move(self, sources: Array, places: Array | slice, end: int) -> None:
+        rows, n_columns = self.history.rows, self.booster.binning.n_columns
+        for array in (*rows.values[:n_columns], rows.labels, rows.weights, self.priorities):
+            array[places] = array.take(sources)
+        self.history.end_at(end)
+
+    def outranked(self, size: int) -> Array:
+        """A mask of all but the `size` rows of lowest priority. Such rows are refused from now on."""
+        mask, priorities = np.zeros(self.history.end, bool), self.priorities[: self.history.end]
+        if len(mask) > size:
+            order = np.argpartition(priorities, size)
+            mask[order[size:]], self.threshold = True, float(priorities[order[size]])
+        return mask
+
+    def shuffle(self, size: int, n_reserved: int, n_validation: int) -> None:
+        """Settle the first rows, which gives them their roles."""
+        order = np.flatnonzero(~self.outranked(size))
+        np.random.default_rng(self.seed).shuffle(order)
+        self.move(order, slice(len(order)), len(order))
+        self.validation = slice(n_reserved, n_reserved + n_validation)
+        self.fit = slice(self.validation.stop, len(order))
+        self.history.rows.held_out[self.validation] = True
+        for column, values in enumerate(self.history.rows.values[: self.booster.binning.n_columns, : len(order)]):
+            self.history.rows.bins[column, : len(order)] = ~np.isnan(values)
+
+    def admit(self) -> None:
+        """Settle the newcomers that outrank settled rows, and drop the rest."""
+        dropped, booster, rows = self.outranked(self.settled), self.booster, self.history.rows
+        places = np.flatnonzero(dropped[: self.settled])
+        newcomers = self.settled + np.flatnonzero(~dropped[self.settled :])
+        np.random.default_rng(self.history.learned).shuffle(newcomers)  # they arrived in the file's order
+        self.move(newcomers, places, self.settled)
+        n_columns = self.booster.binning.n_columns
+        step = max(8 * SLICE // max(n_columns, 1), 1)
+        for first in range(0, len(places), step):
+            some = places[first : first + step]
+            bins = np.empty((n_columns, len(some)), np.uint8)
+            values = np.ascontiguousarray(rows.values[:n_columns].take(some, axis=1).T)
+            bin_rows(booster.binning.bin_edges, values, bins)
+            rows.bins[:n_columns, some] = bins
+        booster.rescore(places)
+
+    def release(self) -> None:
+        """Let the validation rows be fitted, and hold out as many others in their place."""
+        old, end = self.validation, self.fit.stop
+        self.validation = slice(end - (old.stop - old.start), end)
+        self.fit = slice(old.start, self.validation.start)
+        self.history.rows.held_out[self.validation] = True
+
+    @property
+    def n_reserved(self) -> int:
+        return min(self.validation.start, self.fit.start)
+
+    def shrink(self, size: int) -> None:
+        """Keep `size` rows, because each now takes more memory."""
+        if self.settled:
+            self.admit()
+        kept, rows = np.flatnonzero(~self.outranked(size)), self.history.rows
+        self.move(kept, slice(len(kept)), len(kept))
+        for array in (*rows.bins, rows.sums, rows.held_out):
+            array[: len(kept)] = array[kept]
+        first, second, last = np.searchsorted(kept, [self.validation.start, self.fit.start, self.fit.stop]).tolist()
+        self.validation, self.fit = slice(first, second), slice(second, last)

@@ -1,22 +1,23 @@
 """The policy for streams: keep the recent rows, cut them at an alarm, and never stop."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
-from streamboost.engine import budget, recipe
-from streamboost.engine.booster import Booster, Round
-from streamboost.engine.level import follow_trend, tame_labels
-from streamboost.engine.proposal import Plan
-from streamboost.engine.refit import refit_loss
-from streamboost.engine.snapshots import Snapshots
-from streamboost.engine.tracker import Tracking
-from streamboost.engine.waiting import Slots
-from streamboost.kernels.focus import refocus
-from streamboost.kernels.layout import CHUNK, INFORMED, LABEL_SUM, PROBATION, WARM_UP, Array
-from streamboost.kernels.level import MAX_LEVEL, NEGLIGIBLE
-from streamboost.kernels.numerics import fill_uniform
-from streamboost.kernels.sample import Draw
+from streamboost.engine import recipe
+from streamboost.engine.arrays import require, restore
+from streamboost.engine.booster import Booster
+from streamboost.engine.drift import DriftAlarm, Snapshots
+from streamboost.engine.history import Slots
+from streamboost.engine.level import replace_wild_labels
+from streamboost.engine.protocols import ProposalPlan, Round
+from streamboost.engine.tracker import Tracker
+from streamboost.kernels.counters import Counters
+from streamboost.kernels.layout import CHUNK, PROBATION, WARM_UP, Array
+from streamboost.kernels.outliers import NEGLIGIBLE
+from streamboost.kernels.sample import Sampling
+from streamboost.kernels.simd import fill_uniform
 from streamboost.options import Options
 
 MAX_HISTORY = 262_144
@@ -25,214 +26,241 @@ HISTORY_SHARE = 0.3
 # From this horizon on, a tree is fitted on the rows before its block, so that it can grow while the block arrives.
 LONG_HORIZON = 24_576
 SHRINKAGE, DECAY = 0.25, 0.03
-PICKS = 4096  # rows from which the bins are redrawn
+PICKS = 4096  # rows from which the bins are adapted
 
 
-class Stream:
-    def __init__(self, options: Options, clocks: Array, booster: Booster, tracking: Tracking, slots: Slots) -> None:
-        self.options, self.booster, self.tracking, self.slots = options, booster, tracking, slots
-        self.clocks, self.clock, self.snapshots = clocks, booster.clock, Snapshots(booster)
+class StreamPolicy:
+    def __init__(self, options: Options, counters: Counters, booster: Booster, tracker: Tracker, slots: Slots) -> None:
+        self.options, self.counters = options, counters.stream
+        self.booster, self.history, self.tracker, self.slots = booster, booster.history, tracker, slots
+        self.alarm, self.snapshots = DriftAlarm(options, counters.drift), Snapshots(booster)
         self.pastes_blocks = options.pasting == "block"
         self.automatic = not (self.pastes_blocks or options.block_size)
+        self.apply_options()
+        self.open_block()
+
+    def apply_options(self) -> None:
+        self.counters.seed = self.options.seed
+        self.counters.validation_fraction = self.options.validation_fraction or 0.5
 
     def start(self) -> None:
         """The per-record loop has done this, as each label arrived."""
 
     def route(self) -> Round:
-        clock, options, ensemble, end = self.clock, self.options, self.booster.ensemble, self.booster.history.end
-        plan = self.plan(clock.block_size if clock.lagging else 0)
-        n = plan.draw.end - plan.draw.begin
-        decay = 0.0 if options.recipe == "paper" else DECAY * self.step_size(n) / recipe.calm(n)
-        most = budget.max_trees(options, ensemble.n_outputs, recipe.stream_trees(options, clock.learned))
-        evicted = ensemble.due_for_eviction(most)
-        return Round(plan, slice(end - clock.fresh, end), decay, evicted)
+        counters, options, ensemble, end = self.counters, self.options, self.booster.ensemble, self.history.end
+        plan = self.plan(counters.block_size if counters.lagging else 0)
+        n = plan.sampling.end - plan.sampling.begin
+        decay = 0.0 if options.recipe == "paper" else DECAY * self.step_size(n) / recipe.stability(n)
+        wanted = recipe.stream_trees(options, self.history.learned)
+        most = recipe.max_trees(options.memory_mb, ensemble.n_outputs, wanted)
+        return Round(plan, slice(end - counters.fresh, end), decay, ensemble.due_for_eviction(most))
 
-    def plan(self, lag: int) -> Plan:
+    def plan(self, lag: int) -> ProposalPlan:
         """A plan for the rows as they were `lag` records ago."""
-        options, booster, end, fresh = self.options, self.booster, self.booster.history.end, self.clock.fresh
-        n = max((fresh if self.pastes_blocks else self.clock.horizon) - lag, 1)
-        seed = recipe.seed_of(options, booster.timeline.n_proposals)
-        share = 4.0 if self.pastes_blocks else recipe.sample_share(options, n)
-        shrinkage = SHRINKAGE * self.step_size(n)
-        return Plan(
-            Draw(seed + 7, end - lag - n, end - fresh, end - lag, share, recipe.gradient_focus(options)),
-            recipe.growth(
-                options, booster.loss, seed, 32 if n < LONG_HORIZON else 64, 0.9 * math.sqrt(n), shrinkage, False
-            ),
-            recipe.columns_to_search(options, booster.binning.n_usable, 24),
+        options, booster, end, fresh = self.options, self.booster, self.history.end, self.counters.fresh
+        n, number = max((fresh if self.pastes_blocks else self.counters.horizon) - lag, 1), booster.timeline.n_proposals
+        seed, share = recipe.seed_of(options, number), 4.0 if self.pastes_blocks else recipe.sample_share(options, n)
+        sampling = Sampling(seed + 7, end - lag - n, end - fresh, end - lag, share, recipe.gradient_focus(options))
+        growth = recipe.growth(
+            options,
+            booster.loss,
+            seed=seed,
+            n_bins=32 if n < LONG_HORIZON else 64,
+            n_leaves=0.9 * math.sqrt(n),
+            shrinkage=SHRINKAGE * self.step_size(n),
+            thorough=False,
         )
+        n_columns = recipe.columns_to_search(options, booster.binning.n_usable, 24)
+        return ProposalPlan(booster.choose_kind(number), sampling, growth, n_columns)
 
     def step_size(self, n: int) -> float:
         """Trees that a snapshot has brought back rest on more rows than the horizon, and so yield to it slowly."""
-        return recipe.boldness(self.options) * math.sqrt(n / (n + self.clock.credit) / recipe.calm(n))
+        return recipe.step_factor(self.options) * math.sqrt(n / (n + self.counters.inherited) / recipe.stability(n))
 
-    def attend(self) -> None:
+    def on_block_end(self) -> None:
         """Deal with whatever has made the per-record loop stop."""
-        clock = self.clock
-        if clock.learned <= PROBATION and clock.learned % WARM_UP == 0 and not clock.classifies:
+        counters, learned = self.counters, self.history.learned
+        if learned <= PROBATION and learned % WARM_UP == 0 and not self.booster.loss.traits.classifies:
             self.look_back()
-        if clock.stirred:
-            self.wake()
-        if clock.alarm or clock.block_left <= 0:
+        if counters.activated:
+            self.activate_column()
+        if counters.block_left <= 0 or self.alarm.window:
             self.close_block()
             self.open_block()
-        clock.due = False
+        counters.due = False
 
     def look_back(self) -> None:
         """The first labels had none to be compared with. If some now prove wild, unlearn all that they have touched."""
-        clock, booster = self.clock, self.booster
-        wild = tame_labels(booster.history.rows.labels[booster.history.kept])
-        if spoiled := wild.any():
-            booster.start_over()
-            self.tracking.forget(booster.ensemble.forest)
-            self.tracking.tracker.residuals[:] = self.tracking.tracker.memories[:] = 0
-            self.slots.waiting.receipts[:, :, INFORMED] = 0
-            clock.watched = clock.alarm = clock.lead = clock.slope = clock.until_redraw = 0
-        if spoiled or clock.learned == WARM_UP:
-            self.take_stock()
-        if spoiled:
-            booster.history.rows.weights[booster.history.kept][wild] *= NEGLIGIBLE
-            refit_loss(booster, booster.history.kept)
+        booster, rows, kept = self.booster, self.history.rows, self.history.kept
+        wild = replace_wild_labels(rows.labels[kept])
+        if wild.any():
+            booster.clear()
+            booster.level.stop_trend()
+            self.tracker.forget_weights(booster.ensemble.forest)
+            self.tracker.forget_labels()
+            self.slots.discard_receipts()
+            self.alarm.restart()
+            self.recompute_label_stats()
+            rows.weights[kept][wild] *= NEGLIGIBLE
+            booster.refit_loss(kept)
+            self.counters.until_rebin = 0
+        elif self.history.learned == WARM_UP:
+            self.recompute_label_stats()
 
-    def wake(self) -> None:
+    def activate_column(self) -> None:
         """A column that was constant or absent has begun to vary. Give it bins now, and trees soon."""
-        clock = self.clock
-        self.booster.drop_ahead()
-        clock.stirred = clock.lagging = False
-        self.redraw()
+        counters = self.counters
+        self.booster.drop_prefetched()
+        counters.activated = counters.lagging = False
+        self.rebin()
         if self.automatic:
-            clock.block_size -= clock.block_left
-            clock.block_left, clock.pace = 0, max(clock.pace, 1.0)
+            counters.block_size -= counters.block_left
+            counters.block_left, counters.recent_gain = 0, max(counters.recent_gain, 1.0)
 
     def close_block(self) -> None:
-        clock = self.clock
-        arrived = int(clock.block_size - clock.block_left)
-        clock.until_redraw -= arrived
-        if clock.alarm:
+        counters = self.counters
+        arrived = counters.block_size - counters.block_left
+        counters.until_rebin -= arrived
+        if self.alarm.window:
             self.cut_horizon()
-        if clock.lagging:
+        if counters.lagging:
             self.boost()
         else:
-            n = clock.horizon
+            n = counters.horizon
             fresh = arrived if self.pastes_blocks else max(recipe.n_fresh(n), self.options.block_size or 0)
-            clock.fresh = min(clock.fresh, fresh, n)
-            if clock.until_redraw <= 0:
-                self.redraw()
-            rounds = round(recipe.LEAST_BLOCK / self.spacing()) if self.automatic else 1
-            for _ in range(min(max(rounds, 1), recipe.MOST_ROUNDS)):
+            counters.fresh = min(counters.fresh, fresh, n)
+            if counters.until_rebin <= 0:
+                self.rebin()
+            rounds = round(recipe.MIN_BLOCK / self.spacing()) if self.automatic else 1
+            for _ in range(min(max(rounds, 1), recipe.MAX_ROUNDS)):
                 self.boost()
-        if clock.until_redraw <= 0:
-            self.redraw()
+        if counters.until_rebin <= 0:
+            self.rebin()
         if self.snapshots.horizons:
-            clock.until_offer -= arrived
-            if clock.until_offer <= 0:
-                self.snapshots.offer(self.tracking.tracker.losses)
-                clock.until_offer = max(CHUNK, clock.horizon // 8)
-        if clock.credit:
-            clock.credit = max(clock.credit - 2 * arrived, 0)
+            counters.until_offer -= arrived
+            if counters.until_offer <= 0:
+                self.offer_snapshots()
+                counters.until_offer = max(CHUNK, counters.horizon // 8)
+        if counters.inherited:
+            counters.inherited = max(counters.inherited - 2 * arrived, 0)
 
     def cut_horizon(self) -> None:
-        clock = self.clock
-        self.booster.drop_ahead()
-        self.booster.timeline.add_alarm(clock.learned)
+        counters = self.counters
+        self.booster.drop_prefetched()
+        self.booster.timeline.add_alarm(self.history.learned)
         if not self.pastes_blocks:
-            self.snapshots.take()
-        clock.horizon, clock.pace = min(clock.alarm, clock.horizon), max(clock.pace, 1.0)
-        clock.alarm = clock.until_redraw = clock.lagging = clock.credit = 0
-        clock.until_offer = CHUNK
+            self.snapshots.take(counters.horizon + counters.inherited)
+        counters.horizon, counters.recent_gain = (
+            min(self.alarm.window, counters.horizon),
+            max(counters.recent_gain, 1.0),
+        )
+        counters.until_rebin = counters.lagging = counters.inherited = 0
+        counters.until_offer = CHUNK
+        self.alarm.silence()
+
+    def offer_snapshots(self) -> None:
+        counters, (size, loss) = self.counters, self.alarm.recent_loss()
+        if not 0 < size <= self.history.counters.kept:
+            return
+        fresh = min(counters.fresh, size)
+        if (recalled := self.snapshots.offer(size, loss, fresh, counters.horizon + counters.inherited)) is not None:
+            counters.horizon, counters.fresh = min(size, counters.horizon), fresh
+            counters.inherited, counters.recent_gain = min(recalled, 16_384), 0.0
+            self.alarm.restart()
 
     def boost(self) -> None:
         proposal = self.booster.boost(self)
         gain = proposal.delta_j / proposal.standard_error if proposal and proposal.standard_error > 0 else 0.0
-        self.clock.pace = 0.9 * self.clock.pace + 0.1 * min(max(gain, -3), 3)
+        self.counters.recent_gain = 0.9 * self.counters.recent_gain + 0.1 * min(max(gain, -3), 3)
 
     def spacing(self) -> float:
-        clock = self.clock
-        learned, n = clock.learned, clock.horizon + clock.credit // 4
-        return recipe.spacing(self.options, min(8 * learned, 32_768) if self.pastes_blocks else n, learned, clock.pace)
+        counters, learned = self.counters, self.history.learned
+        n = min(8 * learned, 32_768) if self.pastes_blocks else counters.horizon + counters.inherited // 4
+        return recipe.spacing(self.options, n, learned, counters.recent_gain)
 
     def open_block(self) -> None:
-        clock, booster = self.clock, self.booster
-        limit = self.trim(clock.n_columns, booster.ensemble.n_outputs)
-        size = min(self.options.block_size or max(int(self.spacing()), recipe.LEAST_BLOCK), limit * 4 // 5)
-        clock.block_size = clock.block_left = size
-        booster.history.make_room(size, limit)
-        if self.automatic and (n := clock.horizon) >= LONG_HORIZON:
-            clock.lagging, clock.fresh = True, min(clock.fresh, recipe.n_fresh(n))
+        counters, booster = self.counters, self.booster
+        limit = self.trim(booster.binning.n_columns, booster.ensemble.n_outputs)
+        size = min(self.options.block_size or max(int(self.spacing()), recipe.MIN_BLOCK), limit * 4 // 5)
+        counters.block_size = counters.block_left = size
+        self.history.make_room(size, limit)
+        if self.automatic and (n := counters.horizon) >= LONG_HORIZON:
+            counters.lagging, counters.fresh = True, min(counters.fresh, recipe.n_fresh(n))
             if booster.threaded:
-                booster.fit_ahead(self.plan(0))
+                booster.prefetch(self.plan(0))
 
     def max_rows(self, n_columns: int, n_outputs: int) -> int:
-        return min(budget.max_rows(self.options, n_columns, n_outputs, HISTORY_SHARE), MAX_HISTORY)
+        return min(recipe.max_rows(self.options.memory_mb, n_columns, n_outputs, HISTORY_SHARE), MAX_HISTORY)
 
     def trim(self, n_columns: int, n_outputs: int) -> int:
         """Let go of the rows that are not needed or do not fit. Returns how many rows the arrays may have."""
-        clock, limit = self.clock, self.max_rows(n_columns, n_outputs)
-        clock.horizon = horizon = min(clock.horizon, limit)
-        clock.kept = min(clock.kept, max(horizon, clock.window), limit)
-        clock.fresh, clock.lagging = min(clock.fresh, horizon), False
+        counters, limit = self.counters, self.max_rows(n_columns, n_outputs)
+        counters.horizon = horizon = min(counters.horizon, limit)
+        counters.fresh, counters.lagging = min(counters.fresh, horizon), False
+        self.history.keep_last(min(max(horizon, self.tracker.counters.window), limit))
         return limit + limit // 4
 
-    def redraw(self) -> None:
+    def rebin(self) -> None:
         """Adapt the bins, the loss, the trend and the tracker's focus to the recent rows."""
-        clock, booster, end = self.clock, self.booster, self.booster.history.end
-        n = min(max(clock.horizon, 256), clock.kept)
+        counters, booster, history, end = self.counters, self.booster, self.history, self.history.end
+        n = min(max(counters.horizon, 256), history.counters.kept)
         picks = np.arange(end - min(n, PICKS), end)
         if n > PICKS:
             # The newest rows stay. Each other pick is anywhere in its stretch, so a periodic column cannot hide.
             places = np.empty(PICKS - CHUNK)
-            fill_uniform(self.options.seed, clock.learned, places)
+            fill_uniform(self.options.seed, history.learned, places)
             picks[: len(places)] = end - n + (np.arange(len(places)) + places) * ((n - CHUNK) / len(places))
-        booster.redraw(picks)
-        if refit_loss(booster, picks[picks >= end - clock.horizon]):
-            self.tracking.forget(booster.ensemble.forest)
-        if clock.translates and clock.tracking:
-            follow_trend(booster, n)
-        self.refocus()
-        clock.until_redraw = min(n // 2, max(n // 8, 4096))
+        booster.rebin(picks)
+        if booster.refit_loss(picks[picks >= end - counters.horizon]):
+            self.tracker.forget_weights(booster.ensemble.forest)
+        if booster.level.counters.translates and self.tracker.counters.tracking:
+            booster.level.follow_trend(history, n)
+        self.tracker.refocus(booster.binning, history.rows)
+        counters.until_rebin = min(n // 2, max(n // 8, 4096))
 
-    def refocus(self) -> None:
-        binning, rows = self.booster.binning, self.booster.history.rows
-        refocus(
-            self.clocks, binning.grid, binning.columns, rows, self.tracking.tracker, np.empty(len(binning.importance))
-        )
-
-    def take_stock(self) -> None:
+    def recompute_label_stats(self) -> None:
         """Work out from the history what the per-record loop keeps running: the labels' sums, centre and spread."""
-        clock, booster, history = self.clock, self.booster, self.booster.history
+        booster, history, ensemble = self.booster, self.history, self.booster.ensemble
         labels, weights = history.rows.labels[history.kept], history.rows.weights[history.kept]
-        if clock.translates and not booster.size:
-            middle = np.median(labels)
-            middle *= abs(middle) < MAX_LEVEL
-            labels -= middle
-            clock.level += middle
-            booster.ensemble.forest.intercept[:] -= middle
-            refit_loss(booster, history.kept)  # its best constant was relative to the old level
-        clock.weight_sum, clock.centre, clock.spread = (
-            weights.mean() * clock.learned,
-            labels.mean(),
-            labels.var(),
-        )
-        clock.peak = np.abs(labels - clock.centre).max()
+        if booster.loss.traits.translates and not ensemble.size:
+            rise = booster.level.rise(float(np.median(labels)))
+            labels -= rise
+            ensemble.intercept[:] -= rise
+            booster.refit_loss(history.kept)  # its best constant was relative to the old level
+        history.recompute_weight_sum()
+        booster.level.recompute_spread(labels)
         sums = history.label_sums(history.kept)
-        self.tracking.tracker.memories[:, LABEL_SUM] = sums * clock.learned / len(labels)
-        if not booster.size:
-            booster.ensemble.forest.intercept[:] = [
-                booster.loss.start(each / weights.mean(), len(labels)) for each in sums
-            ]
+        self.tracker.set_label_sums(sums * history.learned / len(labels))
+        if not ensemble.size:
+            ensemble.intercept[:] = [booster.loss.start(each / weights.mean(), len(labels)) for each in sums]
 
     def take_over(self) -> None:
         """Go on from a scan. Its sample becomes the history, and its trees all count as the newest."""
-        clock, booster = self.clock, self.booster
-        if clock.kept:
-            self.take_stock()
-            rows, kept = booster.history.rows, booster.history.kept
-            self.tracking.hold_back(np.var(rows.labels[kept] - rows.sums[kept, 0]) if clock.translates else 1.0)
-        clock.horizon, clock.fresh, clock.until_redraw = clock.kept, 0, clock.kept // 8
-        booster.ensemble.ranks[:], clock.rank = 0, 1
+        counters, booster, history = self.counters, self.booster, self.history
+        if size := history.counters.kept:
+            self.recompute_label_stats()
+            residuals = history.rows.labels[history.kept] - history.rows.sums[history.kept, 0]
+            self.tracker.hold_back(float(np.var(residuals)) if booster.loss.traits.translates else 1.0)
+        counters.horizon, counters.fresh, counters.until_rebin = size, 0, size // 8
+        booster.ensemble.make_all_newest()
         booster.clear_scratch()
-        limit = self.trim(clock.n_columns, booster.ensemble.n_outputs)
-        booster.history.move(len(booster.history.rows.values), min(2 * clock.kept, limit))
-        self.refocus()
+        limit = self.trim(booster.binning.n_columns, booster.ensemble.n_outputs)
+        history.move(len(history.rows.values), min(2 * history.counters.kept, limit))
+        self.tracker.refocus(booster.binning, history.rows)
         self.open_block()
-        booster.drop_ahead()
+        booster.drop_prefetched()
+
+    def restore(self, saved: Mapping[str, Array]) -> None:
+        """After the counters and the booster."""
+        counters, history = self.counters, self.history
+        self.apply_options()
+        arrived = counters.block_size - counters.block_left
+        require(
+            counters.fresh <= counters.horizon <= history.counters.kept <= history.learned, "the buffers do not fit"
+        )
+        require(not (self.alarm.window or counters.due or counters.activated), "it was saved within a record")
+        require(0 < counters.block_left <= counters.block_size <= 2 * self.max_rows(0, 1), "the block is empty")
+        require(not counters.lagging or arrived < counters.horizon, "the block does not fit")
+        history.make_room(counters.block_left, 0)
+        restore(self.alarm.to_arrays(), saved)
+        self.snapshots.restore(saved)

@@ -7,7 +7,7 @@ import numpy as np
 from streamboost.encoding.labels import Label, class_key, sorted_codes
 from streamboost.encoding.matrix import Encoded
 from streamboost.encoding.values import quoted
-from streamboost.engine import Engine
+from streamboost.engine.engine import BoostedEngine
 from streamboost.errors import InputError
 from streamboost.explain.trees import Explained, Trees
 from streamboost.kernels.layout import Array
@@ -45,7 +45,8 @@ def contributions(
     """A row for each record, and the names of the columns. The `leading` fields come first, known or not."""
     trees, code, engine = Trees(model), class_code(model.classes, label), model.engine
     fields = {name: place for place, name in enumerate(dict.fromkeys([*leading, *trees.fields]))}
-    others = [TRACKER, BASELINE] if isinstance(engine, Engine) and engine.clock.tracking else [BASELINE]
+    tracks = isinstance(engine, BoostedEngine) and engine.tracker.counters.tracking
+    others = [TRACKER, BASELINE] if tracks else [BASELINE]
     result, baseline = np.zeros((encoded.size, len(fields) + len(others))), trees.baseline()
     for start, stop in encoded.spans() if encoded.size else ():
         X, rows = encoded.matrix(start, stop), result[start:stop]
@@ -54,7 +55,7 @@ def contributions(
         outputs, signs = outputs_of(codes, engine.n_outputs)
         rows[:, [fields[name] for name in trees.fields]] = trees.shapley_values(X, outputs)
         rows[:, -1] = baseline[outputs]
-        if TRACKER in others:
+        if tracks:
             rows[:, -2] = scores[np.arange(len(X)), outputs] - rows.sum(axis=1)
         rows[:] = rows * signs[:, None] + 0.0  # adding turns -0.0 into 0.0
     return result, [*(_apart(name, fields) for name in fields), *others]

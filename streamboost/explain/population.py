@@ -8,13 +8,13 @@ from streamboost.encoding.kinds import CATEGORY
 from streamboost.encoding.labels import Label, sorted_codes
 from streamboost.encoding.matrix import SPAN_CELLS
 from streamboost.encoding.values import category_hash, quoted
-from streamboost.engine import Engine
+from streamboost.engine.engine import BoostedEngine
 from streamboost.errors import InputError
 from streamboost.explain.contributions import outputs_of, predicted_codes
-from streamboost.explain.trees import Explained, Trees
+from streamboost.explain.trees import Explained, Trees, boosted
 from streamboost.kernels.layout import Array
 
-MOST_ROWS, MOST_NUMBERS, MOST_CATEGORIES = 500, 40, 12
+MAX_ROWS, MAX_NUMBERS, MAX_CATEGORIES = 500, 40, 12
 
 
 class Dependence(NamedTuple):
@@ -29,8 +29,8 @@ class Population:
     """Records to average over: those of X, or else the ones that the model still holds."""
 
     def __init__(self, model: Explained, X: Any = None) -> None:
-        engine, learns = model.engine, isinstance(model.engine, Engine)
-        self.trees, self.engine = Trees(model), engine.frozen() if learns else engine
+        engine = boosted(model)
+        self.trees, self.engine = Trees(model), engine.frozen() if isinstance(engine, BoostedEngine) else engine
         self.classes = model.classes and list(model.classes)
         self.names = {column: model.encoder.category_names(column) for column in model.encoder.names}
         if X is not None:
@@ -39,7 +39,7 @@ class Population:
             self.rows = np.array(rows).reshape(len(rows), engine.n_columns)
             for column, texts in encoded.categories(0, encoded.size):
                 self.names[column] = {category_hash(text): text for text in texts}
-        elif learns:
+        elif isinstance(engine, BoostedEngine):
             history = engine.booster.history
             held = history.rows.values[: engine.n_columns, history.kept]
             self.rows = held[:, self._sample(held.shape[1])].T
@@ -47,13 +47,13 @@ class Population:
             raise InputError("a frozen predictor holds no records, so pass X to average over")
 
     def _sample(self, size: int) -> Array:
-        most = min(MOST_ROWS, max(SPAN_CELLS // max(self.engine.n_columns, 1), 1))
+        most = min(MAX_ROWS, max(SPAN_CELLS // max(self.engine.n_columns, 1), 1))
         return np.random.default_rng(0).choice(size, min(size, most), replace=False)
 
     def importances(self) -> dict[str, float]:
         """Unlike the gain of splits, this does not favour a useless field for offering many places to split."""
         sizes = np.zeros(len(self.trees.fields))
-        if (self.engine.n_trees or self.trees.curves) and len(self.rows):
+        if (self.engine.n_trees or self.trees.parts) and len(self.rows):
             codes = predicted_codes(self.engine.predict(self.rows), self.classes)
             outputs, _ = outputs_of(codes, self.engine.n_outputs)
             sizes = np.abs(self.trees.shapley_values(self.rows, outputs)).sum(axis=0)
@@ -69,9 +69,9 @@ class Population:
         aspect, seen = self.trees.columns[column].aspect, self.rows[:, column][np.isfinite(self.rows[:, column])]
         grid, counts = np.unique(seen, return_counts=True)
         if aspect == CATEGORY.name:
-            grid = grid[np.argsort(-counts, kind="stable")[:MOST_CATEGORIES]]
-        elif len(grid) > MOST_NUMBERS:
-            grid = np.unique(np.quantile(seen, np.linspace(0.01, 0.99, MOST_NUMBERS), method="nearest"))
+            grid = grid[np.argsort(-counts, kind="stable")[:MAX_CATEGORIES]]
+        elif len(grid) > MAX_NUMBERS:
+            grid = np.unique(np.quantile(seen, np.linspace(0.01, 0.99, MAX_NUMBERS), method="nearest"))
         values = grid.tolist()
         if aspect == CATEGORY.name:
             values = [category_name(self.names.get(column, {}), each) for each in values]

@@ -1,15 +1,14 @@
 """The fields that moved each prediction most, as columns for a sink."""
 
-from typing import Any
-
 import numpy as np
 
 from streamboost.batch import Column
 from streamboost.encoding.matrix import Encoded
-from streamboost.engine import RELEASE, Scores
+from streamboost.engine.engine import BoostedEngine
+from streamboost.engine.protocols import Scores
 from streamboost.explain.contributions import outputs_of, predicted_codes
-from streamboost.explain.trees import Explained, Trees
-from streamboost.kernels.layout import Array
+from streamboost.explain.trees import Explained, Trees, boosted
+from streamboost.kernels.layout import RELEASE, Array
 
 NEGLIGIBLE = 1e-12  # of a row's largest contribution: rounding, and no reason
 
@@ -32,7 +31,8 @@ class Reasons:
 
     def run(self, X: Array, steps: Array) -> Scores:
         """Equal to the engine's `run`. Each prediction is explained by the trees that made it, not by later ones."""
-        engine = self.model.engine
+        engine = boosted(self.model)
+        assert isinstance(engine, BoostedEngine), "a frozen predictor takes no steps"
         scores = np.empty((len(steps), 2, engine.n_outputs))
         for stretch in engine.run_in_stretches(X, steps, scores):
             asked = steps[stretch]["action"] != RELEASE
@@ -52,7 +52,7 @@ class Reasons:
         import pyarrow as pa
 
         names, amounts = (np.concatenate([np.empty((0, self.count)), *parts]) for parts in (self.names, self.amounts))
-        self.names, self.amounts, columns = [], [], dict[str, Any]()
+        self.names, self.amounts, columns = [], [], dict[str, Column]()
         for place in range(self.count):
             columns[f"reason_{place + 1}"] = pa.array(names[:, place].tolist(), pa.string())
             columns[f"contribution_{place + 1}"] = pa.array(amounts[:, place], from_pandas=True)

@@ -56,7 +56,7 @@ class Rules:
         name = f"{aspect} of {field}" if aspect in dates.PARTS else field
         if last_left == MISSING_BIN:
             return f"{name} is missing", False
-        edge = float(self.trees.grid.edges[split["column"], last_left - 1])
+        edge = float(self.trees.bin_edges.edges[split["column"], last_left - 1])
         if edge == np.inf and split["kind"] != MISSING_LEFT:
             return f"{name} is missing", True
         return f"{name} <= {spelled(edge, aspect)}{' or is missing' * int(split['kind'] == MISSING_LEFT)}", False
@@ -65,7 +65,7 @@ class Rules:
         """Names the side that other categories do not take."""
         column = int(self.trees.forest.splits[self.tree, node]["column"])
         right = np.unpackbits(self.trees.forest.sets[self.tree, node], bitorder="little")
-        named, hashes = right != right[OTHER_BIN], self.trees.grid.edges[column, : -OTHER_BIN - 1]
+        named, hashes = right != right[OTHER_BIN], self.trees.bin_edges.edges[column, : -OTHER_BIN - 1]
         names = self.model.encoder.category_names(column) if column in self.model.encoder.names else {}
         members = sorted(category_name(names, each) for each in hashes[named[OTHER_BIN + 1 :] & (hashes < np.inf)])
         tests = [f"in {members}"] * bool(members or not named[MISSING_BIN]) + ["is missing"] * int(named[MISSING_BIN])

@@ -19,15 +19,15 @@ MANY_ALARMS = 30
 class OverTime:
     def __init__(self, model: Model, canvas: Canvas) -> None:
         timeline, self.canvas, self.model = model.engine.timeline, canvas, model
-        self.marks, self.stride, self.alarms = timeline.marks, timeline.stride, timeline.all_alarms()
+        self.milestones, self.stride, self.alarms = timeline.milestones, timeline.stride, timeline.all_alarms()
         self.streams = model.metrics.judged > 0  # a scan makes most of its proposals after the last record
-        positions = [mark.proposal.position for mark in self.marks]
+        positions = [each.proposal.position for each in self.milestones]
         self.places = np.array(positions) if self.streams else 1 + self.stride * np.arange(len(positions))
         self.end = model.engine.learned if self.streams else timeline.n_proposals
 
     def charts(self) -> list[str]:
-        charts: list[Callable[[], str]] = [self.error] * self.streams + [self.gate] * bool(self.marks)
-        charts += [self.importance] * bool(self.marks and self.model.engine.loss.traits.labelled)
+        charts: list[Callable[[], str]] = [self.error] * self.streams + [self.gate] * bool(self.milestones)
+        charts += [self.importance] * bool(self.milestones and self.model.engine.task != "density")
         return [chart() for chart in charts]
 
     def _figure(self, title: str, note: str, legend: dict[str, str], draw: Draw) -> str:
@@ -70,7 +70,7 @@ class OverTime:
         )
 
     def gate(self) -> str:
-        _, rises, _, accepted = np.array([mark.proposal for mark in self.marks]).T
+        _, rises, _, accepted = np.array([each.proposal for each in self.milestones]).T
         sizes = np.abs(rises[rises != 0]) if rises.any() else np.ones(1)
         least, most = np.floor(np.log10(np.quantile(sizes, 0.25))), np.ceil(np.log10(sizes.max()))
         powers = 10 ** np.arange(least, most + 1, max(np.ceil((most - least + 1) / 3), 1))
@@ -89,7 +89,7 @@ class OverTime:
 
     def importance(self) -> str:
         trees = Trees(self.model)
-        shares = np.array([trees.shares(mark.columns, mark.importance) for mark in self.marks]).T
+        shares = np.array([trees.shares(each.columns, each.importance) for each in self.milestones]).T
         places, shares = np.append(self.places, self.end), np.column_stack([shares, shares[:, -1]])
         spans = np.diff(places) / self.end
         means = shares[:, :-1] @ spans

@@ -8,7 +8,7 @@ from streamboost.model import Model
 from streamboost.predictor import Predicting
 from streamboost.wording import SECONDARY, contenders, headline, metric
 
-MOST_SHOWN = 5  # of alarms and files, and twice as many classes
+MAX_SHOWN = 5  # of alarms and files, and twice as many classes
 
 
 def inspect(model: Any) -> dict[str, Any]:
@@ -59,18 +59,18 @@ class Table(NamedTuple):
 def fact_table(facts: dict[str, Any]) -> Table:
     rows = [["task", facts["task"] + (f" of {facts['target']}" if facts.get("target") else "")]]
     if classes := facts["classes"]:
-        rows.append(["classes", _some(list(map(str, classes[: 2 * MOST_SHOWN])), len(classes))])
+        rows.append(["classes", _some(list(map(str, classes[: 2 * MAX_SHOWN])), len(classes))])
     rows += [["version", facts["version"] + ", frozen" * facts["frozen"]], ["trees", f"{facts['trees']:,}"]]
     if facts["frozen"]:
         return Table([], rows)
     rows.append(["records", "{records:,} seen, {learned:,} learned, {set_aside:,} set aside".format(**facts)])
     if facts["proposals"]:
         rows.append(["proposals", "{accepted:,} of {proposals:,} accepted ({acceptance_rate:.0%})".format(**facts)])
-    latest = "; ".join(f"{position:,}" for position in facts["alarms_at"][-MOST_SHOWN:])
-    where = f" ({'the latest ' * (facts['alarms'] > MOST_SHOWN)}after {latest} labels)" if latest else ""
+    latest = "; ".join(f"{position:,}" for position in facts["alarms_at"][-MAX_SHOWN:])
+    where = f" ({'the latest ' * (facts['alarms'] > MAX_SHOWN)}after {latest} labels)" if latest else ""
     rows.append(["drift alarms", f"{facts['alarms']:,}{where}"])
     if files := facts["positions"]["files"]:
-        sizes = ["{bytes:,} bytes (CRC {crc32})".format(**each) for each in files[::-1][:MOST_SHOWN]]
+        sizes = ["{bytes:,} bytes (CRC {crc32})".format(**each) for each in files[::-1][:MAX_SHOWN]]
         rows.append(["files read", _some(sizes, len(files))])
     for topic, offsets in facts["positions"]["topics"].items():
         rows.append(["topic", f"{topic}, next offsets by partition: {', '.join(map(str, offsets))}"])

@@ -9,6 +9,7 @@ from streamboost.explain.population import Population
 from streamboost.inspection import page, shapes
 from streamboost.inspection.canvas import SERIES, Canvas
 from streamboost.inspection.over_time import OverTime
+from streamboost.losses.survival import Survival
 from streamboost.model import Model
 from streamboost.predictor import Predicting
 
@@ -22,7 +23,7 @@ def sections(model: Predicting, facts: dict[str, Any]) -> dict[str, list[str]]:
     fields, canvas = page.paragraph(SHARES) + page.tables(facts, "fields"), Canvas()
     if not isinstance(model, Model):
         return {LEARNED: [fields, page.paragraph(FROZEN)]}
-    if not model.engine.loss.traits.labelled:  # a density has no explanations, and no outcomes
+    if model.engine.task == "density":  # a density has no explanations, and no outcomes
         return {OVER_TIME: OverTime(model, canvas).charts()}
     positive = (facts["overall"] or facts["scan"] or {}).get("positive_class")
     return {
@@ -55,8 +56,7 @@ def _outcomes(model: Model, canvas: Canvas, positive: Label | None) -> list[str]
     code = None if positive is None else model.labels.classes.index(positive)
     if metrics is None or not len(outcomes := metrics.outcomes(code)):
         return []
-    loss: Any = model.engine.loss
-    if loss.traits.censored:  # martingale residuals, under the present baseline hazard
+    if isinstance(loss := model.engine.loss, Survival):  # martingale residuals, under the present baseline hazard
         risks, times, _ = outcomes.T
         residuals = (times > 0) + risks * np.log(loss.curves(np.ones(1), np.abs(times))[0].clip(1e-300))
         charts = shapes.residual_charts(canvas, outcomes, residuals, "event − expected")

@@ -14,7 +14,7 @@ from streamboost.inspection.canvas import BLUE, GREY, ORANGE, SERIES, Canvas, as
 from streamboost.inspection.page import figure
 from streamboost.wording import printable
 
-LONGEST_LABEL, MOST_CATEGORIES, GROUPS = 12, 9, 10
+LONGEST_LABEL, MAX_CATEGORIES, GROUPS = 12, 9, 10
 ASPECTS = {"hour": "hour (UTC)", "weekday": "weekday (Monday is 0)", "day": "day of the month"}
 
 
@@ -23,7 +23,7 @@ def dependence_chart(canvas: Canvas, found: Dependence, shown: list[Label], limi
     is_category = found.aspect == CATEGORY.name
 
     def draw(axes: Any) -> None:
-        names = [_shortened(str(each)) for each in found.values[:MOST_CATEGORIES]]
+        names = [_shortened(str(each)) for each in found.values[:MAX_CATEGORIES]]
         for line, colour in zip(lines_of(found, shown), SERIES, strict=False):
             if is_category:
                 axes.plot(line[: len(names)], range(len(names)), "o", color=colour, markersize=5)

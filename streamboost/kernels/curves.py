@@ -1,18 +1,16 @@
 """An additive model: one curve for each column, which is straight within each of the column's bins."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from numba.extending import overload
-
-from streamboost.kernels.jit import HELPER_FLAGS, helper, kernel
-from streamboost.kernels.layout import MAX_BINS, MISSING_BIN, VALUE, Array
-from streamboost.kernels.numerics import clip, u
+from streamboost.kernels.jit import helper, kernel
+from streamboost.kernels.layout import MAX_BINS, MISSING_BIN, Array
+from streamboost.kernels.simd import clip, u
 
 POINTS = MAX_BINS + 1
 REACH = 10.0  # beyond the outermost points, a curve goes straight on for this many of their bins' widths
 
 
-class Curves(NamedTuple):
+class CurveArrays(NamedTuple):
     """A number in bin b lies between points b and b + 1. A category or a missing value has the height of point b."""
 
     points: Array  # (columns, POINTS) float64: rising numbers from place 1, or hashes from place 2; otherwise inf
@@ -20,9 +18,16 @@ class Curves(NamedTuple):
     categorical: Array  # (columns,) bool
     strengths: Array  # (columns,) float64: each curve's weighted sum of squares, in units of the noise
 
+    def add_record(self, record: Array, bins: Array, totals: Array) -> None:
+        for column in range(len(self.points)):
+            found = u(bins[column])
+            share = share_of_bin(self, column, found, record[column])
+            for k in range(self.heights.shape[2]):
+                totals[k] += height(self, column, found, share, k)
+
 
 @helper
-def share_of_bin(curves: Curves, column: int, found: int, value: float) -> float:
+def share_of_bin(curves: CurveArrays, column: int, found: int, value: float) -> float:
     width = curves.points[column, found + u(1)] - curves.points[column, found]
     if found == MISSING_BIN or curves.categorical[column] or not 0 < width < 1e300:
         return 0.0
@@ -30,13 +35,13 @@ def share_of_bin(curves: Curves, column: int, found: int, value: float) -> float
 
 
 @helper
-def height(curves: Curves, column: int, found: int, share: float, output: int) -> float:
+def height(curves: CurveArrays, column: int, found: int, share: float, output: int) -> float:
     low = curves.heights[column, found, output]
     return low + share * (curves.heights[column, found + u(1), output] - low)
 
 
 @kernel
-def add_curves(curves: Curves, columns: Array, values: Array, bins: Array, begin: int, sums: Array) -> None:
+def add_curves(curves: CurveArrays, columns: Array, values: Array, bins: Array, begin: int, sums: Array) -> None:
     """Add some columns' curves to `sums`, whose first row is row `begin` of the (columns, rows) `values` and `bins`."""
     for column in columns:
         for row in range(u(len(sums))):
@@ -47,22 +52,6 @@ def add_curves(curves: Curves, columns: Array, values: Array, bins: Array, begin
 
 
 @kernel
-def locate(curves: Curves, column: int, values: Array, bins: Array, shares: Array) -> None:
+def locate(curves: CurveArrays, column: int, values: Array, bins: Array, shares: Array) -> None:
     for row in range(len(shares)):
         shares[row] = share_of_bin(curves, column, u(bins[row]), values[row])
-
-
-def add_record(state: Any, record: Array, at: int) -> None:
-    """Add the curves to the total of the record on the desk. For a state that has none, this compiles to nothing."""
-
-
-@overload(add_record, strict=False, jit_options=HELPER_FLAGS)  # type: ignore[arg-type]
-def choose_add_record(state: Any, record: Any, at: Any) -> Any:
-    def add_all(state: Any, record: Any, at: Any) -> None:
-        for column in range(len(state.curves.points)):
-            found = u(state.desk.bins[column, at])
-            share = share_of_bin(state.curves, column, found, record[column])
-            for k in range(state.curves.heights.shape[2]):
-                state.desk.terms[0, k, VALUE] += height(state.curves, column, found, share, k)
-
-    return add_all if "curves" in state.fields else add_record

@@ -1,21 +1,19 @@
 """Estimating ΔJ on the validation buffer."""
 
-from typing import Any
-
 import numpy as np
 
 from streamboost.kernels.jit import kernel
-from streamboost.kernels.layout import CHUNK, Array, Outputs, Rows
-from streamboost.kernels.loss import count_outputs, row_loss
-from streamboost.kernels.numerics import u
+from streamboost.kernels.layout import CHUNK, Array, HistoryRows, Outputs
+from streamboost.kernels.loss import CompiledLoss, count_outputs, row_loss
 from streamboost.kernels.sample import chunk_means
+from streamboost.kernels.simd import u
 
 
 @kernel
 def estimate_delta_j(
-    loss: Any,
+    loss: CompiledLoss,
     outputs: Outputs,
-    rows: Rows,
+    rows: HistoryRows,
     begin: int,
     intercept: Array,
     trial_intercept: Array,
@@ -44,7 +42,7 @@ def estimate_delta_j(
 
 @kernel
 def mean_loss(
-    loss: Any, outputs: Outputs, rows: Rows, begin: int, intercept: Array, sums: Array, means: Array
+    loss: CompiledLoss, outputs: Outputs, rows: HistoryRows, begin: int, intercept: Array, sums: Array, means: Array
 ) -> float:
     """Of at most a chunk of rows, if they had these sums."""
     chunk_means(loss, outputs, intercept, sums, means)

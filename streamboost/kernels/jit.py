@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import gc
 import hashlib
+import inspect
 import logging
 import os
 import pickle
@@ -13,21 +15,26 @@ from typing import Any
 
 import numba
 from llvmlite.binding import ffi
-from numba.core import caching
+from numba import _dispatcher
+from numba.core import caching, types
 from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import overload_method
 from numba.misc.appdirs import AppDirs
+
+from streamboost.errors import StreamBoostError
 
 log = logging.getLogger("streamboost")
 
 # Without numba's runtime there is no reference counting, which speeds up both calls and compilation.
 FLAGS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 HELPER_FLAGS = {**FLAGS, "no_cpython_wrapper": True, "forceinline": True}
+CHECKING = bool(os.environ.get("STREAMBOOST_CHECK_KERNELS"))  # the tests set it
 
 
 def fingerprint(package: Path) -> str:
     """Numba checks only the file that defines a kernel, so an edit to a callee would go unnoticed."""
     digest = hashlib.sha256(f"{numba.__version__} {sys.version} {numba.core.config.BOUNDSCHECK}".encode())  # type: ignore[attr-defined]
-    for path in sorted([*package.glob("kernels/*.py"), *package.glob("losses/*.py")]):
+    for path in sorted([*package.glob("kernels/**/*.py"), *package.glob("losses/**/*.py")]):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:20]
 
@@ -108,7 +115,7 @@ def release_compiler() -> None:
     global_compiler_lock.release()
 
 
-if hasattr(os, "register_at_fork"):
+if sys.platform != "win32":
     os.register_at_fork(before=hold_compiler, after_in_parent=release_compiler, after_in_child=release_compiler)
 
 
@@ -119,6 +126,28 @@ def announce_compilation(cached: bool) -> None:
         log.info("%s, and the result is cached.", opening)
     else:
         log.warning("%s on every run, until NUMBA_CACHE_DIR names a folder that can be written.", opening)
+
+
+def is_flat(kind: Any) -> bool:
+    """Whether every array in it is writable and C-ordered, as `simd.load` and `simd.store` take them to be."""
+    if isinstance(kind, types.UniTuple | types.Tuple | types.NamedTuple | types.NamedUniTuple):
+        return all(map(is_flat, kind.types))
+    return not isinstance(kind, types.Array) or (kind.layout == "C" and kind.mutable)
+
+
+def checked(name: str, code: Callable[..., Any], signature: tuple[types.Type, ...]) -> Callable[..., Any]:
+    """Refuse arguments that `code` would misread. Numba's fingerprint of their types is quick, and so comes first."""
+    passed: set[bytes] = set()
+
+    def call(*arguments: Any) -> Any:
+        if (summary := _dispatcher.compute_fingerprint(arguments)) not in passed:
+            for expected, given in zip(signature, map(numba.typeof, arguments), strict=True):
+                if given != expected or not is_flat(given):
+                    raise TypeError(f"{name} takes writable C-ordered arrays as in {expected}, not {given}")
+            passed.add(summary)
+        return code(*arguments)
+
+    return call
 
 
 class Kernel:
@@ -133,18 +162,19 @@ class Kernel:
         self.dispatcher: Any = None
         self.entries: dict[tuple[type, ...], Callable[..., Any]] = {}
 
-    def __call__(self, *arguments: Any) -> Any:
-        return (self.entries.get(tuple(map(type, arguments))) or self.entry(arguments))(*arguments)
+    def __call__(self, *arguments: object) -> Any:
+        return (self.entries.get(tuple(map(type, arguments))) or self.compiled_for(arguments))(*arguments)
 
-    def entry(self, arguments: tuple[Any, ...]) -> Callable[..., Any]:
-        classes = tuple(map(type, arguments))
-        if not (entry := self.entries.get(classes)):
+    def compiled_for(self, arguments: tuple[object, ...], *inner: type) -> Callable[..., Any]:
+        """The machine code, for a caller to keep. `inner` are classes within the arguments that pick it too."""
+        if (classes := (*map(type, arguments), *inner)) not in self.entries:
+            if numba.core.config.DISABLE_JIT:  # type: ignore[attr-defined]
+                raise StreamBoostError("unset NUMBA_DISABLE_JIT: the learner's vector code exists only when compiled")
             with global_compiler_lock:
                 self.dispatcher = self.dispatcher or self.make_dispatcher()
-                entry = self.dispatcher.compile(tuple(map(numba.typeof, arguments)))
-        if not numba.core.config.BOUNDSCHECK:  # type: ignore[attr-defined]  # which then checks dtypes too
-            self.entries[classes] = entry
-        return entry
+                code = self.dispatcher.compile(signature := tuple(map(numba.typeof, arguments)))
+            self.entries[classes] = checked(self.function.__name__, code, signature) if CHECKING else code
+        return self.entries[classes]
 
     def make_dispatcher(self) -> Any:
         dispatcher: Any = numba.njit(self.function, nogil=True, **FLAGS)  # type: ignore[call-overload]
@@ -152,12 +182,27 @@ class Kernel:
 
         def announce_and_compile(*signature: Any) -> Any:
             announce_compilation(isinstance(dispatcher._cache, Cache))
-            return compile_afresh(*signature)
+            with contextlib.ExitStack() as afterwards:
+                if gc.isenabled():  # it would walk the compiler's many live objects again and again
+                    afterwards.callback(gc.enable)
+                    gc.disable()
+                return compile_afresh(*signature)
 
         dispatcher._compiler.compile = announce_and_compile
         with contextlib.suppress(RuntimeError):  # the folder cannot be written
             dispatcher._cache = Cache(self.function)
         return dispatcher
+
+
+def expose(model: Callable[..., object]) -> None:
+    """Let kernels call a method with the name and parameters of `model`, on any named tuple that has one."""
+
+    def find(self: Any, *arguments: types.Type) -> Any:
+        return getattr(self.instance_class, model.__name__, None)
+
+    find.__signature__ = inspect.signature(model)  # type: ignore[attr-defined]
+    settings: dict[str, Any] = {"strict": False, "jit_options": {**FLAGS, "forceinline": True}}
+    overload_method(types.BaseNamedTuple, model.__name__, **settings)(find)
 
 
 kernel = Kernel

@@ -35,15 +35,15 @@ SIGNALS = 16
     LAST_LABEL,
     LAST_LABEL_LINKED,
     SECOND_OPINION,  # the label before last, or for classes the nearest labels on the scale of scores
-    LAST_PULL,
-    IDENTITIES,
-    RECENT_PULL,
-    RECENTER_PULL,
+    LAST_RESIDUAL,
+    ID_TERMS,
+    SLOW_MEAN_RESIDUAL,
+    FAST_MEAN_RESIDUAL,
     NEAR_LABELS,
     NEAREST_LABELS,
     NEAR_LABELS_LINKED,
-    NEAR_PULLS,
-    NEAREST_PULLS,
+    NEAR_RESIDUALS,
+    NEAREST_RESIDUALS,
 ) = range(SIGNALS)
 INFORMED, TREES_SCORE, STEADY_SCORE, TRACKED_SCORE, RECEIPT = range(SIGNALS, SIGNALS + 5)
 
@@ -63,7 +63,7 @@ class ManyOutputs(NamedTuple):
 Outputs: TypeAlias = OneOutput | ManyOutputs
 
 
-class Grid(NamedTuple):
+class BinEdges(NamedTuple):
     """How values become bins.
 
     A number's bin is 1 plus the count of edges below it. A category's is 2 plus the place of its hash among the edges.
@@ -73,13 +73,13 @@ class Grid(NamedTuple):
     categorical: Array  # (columns,) bool
 
 
-class Columns(NamedTuple):
+class ColumnStats(NamedTuple):
     """What the latest sample and trees have shown about each column."""
 
     occupied: Array  # (columns, MAX_BINS) bool: the bins in use
     moments: Array  # (columns, 2) float64: the centre and spread of the values
     usable: Array  # (columns,) bool: it has bins that a tree could split
-    stirs: Array  # (columns,) int64: changes of value since a sample in which it had none, or else -1
+    n_changes: Array  # (columns,) int64: changes of value since a sample in which it had none, or else -1
     importance: Array  # (columns,) float64: recent gain
 
 
@@ -93,7 +93,7 @@ class Forest(NamedTuple):
     intercept: Array  # (outputs,) float64
 
 
-class Rows(NamedTuple):
+class HistoryRows(NamedTuple):
     """Labelled records. A row's score F is the intercept plus its `sums`."""
 
     values: Array  # (columns, rows) float64
@@ -104,7 +104,7 @@ class Rows(NamedTuple):
     held_out: Array  # (rows,) bool: routed to the validation buffer
 
 
-class Sample(NamedTuple):
+class FitSample(NamedTuple):
     """The rows that a proposal is fitted on."""
 
     rows: Array  # (size,) uint32
@@ -115,13 +115,13 @@ class Sample(NamedTuple):
     means: Array  # (CHUNK * outputs,) float64
 
 
-class Search(NamedTuple):
+class SplitSearch(NamedTuple):
     """The sample as the split search sees it: a few columns, in a few coarse bins."""
 
     columns: Array  # (chosen,) int64
     keys: Array  # (all columns,) float64: scratch
     coarse: Array  # (chosen, MAX_BINS) uint8: each bin's coarse bin
-    handicaps: Array  # (chosen, padded to GROUP) float32: gain that a column shows at the root by chance
+    penalties: Array  # (chosen, padded to GROUP) float32: gain that a column shows at the root by chance
     leading: Array  # (chosen,) int64: the channel that ranks a column's categories, or -1 for numbers
     has_missing: Array  # (chosen, padded to GROUP) bool
     binned: Array  # (size, chosen padded to GROUP) uint8
@@ -139,7 +139,7 @@ class Grower(NamedTuple):
     sides: Array  # (MAX_LEAVES, MAX_BINS) uint8: 1 for each coarse bin that a leaf's best set sends right
     order: Array  # (2, size) uint32: the sample's rows by leaf, and scratch
     histograms: Array  # (leaves, groups, coarse bins, GROUP, channels) float32
-    totals: Array  # (2 * MAX_LEAVES, 4, outputs) float64: see `shrink`
+    totals: Array  # (2 * MAX_LEAVES, 4, outputs) float64: see `grower.shrink_values`
 
 
 BUCKET, N_BUCKETS = 32, 8192  # the alarm keeps its losses by the bucket
@@ -161,40 +161,39 @@ FOCUS = np.dtype(
         ("varied", "?"),
     ]
 )
-LABEL_SUM, LAST, RECENT, RECENTER, MEMORIES = 0, 1, 2, 3, 4
+LABEL_SUM, LAST, SLOW_MEAN, FAST_MEAN, MEMORIES = 0, 1, 2, 3, 4
 
 
-class Tracker(NamedTuple):
+class TrackerArrays(NamedTuple):
     focus: Array  # (MAX_FOCUS,) FOCUS: the most useful columns
     input_terms: Array  # (INPUTS, outputs as in the leaves, TERMS) float32
-    linear: Array  # (outputs, 2 + INPUTS, INPUTS) float32: see `newton`
-    blend: Array  # (2 + SIGNALS, SIGNALS) float64: see `newton`
-    marks: Array  # (MAX_FOCUS, 2 * MAX_WINDOW and a little more) uint16: see `neighbours`
-    identities: Array  # (a power of two, 2 + outputs) float32: see `identities`
-    residuals: Array  # (MAX_WINDOW, outputs) float32: a ring of the steady score's pulls
+    linear: Array  # (outputs, 2 + INPUTS, INPUTS) float32: see `blend`
+    blend: Array  # (2 + SIGNALS, SIGNALS) float64: see `blend`
+    quantised: Array  # (MAX_FOCUS, 2 * MAX_WINDOW and a little more) uint16: see `neighbours`
+    id_terms: Array  # (a power of two, 2 + outputs) float32: see `terms`
+    residuals: Array  # (MAX_WINDOW, outputs) float32: a ring of the steady score's residuals
     memories: Array  # (outputs, MEMORIES) float64
-    losses: Array  # (N_BUCKETS, 2) float64: a ring of the sums of the trees' loss and its square
 
 
-class Waiting(NamedTuple):
+class WaitingRecords(NamedTuple):
     """Records that have been predicted and have no label yet."""
 
     values: Array  # (slots, columns) float64
     receipts: Array  # (slots, outputs, RECEIPT) float64
 
 
-class Desk(NamedTuple):
-    """Scratch for the record in hand. Nothing here is state."""
+class Scratch(NamedTuple):
+    """For the record in hand. Nothing here is state."""
 
     bins: Array  # (columns, CHUNK) uint8
     found: Array  # (trees, CHUNK) uint8: the chunk's leaves
     reached: Array  # (2, trees) uint32: the record's leaves
     terms: Array  # (2, outputs as in the leaves, TERMS) float32: the record's totals, and its steps
     inputs: Array  # (INPUTS,) float32
-    entries: Array  # (INPUTS, 2) uint32: its places and tags among the identities
-    identity: Array  # (outputs,) float64: their total
-    marks: Array  # (MAX_FOCUS,) uint16: see `neighbours`
-    hands: Array  # (256,) uint16
+    entries: Array  # (INPUTS, 2) uint32: its places and tags among the id terms
+    id_total: Array  # (outputs,) float64: their total
+    quantised: Array  # (MAX_FOCUS,) uint16: see `neighbours`
+    buckets: Array  # (256,) uint16
     means: Array  # (4 * outputs,) float64
     receipt: Array  # (outputs, RECEIPT) float64
     previous: Array  # (1 + columns,) float64: 1 if all this still describes a record, then that record

@@ -1,33 +1,45 @@
 """How kernels call a loss. Each loss is a class of its own, so each gets its own machine code, when first used."""
 
-from typing import Any
+from typing import Any, Protocol
 
 from numba.core import types
-from numba.extending import overload_method
 
-from streamboost.kernels.jit import FLAGS, helper, kernel
-from streamboost.kernels.lanes import full, primitive
+from streamboost.kernels.jit import expose, helper, kernel
 from streamboost.kernels.layout import Array, ManyOutputs, Outputs
-from streamboost.kernels.numerics import f32, u
+from streamboost.kernels.simd import f32, full, primitive, u
 
 
-def expose(name: str, unary: bool, otherwise: str = "") -> None:
-    """Let kernels call the method of this name on any named tuple that has one, or else its method `otherwise`."""
+class CompiledLoss(Protocol):
+    """A named tuple of the loss's parameters, all floats, with methods that numba compiles.
 
-    def of_one(self: Any, first: Any) -> Any:
-        return getattr(self.instance_class, name, None)
+    `mean` is the prediction that a raw score stands for. With many outputs each method sees one, and a label of 0 or 1.
+    """
 
-    def of_two(self: Any, first: Any, second: Any) -> Any:
-        return getattr(self.instance_class, name, getattr(self.instance_class, otherwise, None))
+    def mean(self, score: float) -> float: ...
 
-    settings: dict[str, Any] = {"strict": False, "jit_options": {**FLAGS, "forceinline": True}}
-    expose_as = overload_method(types.BaseNamedTuple, name, **settings)
-    expose_as(of_one if unary else of_two)
+    def link(self, mean: float) -> float:
+        """The inverse of `mean`."""
+
+    def start(self, label_sum: float, weight: float) -> float:
+        """The best constant score."""
+
+    def value(self, label: float, mean: float) -> float: ...
+
+    def gradient(self, label: float, mean: float) -> float:
+        """With respect to the score. It may be multiplied by a positive scale, which the Hessian then shares."""
+
+    def hessian(self, label: float, mean: float) -> float:
+        """The second derivative, or the curvature of a parabola that stands in for a loss that has none."""
+
+    def residual(self, label: float, mean: float) -> float:
+        """How far one label is from the prediction, on the scale of scores, and small enough to be a safe step."""
+
+    def tracker_step(self, label: float, mean: float) -> float:
+        """The tracker's terms add these up, so they must cancel where the loss is least. Residuals often do."""
 
 
-for part in ("mean", "link", "start", "value", "gradient", "hessian", "pull"):
-    expose(part, unary=part in ("mean", "link"))
-expose("nudge", unary=False, otherwise="pull")
+for name in ("mean", "link", "start", "value", "gradient", "hessian", "residual", "tracker_step"):
+    expose(getattr(CompiledLoss, name))
 
 
 @primitive
@@ -48,7 +60,7 @@ def count_outputs(outputs: Outputs, intercept: Array) -> Any:
 
 
 @helper
-def blank_channels(outputs: Outputs) -> Any:
+def zero_channels(outputs: Outputs) -> Any:
     return full(f32(0), pick(outputs, 2, 8))
 
 
@@ -58,7 +70,7 @@ def target(outputs: Outputs, label: float, output: int) -> float:
 
 
 @helper
-def to_means(loss: Any, outputs: Outputs, scores: Array, n_rows: int, width: int) -> None:
+def to_means(loss: CompiledLoss, outputs: Outputs, scores: Array, n_rows: int, width: int) -> None:
     """Turn flat rows of scores into predictions, in place. Those of many outputs are probabilities and sum to 1."""
     extreme = False
     for at in range(u(n_rows * pick(outputs, 0, 1)) * width):
@@ -81,12 +93,12 @@ def to_means(loss: Any, outputs: Outputs, scores: Array, n_rows: int, width: int
 
 
 @helper
-def row_loss(loss: Any, outputs: Outputs, label: float, means: Array, first: int) -> float:
+def row_loss(loss: CompiledLoss, outputs: Outputs, label: float, means: Array, first: int) -> float:
     if pick(outputs, 0, 1):
         return loss.value(1.0, means[u(first) + u(label)])
     return loss.value(label, means[first])
 
 
 @kernel
-def apply_link(loss: Any, outputs: Outputs, scores: Array, width: int) -> None:
+def apply_link(loss: CompiledLoss, outputs: Outputs, scores: Array, width: int) -> None:
     to_means(loss, outputs, scores, len(scores) // width, u(width))

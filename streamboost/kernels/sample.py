@@ -1,25 +1,24 @@
 """Drawing the rows that a proposal is fitted on."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from streamboost.kernels.jit import helper, kernel
-from streamboost.kernels.lanes import full, group_sums, lane, load
-from streamboost.kernels.layout import CHUNK, Array, Outputs, Rows, Sample
-from streamboost.kernels.loss import count_outputs, pick, to_means
-from streamboost.kernels.numerics import f32, u, uniform
+from streamboost.kernels.layout import CHUNK, Array, FitSample, HistoryRows, Outputs
+from streamboost.kernels.loss import CompiledLoss, count_outputs, pick, to_means
+from streamboost.kernels.simd import f32, full, group_sums, lane, load, u, uniform
 
 
-class Draw(NamedTuple):
+class Sampling(NamedTuple):
     seed: int
     begin: int
     fresh: int  # rows from here on are left out if they are held out
     end: int
     share: float  # of the rows, on average
-    focus: float  # the part of a row's chance that follows the size of its gradient
+    focus: float  # the part of a row's probability that follows the size of its gradient
 
 
 @helper
-def chunk_means(loss: Any, outputs: Outputs, intercept: Array, sums: Array, means: Array) -> None:
+def chunk_means(loss: CompiledLoss, outputs: Outputs, intercept: Array, sums: Array, means: Array) -> None:
     width = count_outputs(outputs, intercept)
     for row in range(u(len(sums))):
         for k in range(width):
@@ -40,8 +39,10 @@ def sum_of(values: Array, size: int) -> float:
 
 
 @kernel
-def draw_sample(loss: Any, outputs: Outputs, intercept: Array, rows: Rows, draw: Draw, sample: Sample) -> int:
-    """Delegate sampling: a row's chance grows with its gradient, and its weight undoes that. Returns the size."""
+def draw_sample(
+    loss: CompiledLoss, outputs: Outputs, intercept: Array, rows: HistoryRows, draw: Sampling, sample: FitSample
+) -> int:
+    """Delegate sampling: a row's probability grows with its gradient, and its weight undoes that. Returns the size."""
     width, n = count_outputs(outputs, intercept), draw.end - draw.begin
     gradients, hessians, magnitudes, means = sample.gradients, sample.hessians, sample.magnitudes, sample.means
     weights, held_out = rows.weights[draw.begin : draw.end], rows.held_out[draw.begin : draw.end]
@@ -69,8 +70,8 @@ def draw_sample(loss: Any, outputs: Outputs, intercept: Array, rows: Rows, draw:
     total = sum_of(magnitudes, n)
     floor, slope = draw.share * (1 - draw.focus), draw.share * draw.focus * n / total if total > 0 else 0.0
     for row in range(u(n)):
-        chance = min(1.0, floor + slope * magnitudes[row])
-        magnitudes[row] = chance if uniform(draw.seed, row) < chance else 0.0
+        probability = min(1.0, floor + slope * magnitudes[row])
+        magnitudes[row] = probability if uniform(draw.seed, row) < probability else 0.0
     for row in range(fresh, u(n)):
         magnitudes[row] *= not held_out[row]
     size = u(0)

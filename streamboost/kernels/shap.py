@@ -1,7 +1,7 @@
 """Shapley values of a forest, for LANES rows at once.
 
 A field that is left out sends a row down both sides of its splits, in proportion to their cover. Let each field be
-known with chance t. Then a leaf's weight is a product with one factor for each field on its path,
+known with probability t. Then a leaf's weight is a product with one factor for each field on its path,
 
     t * (1 if the row meets all of the field's conditions, else 0) + (1 - t) * (the share of cover that meets them),
 
@@ -16,17 +16,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamboost.kernels.jit import helper, kernel
-from streamboost.kernels.lanes import full, load, lookup, store, where
 from streamboost.kernels.layout import CATEGORY_SET, MAX_LEAVES, Array
-from streamboost.kernels.numerics import u
-from streamboost.kernels.route import BITS, SET_BYTES
+from streamboost.kernels.predict import BITS, SET_BYTES
+from streamboost.kernels.simd import full, load, lookup, store, u, where
 
 LANES, NODES, ROOT = SET_BYTES, 2 * MAX_LEAVES, 0
 # `earlier` is the nearest edge above that tests the same field, or ROOT. `share` passes this edge and all of those.
 NODE = np.dtype([("parent", "u8"), ("earlier", "u8"), ("cover", "f8"), ("share", "f8")])
 
 
-class Game(NamedTuple):
+class ShapleyGame(NamedTuple):
     splits: Array  # these three as in a Forest
     sets: Array
     n_leaves: Array
@@ -36,7 +35,7 @@ class Game(NamedTuple):
     quadrature: Array  # (points, 2) float64: t, and its weight
 
 
-class Paths(NamedTuple):
+class ShapleyScratch(NamedTuple):
     """Scratch for one tree."""
 
     nodes: Array  # (NODES,) NODE
@@ -46,7 +45,7 @@ class Paths(NamedTuple):
 
 
 @helper
-def measure(game: Game, tree: int, nodes: Array) -> None:
+def measure(game: ShapleyGame, tree: int, nodes: Array) -> None:
     splits, n_leaves = game.splits[tree], game.n_leaves[tree]
     for leaf in range(n_leaves):
         nodes[MAX_LEAVES + leaf].cover = game.cover[tree, leaf]
@@ -64,8 +63,8 @@ def measure(game: Game, tree: int, nodes: Array) -> None:
 
 
 @helper
-def follow(game: Game, tree: int, bins: Array, outputs: Array, first: Any, paths: Paths) -> None:
-    """Test every split on the rows from `first` on, as `route.sweep` does."""
+def follow(game: ShapleyGame, tree: int, bins: Array, outputs: Array, first: Any, paths: ShapleyScratch) -> None:
+    """Test every split on the rows from `first` on, as `predict.sweep` does."""
     none = full(np.uint8(0), LANES)
     store(paths.meets, ROOT, none + 1)
     for number in range(u(game.n_leaves[tree] - 1)):
@@ -86,14 +85,14 @@ def follow(game: Game, tree: int, bins: Array, outputs: Array, first: Any, paths
 
 
 @helper
-def by_case(paths: Paths, child: Any, still_meets: float, fails_here: float, failed_before: float) -> Any:
+def by_case(paths: ShapleyScratch, child: Any, still_meets: float, fails_here: float, failed_before: float) -> Any:
     met = load(paths.meets, paths.nodes[child].earlier * u(LANES), LANES) > 0
     fails = where(met, fails_here, full(failed_before, LANES))
     return where(load(paths.meets, child * LANES, LANES) > 0, still_meets, fails)
 
 
 @helper
-def weigh(game: Game, tree: int, t: float, paths: Paths) -> None:
+def weigh(game: ShapleyGame, tree: int, t: float, paths: ShapleyScratch) -> None:
     """Each edge replaces the factor that its field had so far."""
     nodes, totals = paths.nodes, paths.totals
     store(totals, ROOT, full(1.0, LANES))
@@ -115,7 +114,9 @@ def lift(share: float, t: float) -> float:
 
 
 @helper
-def credit(game: Game, tree: int, t: float, weight: float, first: Any, paths: Paths, contributions: Array) -> None:
+def credit(
+    game: ShapleyGame, tree: int, t: float, weight: float, first: Any, paths: ShapleyScratch, contributions: Array
+) -> None:
     """An edge adds its own lift and takes back the earlier one's, so that only the last on each path counts."""
     nodes, totals = paths.nodes, paths.totals
     for number in range(game.n_leaves[tree] - 2, -1, -1):
@@ -132,7 +133,9 @@ def credit(game: Game, tree: int, t: float, weight: float, first: Any, paths: Pa
 
 
 @kernel
-def add_shapley_values(game: Game, bins: Array, outputs: Array, paths: Paths, contributions: Array) -> None:
+def add_shapley_values(
+    game: ShapleyGame, bins: Array, outputs: Array, paths: ShapleyScratch, contributions: Array
+) -> None:
     """`outputs` picks each row's output. `contributions` is (fields, rows), and rows are a multiple of LANES."""
     for tree in range(len(game.n_leaves)):
         measure(game, tree, paths.nodes)

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from importlib import import_module
 
 from streamboost.errors import OptionError
-from streamboost.losses.base import Loss
+from streamboost.losses.base import Loss, Objective
 from streamboost.losses.logistic import Logistic
 from streamboost.losses.softmax import Softmax
 from streamboost.losses.squared import Squared
 from streamboost.options import Options
 
-__all__ = ["Loss", "choose_loss"]
+__all__ = ["Loss", "Objective", "choose_loss"]
 
 
 def choose_loss(options: Options, classify: bool, n_outputs: int = 1) -> Loss:
@@ -21,7 +21,7 @@ def choose_loss(options: Options, classify: bool, n_outputs: int = 1) -> Loss:
         return Softmax() if n_outputs > 1 else Logistic()
     if options.loss == "log":
         raise OptionError("the loss 'log' is for classification, not regression")
-    loss = Squared() if options.loss is None else parse_loss(options.loss)
+    loss = Squared() if options.loss is None or (classify and options.loss == "density") else parse_loss(options.loss)
     if classify:
         raise OptionError(f"loss must be 'log' for classification, not {options.loss!r}")
     return loss
@@ -29,14 +29,14 @@ def choose_loss(options: Options, classify: bool, n_outputs: int = 1) -> Loss:
 
 def makers() -> dict[str, Callable[..., Loss]]:
     modules = {each.name: import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__)}
-    return {name: module.make for name, module in modules.items() if hasattr(module, "make")}
+    return {name: module.make for name, module in modules.items() if "make" in vars(module)}
 
 
 def parse_loss(text: str) -> Loss:
     """A name, and then any parameters, as in "quantile:0.9"."""
     (name, *words), known = text.split(":"), makers()
     if name not in known:
-        raise OptionError(f"loss must be one of {', '.join(sorted([*known, 'log']))}, not {text!r}")
+        raise OptionError(f"loss must be one of {', '.join(sorted([*known, 'density', 'log']))}, not {text!r}")
     signature = inspect.signature(known[name])
     try:
         parameters = signature.bind(*map(float, words)).args

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 
 from streamboost.kernels.layout import Array, OneOutput, Outputs
-from streamboost.kernels.loss import apply_link
+from streamboost.kernels.loss import CompiledLoss, apply_link
 
 
 class Measure(NamedTuple):
@@ -34,34 +34,8 @@ class Traits(NamedTuple):
     labelled: bool = True
 
 
-class Loss(Protocol):
-    """A named tuple of the loss's parameters, all floats. Numba compiles the methods that take floats.
-
-    `mean` is the prediction that a raw score stands for. With many outputs each method sees one, and a label of 0 or 1.
-    """
-
-    def mean(self, score: float) -> float: ...
-
-    def link(self, mean: float) -> float:
-        """The inverse of `mean`."""
-
-    def start(self, label_sum: float, weight: float) -> float:
-        """The best constant score."""
-
-    def value(self, label: float, mean: float) -> float: ...
-
-    def gradient(self, label: float, mean: float) -> float:
-        """With respect to the score. It may be multiplied by a positive scale, which the Hessian then shares."""
-
-    def hessian(self, label: float, mean: float) -> float:
-        """The second derivative, or the curvature of a parabola that stands in for a loss that has none."""
-
-    def pull(self, label: float, mean: float) -> float:
-        """A safe step of the score towards one label, for the tracker.
-
-        The tracker's terms add up such steps, so they must cancel where the loss is least. If pulls do not, a method
-        `nudge` with the same arguments gives steps that do.
-        """
+class Objective(Protocol):
+    """What the rest of a model needs to know of a loss, or of a density, which has none."""
 
     @property
     def traits(self) -> Traits: ...
@@ -70,13 +44,19 @@ class Loss(Protocol):
     def domain(self) -> str:
         """The labels that `allows` accepts, in words."""
 
-    def allows(self, labels: Any) -> Any: ...
+    def allows(self, labels: Any) -> Any:
+        """For one number or an array of them."""
 
     def predictions(self, scores: Array) -> Array:
         """From (rows, outputs) scores to a number for each row, or a probability for each class."""
 
 
-class Adaptive(Loss, Protocol):
+class Loss(CompiledLoss, Objective, Protocol):
+    """What the engine boosts."""
+
+
+@runtime_checkable
+class Adaptive(Protocol):
     """A loss with parameters that come from the data, such as a scale. The engine refits them, and saves them."""
 
     @property
@@ -85,6 +65,10 @@ class Adaptive(Loss, Protocol):
 
     def refitted(self, labels: Array, means: Array, weights: Array) -> Self:
         """A copy that suits these rows, whose weights have a mean of 1."""
+
+    def _asdict(self) -> dict[str, Any]: ...
+
+    def _replace(self, **parameters: Any) -> Self: ...
 
 
 def means_of(loss: Loss, scores: Array) -> Array:

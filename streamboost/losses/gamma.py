@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from streamboost.kernels.layout import Array
-from streamboost.kernels.numerics import log
+from streamboost.kernels.simd import log
 from streamboost.losses.tweedie import NOTHING, Tweedie
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamboost.errors import OptionError
 from streamboost.kernels.layout import Array
-from streamboost.kernels.numerics import clip
+from streamboost.kernels.simd import clip
 from streamboost.losses import absolute
 from streamboost.losses.base import MAE, RMSE, Measure, Traits
 from streamboost.losses.robust import Robust, quantile_of, typical_residual

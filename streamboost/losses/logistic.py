@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamboost.kernels.layout import Array
-from streamboost.kernels.numerics import clip, exp
+from streamboost.kernels.simd import clip, exp
 from streamboost.losses.base import Traits, means_of
 
 TRAITS = Traits(l2=2.0, max_step=8.0, classifies=True)
@@ -32,8 +32,11 @@ class Logistic(NamedTuple):
     def hessian(self, label: float, mean: float) -> float:
         return mean * (1 - mean)
 
-    def pull(self, label: float, mean: float) -> float:
+    def residual(self, label: float, mean: float) -> float:
         return 4 * (label - mean)
+
+    def tracker_step(self, label: float, mean: float) -> float:
+        return self.residual(label, mean)
 
     @property
     def traits(self) -> Traits:

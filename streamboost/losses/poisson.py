@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamboost.kernels.layout import Array
-from streamboost.kernels.numerics import log
+from streamboost.kernels.simd import log
 from streamboost.losses.tweedie import NOTHING, Tweedie
 
 

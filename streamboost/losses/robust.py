@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamboost.kernels.layout import Array
-from streamboost.kernels.numerics import clip
+from streamboost.kernels.simd import clip
 from streamboost.losses.squared import Squared
 
 REACH = 8.0  # the furthest that one label pulls the tracker, in typical residuals
@@ -60,8 +60,8 @@ class Robust(NamedTuple):
     def start(self, label_sum: float, weight: float) -> float:
         return self.centre
 
-    def pull(self, label: float, mean: float) -> float:
+    def residual(self, label: float, mean: float) -> float:
         return clip(label - mean, REACH * self.typical)
 
-    def nudge(self, label: float, mean: float) -> float:
+    def tracker_step(self, label: float, mean: float) -> float:
         return -self.gradient(label, mean)  # type: ignore[attr-defined]

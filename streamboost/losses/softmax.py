@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamboost.kernels.layout import Array, ManyOutputs
-from streamboost.kernels.numerics import exp
+from streamboost.kernels.simd import exp
 from streamboost.losses import logistic
 from streamboost.losses.base import Traits, means_of
 
@@ -20,7 +20,7 @@ class Softmax(logistic.Logistic):
     def start(self, label_sum: float, weight: float) -> float:
         return np.log((label_sum + 0.5) / (weight + 1))
 
-    def pull(self, label: float, mean: float) -> float:
+    def residual(self, label: float, mean: float) -> float:
         return 3 * (label - mean)
 
     @property

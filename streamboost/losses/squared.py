@@ -29,8 +29,11 @@ class Squared(NamedTuple):
     def hessian(self, label: float, mean: float) -> float:
         return 1.0
 
-    def pull(self, label: float, mean: float) -> float:
+    def residual(self, label: float, mean: float) -> float:
         return label - mean
+
+    def tracker_step(self, label: float, mean: float) -> float:
+        return self.residual(label, mean)
 
     @property
     def traits(self) -> Traits:

@@ -9,16 +9,16 @@ import numpy as np
 
 from streamboost.kernels.jit import helper
 from streamboost.kernels.layout import Array
-from streamboost.kernels.numerics import clip, exp, log
+from streamboost.kernels.simd import clip, exp, log
 from streamboost.losses.base import Traits, means_of
 
 PIECES = 16
-FOREVER, MAX_PULL = 1e25, 8.0
+FOREVER, MAX_RESIDUAL = 1e25, 8.0
 TRAITS = Traits(l2=8.0, max_step=2.0, measures=(), censored=True)
 
 
 @helper
-def baseline(loss: Any, label: float) -> float:
+def baseline(loss: "Survival", label: float) -> float:
     """The cumulative hazard of a record whose risk is 1."""
     total = begin = 0.0
     for piece in range(PIECES):
@@ -27,7 +27,7 @@ def baseline(loss: Any, label: float) -> float:
     return total
 
 
-def time_in_pieces(ends: Any, times: Array) -> Array:
+def time_in_pieces(ends: Array | tuple[float, ...], times: Array) -> Array:
     return np.diff(np.minimum(times[:, None], ends), axis=1, prepend=0)
 
 
@@ -57,8 +57,11 @@ class Survival(NamedTuple):
     def hessian(self, label: float, mean: float) -> float:
         return mean * baseline(self, label)
 
-    def pull(self, label: float, mean: float) -> float:
-        return clip(-self.gradient(label, mean), MAX_PULL)
+    def residual(self, label: float, mean: float) -> float:
+        return clip(-self.gradient(label, mean), MAX_RESIDUAL)
+
+    def tracker_step(self, label: float, mean: float) -> float:
+        return self.residual(label, mean)
 
     def refitted(self, labels: Array, means: Array, weights: Array) -> Self:
         """Breslow's estimate: in each piece, the events divided by the risk-weighted time spent there."""

@@ -7,11 +7,11 @@ import numpy as np
 from streamboost.errors import OptionError
 from streamboost.kernels.jit import helper
 from streamboost.kernels.layout import Array
-from streamboost.kernels.numerics import clip, exp, log
+from streamboost.kernels.simd import clip, exp, log
 from streamboost.losses.base import MAE, RMSE, Measure, Traits, means_of
 
 NOTHING = 1e-30  # until a label has been positive the unit is unknown, and the prediction is below this
-L2, MAX_STEP, MAX_PULL, MAX_NUDGE = 2.0, 2.0, 2.0, 64.0
+L2, MAX_STEP, MAX_RESIDUAL, MAX_TRACKER_STEP = 2.0, 2.0, 2.0, 64.0
 
 
 @helper
@@ -49,12 +49,12 @@ class Tweedie(NamedTuple):
     def hessian(self, label: float, mean: float) -> float:
         return self.scale * emphasis(mean, self.power) * ((2 - self.power) * mean + (self.power - 1) * label)
 
-    def nudge(self, label: float, mean: float) -> float:
+    def tracker_step(self, label: float, mean: float) -> float:
         """Newton's step, given that the score is known to within about 1."""
-        return clip(-self.gradient(label, mean) / (1 + self.hessian(mean, mean)), MAX_NUDGE)
+        return clip(-self.gradient(label, mean) / (1 + self.hessian(mean, mean)), MAX_TRACKER_STEP)
 
-    def pull(self, label: float, mean: float) -> float:
-        return clip(self.nudge(label, mean), MAX_PULL)
+    def residual(self, label: float, mean: float) -> float:
+        return clip(self.tracker_step(label, mean), MAX_RESIDUAL)
 
     def refitted(self, labels: Array, means: Array, weights: Array) -> Self:
         """The scale makes the squared gradients as large as the Hessians, as they are in a true likelihood."""

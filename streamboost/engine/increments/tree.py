@@ -1,0 +1,87 @@
+"""A tree as the increment."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from streamboost.engine.ensemble import FIRST_TREE, empty_forest
+from streamboost.engine.increments.sample import RowSampler, round_up
+from streamboost.engine.protocols import ModelPart, ProposalPlan, Round
+from streamboost.kernels.grower import grow_splits, shrink_values
+from streamboost.kernels.layout import CHUNK, GROUP, GROWING, MAX_BINS, MAX_LEAVES, Array, Grower, SplitSearch
+from streamboost.kernels.predict import ForestUpdate, apply_update
+from streamboost.kernels.splitting import prepare_search
+
+if TYPE_CHECKING:
+    from streamboost.engine.booster import Booster
+
+
+class TreeIncrement:
+    """Its scratch is reused for as long as its shape serves."""
+
+    def __init__(self) -> None:
+        self.sampler = RowSampler()
+        self.search_shape: tuple[int, ...] = ()
+        self.noise = 0.0
+
+    def new_parts(self, categorical: Array, n_outputs: int) -> tuple[ModelPart, ...]:
+        return ()
+
+    def fit(self, booster: "Booster", plan: ProposalPlan) -> bool:
+        """Grow a tree's splits. There is no tree if the sample is empty or already fitted perfectly."""
+        outputs, growth, binning, rows = booster.loss.traits.outputs, plan.growth, booster.binning, booster.history.rows
+        size = self.sampler.draw(booster.loss, rows, booster.ensemble.intercept, plan.sampling)
+        shape = plan.n_columns, binning.capacity, growth.n_bins, round_up(growth.max_leaves), rows.sums.shape[1]
+        if shape != self.search_shape or size >= len(self.search.binned):
+            self.allocate(round_up(size + size // 8 + 1), *shape)
+            self.search_shape = shape
+        self.noise = prepare_search(
+            outputs, binning.bin_edges, binning.stats, rows.bins, growth, size, self.sampler.sample, self.search
+        )
+        if not 0 < self.noise < math.inf:
+            return False
+        grow_splits(outputs, binning.bin_edges.categorical, growth, size, self.search, self.grower, self.tree)
+        return True
+
+    def shrink(self, booster: "Booster", turn: Round) -> Array:
+        self.outputs = booster.loss.traits.outputs
+        shrink_values(self.outputs, turn.plan.growth, self.noise, self.sampler.sample, self.grower, self.tree)
+        self.update = ForestUpdate(booster.ensemble.forest, turn.evicted, 1 - turn.decay, self.tree, FIRST_TREE)
+        return self.tree.intercept
+
+    def apply(self, booster: "Booster", begin: int, sums: Array) -> None:
+        apply_update(self.outputs, self.update, booster.history.rows.bins, begin, sums, np.empty(CHUNK, np.uint8))
+
+    def accept(self, booster: "Booster") -> None:
+        booster.ensemble.add_tree(self.update, booster.binning.stats.importance)
+        del self.update  # or it would keep an outgrown forest alive
+
+    def allocate(self, size: int, chosen: int, n_columns: int, n_bins: int, n_leaves: int, n_outputs: int) -> None:
+        groups, n_channels = max(-(-chosen // GROUP), 1), 2 if n_outputs == 1 else 8
+        self.search = SplitSearch(
+            columns=np.empty(chosen, np.int64),
+            keys=np.empty(n_columns),
+            coarse=np.empty((chosen, MAX_BINS), np.uint8),
+            penalties=np.zeros(groups * GROUP, np.float32),
+            leading=np.empty(chosen, np.int64),
+            has_missing=np.zeros(groups * GROUP, bool),
+            binned=np.empty((size, groups * GROUP), np.uint8),
+            channels=np.empty((size, n_channels), np.float32),
+            tallies=np.empty((4, MAX_BINS), np.float32),
+        )
+        self.grower = Grower(
+            leaves=np.zeros(MAX_LEAVES, GROWING),
+            sides=np.zeros((MAX_LEAVES, MAX_BINS), np.uint8),
+            order=np.empty((2, size), np.uint32),
+            histograms=aligned_empty((n_leaves, groups, n_bins, GROUP, n_channels)),
+            totals=np.empty((2 * MAX_LEAVES, 4, n_outputs)),
+        )
+        self.tree = empty_forest(1, n_outputs, terms=1)
+
+
+def aligned_empty(shape: tuple[int, ...]) -> Array:
+    """Float32 that starts on a cache line, so that no vector straddles two."""
+    size = math.prod(shape)
+    buffer = np.empty(size + 16, np.float32)
+    return buffer[-buffer.ctypes.data % 64 // 4 :][:size].reshape(shape)

@@ -1,0 +1,165 @@
+"""The tracker's two linear models: one on the record's values, and the blend of all the signals.
+
+The tracked score is the steady score plus a weighted sum of the signals. The weights are learned online, by Newton's
+method with forgetting. Each record adds its quadratic to a recent loss, of which only the HESSIAN and the SLOPES at
+the present COEFFICIENTS are kept, as the rows of one array. With one signal, squared error and no ridge:
+
+    signal   label - steady   correction   gradient   slope         Hessian     move    coefficient
+      2            1           2 * 0          -1      0 - 1 * 2     0 + 2 * 2   2 / 4      0.5
+      2            2           2 * 0.5        -1      0 - 1 * 2     4 + 2 * 2   2 / 8      0.75
+
+That is least squares on both records, though neither was kept. With many signals no matrix is inverted: each record
+moves half of the coefficients, one by one. The ridge holds the weight of a useless signal near 0.
+
+`inputs` are lanes as wide as a row of the array.
+"""
+
+from typing import Any
+
+from streamboost.kernels.counters import Counters
+from streamboost.kernels.jit import helper
+from streamboost.kernels.layout import (
+    INPUTS,
+    LAST_LABEL,
+    RECEIPT,
+    SIGNALS,
+    SLOW,
+    STEADY_SCORE,
+    VALUE,
+    Array,
+    Outputs,
+    Scratch,
+    TrackerArrays,
+)
+from streamboost.kernels.loss import CompiledLoss, count_outputs, pick, target, to_means
+from streamboost.kernels.simd import clip, count, group_sums, lane, load, store, u
+
+COEFFICIENTS, SLOPES, HESSIAN = 0, 1, 2
+
+
+@helper
+def evaluate(model: Array, inputs: Any) -> float:
+    return lane(group_sums(load(model, COEFFICIENTS, inputs) * inputs, 1), 0)
+
+
+@helper
+def observe(model: Array, inputs: Any, values: Array, gradient: float, hessian: float, keep: float) -> None:
+    """Add one record's quadratic to the recent loss. `values` are the inputs that are in use, as an array."""
+    width, scaled = count(inputs), inputs * hessian
+    store(model, u(SLOPES) * width, load(model, u(SLOPES) * width, inputs) * keep + inputs * gradient)
+    for row in range(u(len(values))):
+        at = (u(HESSIAN) + row) * width
+        store(model, at, load(model, at, inputs) * keep + scaled * values[row])
+
+
+@helper
+def descend(model: Array, like: Any, size: int, turn: int, ridge: float) -> None:
+    """Minimise along every other coordinate. What that leaves undone stays in the slopes, for later turns."""
+    width = count(like)
+    slopes = load(model, u(SLOPES) * width, like)
+    for row in range(u(turn % 2), u(size), u(2)):
+        stiffness = model[u(HESSIAN) + row, row] * 1.0001 + ridge
+        if stiffness > 0:
+            move = (lane(slopes, row) + ridge * model[COEFFICIENTS, row]) * (-1 / stiffness)
+            model[COEFFICIENTS, row] += move
+            slopes = slopes + load(model, (u(HESSIAN) + row) * width, like) * move
+    store(model, u(SLOPES) * width, slopes)
+
+
+CONSTANT, TREES_INPUT, FIRST_COLUMN = 0, 1, 2
+LINEAR_MEMORY, LINEAR_RIDGE = 0.9995, 10.0
+BLEND_MEMORY, BLEND_RIDGE = 0.9996, 8.0
+SETTLED = 0.005  # among many classes, those with a gradient below this are skipped
+
+
+@helper
+def blended(blend: Array, receipt: Array, output: int) -> float:
+    return receipt[output, STEADY_SCORE] + evaluate(blend, load(receipt, u(output) * u(RECEIPT), SIGNALS))
+
+
+@helper
+def tracked_score(counters: Counters, blend: Array, receipt: Array, output: int) -> float:
+    """On a random walk nothing beats the last label, and a blend can only add the noise of its own fit."""
+    if counters.tracker.lead < 0:
+        return receipt[output, STEADY_SCORE] + receipt[output, LAST_LABEL] + counters.labels.shift
+    return blended(blend, receipt, output) + counters.labels.shift
+
+
+@helper
+def linear_inputs(counters: Counters, scratch: Scratch, output: int) -> Any:
+    """The standardised values are in the scratch already. This adds the trees' total, so that it can be scaled."""
+    unit = counters.labels.spread**0.5 if counters.labels.translates else 2.0
+    total = scratch.terms[0, output, VALUE] + scratch.terms[0, output, SLOW]
+    scratch.inputs[TREES_INPUT] = clip(total / unit, 8.0) if unit > 0 else 0.0
+    return load(scratch.inputs, 0, INPUTS)
+
+
+@helper
+def bounded_derivatives(loss: CompiledLoss, counters: Counters, wanted: float, mean: float) -> tuple[float, float]:
+    """The gradient and Hessian, such that one surprise cannot cause a huge Newton step."""
+    gradient, hessian = loss.gradient(wanted, mean), loss.hessian(wanted, mean)
+    return gradient, hessian if counters.labels.translates else max(hessian, 0.1 * abs(gradient))
+
+
+@helper
+def update_linear(
+    loss: CompiledLoss,
+    outputs: Outputs,
+    counters: Counters,
+    tracker: TrackerArrays,
+    scratch: Scratch,
+    label: float,
+    weight: float,
+) -> None:
+    width, means, size = (
+        count_outputs(outputs, tracker.memories),
+        scratch.means,
+        FIRST_COLUMN + counters.tracker.n_focus,
+    )
+    for k in range(width):
+        means[k] = scratch.receipt[k, STEADY_SCORE] + evaluate(tracker.linear[k], linear_inputs(counters, scratch, k))
+    to_means(loss, outputs, means, 1, width)
+    ridge = LINEAR_RIDGE * (counters.tracker.curvature if counters.labels.translates else 0.25)
+    for k in range(width):
+        gradient, hessian = bounded_derivatives(loss, counters, target(outputs, label, k), means[k])
+        if not pick(outputs, 0, 1) or abs(gradient) > 2 * SETTLED:
+            model, inputs = tracker.linear[k], linear_inputs(counters, scratch, k)
+            observe(model, inputs, scratch.inputs[:size], weight * gradient, weight * hessian, LINEAR_MEMORY)
+            descend(model, inputs, size, counters.history.learned, ridge)
+
+
+@helper
+def update_blend(
+    loss: CompiledLoss,
+    outputs: Outputs,
+    counters: Counters,
+    blend: Array,
+    receipt: Array,
+    means: Array,
+    label: float,
+    weight: float,
+) -> None:
+    """Learn from the signals on the receipt, so that those which help only with instant labels lose their weight.
+
+    All classes share one set of weights. In a regression the ridge follows the noise, so the unit does not matter.
+    """
+    width, keep, own = count_outputs(outputs, receipt), BLEND_MEMORY, counters.tracker
+    for k in range(width):
+        means[k] = blended(blend, receipt, k)
+    to_means(loss, outputs, means, 1, width)
+    ridge = BLEND_RIDGE
+    if counters.labels.translates:
+        rate = max(1 / own.tracked, 0.002) if own.curvature > 0 else 1.0
+        own.squares += rate * (loss.gradient(label, means[0]) ** 2 - own.squares)
+        own.curvature += rate * (loss.hessian(label, means[0]) - own.curvature)
+        ridge *= own.squares / own.curvature
+        repeated = loss.value(label, receipt[0, STEADY_SCORE] + receipt[0, LAST_LABEL])
+        own.lead = 0.999 * own.lead + weight * (repeated - loss.value(label, means[0]))
+    for k in range(width):
+        wanted = target(outputs, label, k)
+        gradient, hessian = bounded_derivatives(loss, counters, wanted, means[k])
+        if not pick(outputs, 0, 1) or wanted or gradient > SETTLED:
+            signals = load(receipt, k * u(RECEIPT), SIGNALS)
+            observe(blend, signals, receipt[k, :SIGNALS], weight * gradient, weight * hessian, keep)
+            keep = 1.0
+    descend(blend, load(receipt, 0, SIGNALS), SIGNALS, counters.history.learned, ridge)
