@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from streamboost.engine import LEARN, STEP, Engine
+from streamboost.engine import LEARN, STEP, new_engine
 from streamboost.options import Options
 
 
@@ -16,7 +16,7 @@ def make_data(n, n_classes, seed=0):
 
 
 def make_engine(n_classes, **options):
-    engine = Engine(Options(**{"seed": 1, **options}), n_classes > 0)
+    engine = new_engine(Options(**{"seed": 1, **options}), "classification" if n_classes else "regression")
     engine.add_columns([False, False, False, True])
     for _ in range(2, n_classes):
         engine.add_class()
@@ -29,13 +29,13 @@ def learn(engine, X, y, weights=1.0):
     return engine.run(X, steps).tracked
 
 
-def walk_trees(forest, n_trees, grid, X):
+def walk_trees(forest, n_trees, bin_edges, X):
     """The total of each row's leaves, from raw values and thresholds, with none of the kernels."""
     total = np.zeros((len(X), len(forest.intercept)))
     for tree in range(n_trees):
         leaf = np.zeros(len(X), int)
         for number, split in enumerate(forest.splits[tree, : forest.n_leaves[tree] - 1]):
-            values, edges, kind = X[:, split["column"]], grid.edges[split["column"]], int(split["kind"])
+            values, edges, kind = X[:, split["column"]], bin_edges.edges[split["column"]], int(split["kind"])
             if kind == 2:
                 members = np.unpackbits(forest.sets[tree, number], bitorder="little")
                 own = {edge: members[place + 2] for place, edge in enumerate(edges[:-2]) if edge < np.inf}

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+from streamboost.engine import restore_engine
 from streamboost.engine.booster import Booster
+from streamboost.engine.increments import KINDS
 
 TASKS = pytest.mark.parametrize("n_classes", [0, 2, 4])
 
@@ -43,16 +45,17 @@ def test_only_a_positive_delta_j_changes_the_trees(kit, monkeypatch, n_classes):
 def test_delta_j_equals_a_plain_recomputation(kit, monkeypatch, n_classes):
     estimate, evictions = Booster.estimate, []
 
-    def watched(booster, change, validation):
-        rows, grid, old = booster.history.rows, booster.binning.grid, change.old
-        result = estimate(booster, change, validation)
+    def watched(booster, increment, intercept, validation):
+        change = increment.update
+        rows, bin_edges, old = booster.history.rows, booster.binning.bin_edges, change.old
+        result = estimate(booster, increment, intercept, validation)
         if booster.timeline.n_proposals % 7 == 0:
             held = validation.start + np.flatnonzero(rows.held_out[validation])
             X, labels = rows.values[:, held].T, rows.labels[held]
-            trees = kit.walk_trees(old, booster.ensemble.n_trees, grid, X)
+            trees = kit.walk_trees(old, booster.ensemble.n_trees, bin_edges, X)
             leaving = type(old)(*(array[change.evicted] for array in old[:-1]), old.intercept)
-            kept = change.keep * (trees - kit.walk_trees(leaving, len(change.evicted), grid, X))
-            trial = old.intercept + change.new.intercept + kept + kit.walk_trees(change.new, 1, grid, X)
+            kept = change.keep * (trees - kit.walk_trees(leaving, len(change.evicted), bin_edges, X))
+            trial = old.intercept + change.new.intercept + kept + kit.walk_trees(change.new, 1, bin_edges, X)
             falls = plain_loss(old.intercept + trees, labels, n_classes) - plain_loss(trial, labels, n_classes)
             falls *= rows.weights[held]
             assert result == pytest.approx((falls.sum(), falls.std() * np.sqrt(len(falls))), rel=1e-3, abs=1e-4)
@@ -70,18 +73,18 @@ def test_no_tree_is_ever_fitted_on_a_row_before_that_row_has_judged(kit, monkeyp
     propose, estimate, fitted, judges = Booster.propose, Booster.estimate, set(), set()
 
     def watch_fit(booster, plan):
-        bench = propose(booster, plan)
-        if bench:
-            size = max(leaf["end"] for leaf in bench.grower.leaves[: bench.tree.n_leaves[0]])
-            fitted.update(booster.history.rows.values[2, bench.sample.rows[:size]].tolist())
-        return bench
+        increment = propose(booster, plan)
+        if increment:
+            size = max(leaf["end"] for leaf in increment.grower.leaves[: increment.tree.n_leaves[0]])
+            fitted.update(booster.history.rows.values[2, increment.sampler.sample.rows[:size]].tolist())
+        return increment
 
-    def watch_gate(booster, change, validation):
+    def watch_gate(booster, increment, intercept, validation):
         rows = booster.history.rows
         held = set(rows.values[2, validation][rows.held_out[validation]].tolist())
         assert not held & fitted
         judges.update(held)
-        return estimate(booster, change, validation)
+        return estimate(booster, increment, intercept, validation)
 
     monkeypatch.setattr(Booster, "propose", watch_fit)
     monkeypatch.setattr(Booster, "estimate", watch_gate)
@@ -99,7 +102,9 @@ def test_pasting_blocks_fits_each_tree_on_its_own_block(kit, monkeypatch):
     propose, spans = Booster.propose, []
 
     def watched(booster, plan):
-        spans.append((booster.clock.learned, plan.draw.end - plan.draw.begin, plan.draw.end - booster.history.end))
+        spans.append(
+            (booster.history.learned, plan.sampling.end - plan.sampling.begin, plan.sampling.end - booster.history.end)
+        )
         return propose(booster, plan)
 
     monkeypatch.setattr(Booster, "propose", watched)
@@ -129,3 +134,25 @@ def test_permuted_labels_score_at_chance(kit, n_classes):
     y, engine = np.random.default_rng(1).permutation(y), kit.make_engine(n_classes)
     right = engine.loss.predictions(kit.learn(engine, X, y)).argmax(axis=1) == y
     assert right.mean() == pytest.approx(1 / n_classes, abs=0.012)
+
+
+def test_several_kinds_of_increment_can_build_one_model(kit, monkeypatch):
+    monkeypatch.setitem(KINDS, "tree", KINDS["tree"] + KINDS["spline"])
+    X, y = kit.make_data(3000, 0)
+    engine = kit.make_engine(0, tracker=False)
+    for rows in np.split(np.arange(2000), 20):
+        kit.learn(engine, X[rows], y[rows])
+        frozen, saved = engine.frozen(), engine.to_arrays()
+        cached = frozen.forest.intercept + saved["history.sums"]
+        assert frozen.predict(saved["history.values"].T) == pytest.approx(cached, abs=1e-4)
+    resumed = restore_engine(engine.options, engine.task, engine.to_arrays())
+    made = kit.learn(engine, X[2000:], y[2000:])
+    assert np.array_equal(made, kit.learn(resumed, X[2000:], y[2000:]))
+    assert np.mean((made[:, 0] - y[2000:]) ** 2) < 0.2 * y.var()
+
+    frozen, saved = engine.frozen(), engine.to_arrays()
+    scores = frozen.predict(held := saved["history.values"].T)
+    trees = kit.walk_trees(frozen.forest, frozen.n_trees, frozen.bin_edges, held)
+    assert trees.std() > 0.1 and (scores - trees).std() > 0.1
+    assert scores == pytest.approx(engine.predict(held), abs=1e-4)
+    assert frozen.predict_row(held[7]) == scores[7].tolist()

@@ -6,7 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from streamboost.engine import HOLD, LEARN, RELEASE, STEP, Engine, FrozenEngine
+from streamboost.engine import HOLD, LEARN, RELEASE, STEP, new_engine, restore_engine, restore_frozen
 from streamboost.errors import ModelFileError, StreamBoostError
 from streamboost.options import Options
 
@@ -19,7 +19,7 @@ def state(engine):
 
 def reloaded(engine):
     saved = {name: array.copy() for name, array in engine.to_arrays().items()}
-    return Engine.from_arrays(engine.options, engine.classify, saved)
+    return restore_engine(engine.options, engine.task, saved)
 
 
 def eventful(kit, n, n_classes):
@@ -39,7 +39,7 @@ def test_batches_reloads_and_threads_change_no_bit(kit, n_classes):
         found.append(kit.learn(pieces, X[rows], y[rows]))
         pieces = reloaded(pieces) if number % 2 else pieces
     assert whole.timeline.n_alarms
-    assert whole.clock.lagging
+    assert whole.stream.counters.lagging
     assert np.array_equal(np.concatenate(found), expected)
     assert state(pieces) == state(whole)
 
@@ -48,12 +48,12 @@ def test_a_child_that_is_forked_while_a_tree_grows_goes_on_as_its_parent_does(ki
     X, y = kit.make_data(60_000, 2)
     engine = kit.make_engine(2, threads=2)
     kit.learn(engine, X[:50_000], y[:50_000])
-    end = 50_000 + engine.clock.block_left
+    end = 50_000 + engine.stream.counters.block_left
     kit.learn(engine, X[50_000:end], y[50_000:end])
     if not (child := os.fork()):
         try:
             signal.alarm(60)
-            assert engine.booster.ahead[1].results
+            assert engine.booster.prefetched[1].results
             np.save(tmp_path / "child", kit.learn(engine, X[end:], y[end:]))
         finally:
             os._exit(0)
@@ -70,7 +70,7 @@ def test_one_record_at_a_time_equals_a_batch(kit, n_classes):
         single.row[:] = row
         found.append(single.predict_row())
         if single.learn_row(label, 1.0):
-            single.attend()
+            single.on_block_end()
     assert np.array_equal(np.reshape(found, expected.shape), expected)
     assert state(single) == state(batch)
 
@@ -108,9 +108,9 @@ def test_cached_sums_and_frozen_scores_equal_a_plain_walk_of_the_trees(kit, n_cl
     kit.learn(engine, X, y)
     frozen, saved = engine.frozen(), engine.to_arrays()
     assert len(engine.categories(3)) == 254
-    plain = kit.walk_trees(frozen.forest, frozen.n_trees, frozen.grid, saved["history.values"].T)
+    plain = kit.walk_trees(frozen.forest, frozen.n_trees, frozen.bin_edges, saved["history.values"].T)
     assert saved["history.sums"] == pytest.approx(plain, abs=1e-4)
-    expected = frozen.forest.intercept + kit.walk_trees(frozen.forest, frozen.n_trees, frozen.grid, X[:500])
+    expected = frozen.forest.intercept + kit.walk_trees(frozen.forest, frozen.n_trees, frozen.bin_edges, X[:500])
     assert frozen.predict(X[:500]) == pytest.approx(expected, abs=1e-4)
     assert engine.predict(X[:500]) == pytest.approx(expected, abs=1e-4)
     means = frozen.loss.predictions(frozen.predict(X[:50]))
@@ -130,12 +130,12 @@ def test_weights_count_and_their_unit_does_not(kit):
 def test_memory_stays_within_its_bound(n_columns, n_rows):
     rng, steps = np.random.default_rng(0), np.zeros(100, STEP)
     steps["action"], steps["row"], steps["weight"] = LEARN, np.arange(100), 1
-    warm = Engine(Options(), False)
+    warm = new_engine(Options(), "regression")
     warm.add_columns([False])
     steps["label"] = rng.normal(size=100)
     warm.run(rng.normal(size=(100, 1)), steps)
     tracemalloc.start()
-    engine = Engine(Options(memory_mb=24), False)
+    engine = new_engine(Options(memory_mb=24), "regression")
     engine.add_columns([False] * n_columns)
     for _ in range(n_rows // 100):
         X = rng.normal(size=(100, n_columns))
@@ -143,7 +143,7 @@ def test_memory_stays_within_its_bound(n_columns, n_rows):
         engine.run(X, steps)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert engine.clock.kept < n_rows / 2
+    assert engine.booster.history.counters.kept < n_rows / 2
     assert peak < 24 * 2**20
 
 
@@ -168,15 +168,15 @@ def test_any_damaged_state_is_refused_or_safe_to_use(kit, n_classes):
     X, y = eventful(kit, 4400, n_classes)
     engine, rng, refused = kit.make_engine(n_classes), np.random.default_rng(n_classes), 0
     kit.learn(engine, X, y)
-    for kind, sound in ((Engine, engine.to_arrays()), (FrozenEngine, engine.frozen().to_arrays())):
+    for restore, sound in ((restore_engine, engine.to_arrays()), (restore_frozen, engine.frozen().to_arrays())):
         for name, value in damages(sound, rng):
             array = sound[name].copy()
             array.reshape(-1)[rng.integers(0, min(array.size, 300), 20)] = np.array(value).astype(array.dtype)
             refused += 1
             with contextlib.suppress(ModelFileError), np.errstate(all="ignore"):
-                damaged = kind.from_arrays(engine.options, engine.classify, sound | {name: array})
+                damaged = restore(engine.options, engine.task, sound | {name: array})
                 assert len(damaged.predict(X[:200])) == 200
-                if kind is Engine:
+                if restore is restore_engine:
                     kit.learn(damaged, X[:300], y[:300])
                 refused -= 1
     assert refused > 20

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from threadpoolctl import threadpool_limits
 
 from streamboost.engine.booster import Booster
 from streamboost.engine.scan import TREES_PER_BLOCK
@@ -30,6 +32,22 @@ def test_the_order_of_the_rows_does_not_matter(kit, n_classes, memory_mb):
         engine, _ = scanned(kit, X[order], y[order], n_classes, memory_mb=memory_mb)
         losses.append(log_loss(engine, engine.frozen().predict(test_X), test_y))
     assert max(losses[1:]) <= 1.02 * losses[0]
+
+
+@pytest.mark.parametrize("n_classes", [0, 2, 4])
+def test_a_scan_is_as_accurate_as_scikit_learns_booster_and_a_stream_nearly(kit, n_classes):
+    (X, y), (test_X, test_y) = shuffled(kit, 12_000, n_classes), shuffled(kit, 12_000, n_classes, 1)
+    kind = HistGradientBoostingClassifier if n_classes else HistGradientBoostingRegressor
+    with threadpool_limits(1):
+        peer = kind(categorical_features=[3], early_stopping=True, random_state=0).fit(X, y)
+        theirs = peer.predict_proba(test_X) if n_classes else peer.predict(test_X)
+
+    def loss(made):
+        return np.mean(-np.log(made[np.arange(len(made)), test_y.astype(int)]) if n_classes else (made - test_y) ** 2)
+
+    kit.learn(streamed := kit.make_engine(n_classes), X, y)
+    for engine, margin in ((scanned(kit, X, y, n_classes)[0], 1.02), (streamed, 1.10)):
+        assert loss(engine.loss.predictions(engine.frozen().predict(test_X))) <= margin * loss(theirs)
 
 
 def test_trees_are_dropped_when_the_mix_of_labels_shifts_and_only_then(kit):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from streamboost.engine.timeline import MOST_COLUMNS, MOST_MARKS, RECENT, Proposal, Timeline
+from streamboost.engine.timeline import MAX_COLUMNS, MAX_MILESTONES, RECENT, Proposal, Timeline
 from streamboost.errors import ModelFileError
 
 COLUMNS = 40
@@ -19,17 +19,17 @@ def live(timeline, numbers):
 
 def test_the_marks_are_bounded_and_span_the_whole_run():
     timeline = live(Timeline(), range(20_000))
-    assert MOST_MARKS // 2 < len(timeline.marks) <= MOST_MARKS
-    for n, mark in zip(range(0, 20_000, timeline.stride), timeline.marks, strict=True):
+    assert MAX_MILESTONES // 2 < len(timeline.milestones) <= MAX_MILESTONES
+    for n, mark in zip(range(0, 20_000, timeline.stride), timeline.milestones, strict=True):
         assert (mark.proposal.position, mark.n_accepted, mark.n_alarms) == (10 * n, n // 3 + 1, n // 5 + 1)
-        assert mark.columns.tolist() == [(n - back) % COLUMNS for back in range(MOST_COLUMNS, 0, -1)]
+        assert mark.columns.tolist() == [(n - back) % COLUMNS for back in range(MAX_COLUMNS, 0, -1)]
     alarms = timeline.all_alarms()
     assert alarms[-RECENT:] == list(range(0, 200_000, 50))[-RECENT:]
     assert alarms[0] == 0
     assert 0 < np.diff(alarms).min() <= np.diff(alarms).max() <= 10 * timeline.stride + 50
 
 
-@pytest.mark.parametrize("stop", [0, 1, MOST_MARKS, MOST_MARKS + 1, 2 * MOST_MARKS, 2 * MOST_MARKS + 1])
+@pytest.mark.parametrize("stop", [0, 1, MAX_MILESTONES, MAX_MILESTONES + 1, 2 * MAX_MILESTONES, 2 * MAX_MILESTONES + 1])
 def test_a_restored_timeline_goes_on_as_if_it_had_never_stopped(stop):
     restored = Timeline()
     restored.restore(live(Timeline(), range(stop)).to_arrays() | GRID)

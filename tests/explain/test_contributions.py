@@ -34,11 +34,11 @@ def classifier():
     return trained(StreamBoostClassifier, CLASSES)
 
 
-def bin_of(grid, column, value):
-    edges = grid.edges[column].tolist()
+def bin_of(bin_edges, column, value):
+    edges = bin_edges.edges[column].tolist()
     if math.isnan(value):
         return 0
-    if grid.categorical[column]:
+    if bin_edges.categorical[column]:
         return 2 + edges.index(value) if value in edges else 1
     return 1 + sum(edge < value for edge in edges)
 
@@ -62,7 +62,7 @@ def expectation(forest, tree, node, bins, known):
 def brute_force(predictor, record, output):
     engine, schema = predictor.engine, predictor.encoder.schema
     row = predictor.encode_frame([record]).matrix(0, 1)[0]
-    bins, fields = [bin_of(engine.grid, *each) for each in enumerate(row.tolist())], list(schema.fields)
+    bins, fields = [bin_of(engine.bin_edges, *each) for each in enumerate(row.tolist())], list(schema.fields)
     worth = {}
     for size in range(len(fields) + 1):
         for some in map(frozenset, itertools.combinations(fields, size)):
@@ -109,7 +109,7 @@ def test_rows_sum_to_the_prediction(regressor, form):
 def test_the_tracker_gets_only_what_the_trees_do_not_explain(regressor):
     engine, X = regressor.model.engine, regressor.model.encode_frame(RECORDS[-50:]).matrix(0, 50)
     history = engine.booster.history
-    trees = engine.clock.level + engine.state.forest.intercept[0] + history.rows.sums[history.kept][-50:, 0]
+    trees = engine.booster.level.value + engine.state.forest.intercept[0] + history.rows.sums[history.kept][-50:, 0]
     shares = [row["tracker"] for row in regressor.explain_many(RECORDS[-50:])]
     assert shares == pytest.approx(engine.predict(X)[:, 0] - trees, abs=1e-4)
 

@@ -1,5 +1,7 @@
 import hashlib
+import importlib
 import os
+import pkgutil
 import shutil
 import subprocess
 import sys
@@ -8,21 +10,24 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from streamboost import kernels
 from streamboost.kernels import jit
-from streamboost.kernels.numerics import fill_uniform
+from streamboost.kernels.layout import BinEdges
+from streamboost.kernels.predict import bin_rows
+from streamboost.kernels.simd import fill_uniform
 
 ROOT = Path(jit.__file__).parents[2]
 DRAW = """
 import logging, numpy
 logging.basicConfig(level=logging.INFO, format="%(message)s")
-from streamboost.kernels.numerics import fill_uniform
+from streamboost.kernels.simd import fill_uniform
 draws = numpy.empty(2)
 fill_uniform(1, 0, draws)
 print(draws.tolist())
 """
 FORK = """
 import logging, os, signal, threading, numpy
-from streamboost.kernels.numerics import fill_uniform
+from streamboost.kernels.simd import fill_uniform
 compiling, log = threading.Event(), logging.getLogger("streamboost")
 log.setLevel(logging.INFO)
 log.addFilter(lambda record: compiling.set())
@@ -42,6 +47,24 @@ model = StreamBoostClassifier()
 model.learn_many(X, X[:, 0] * X[:, 1] > 0)
 model.save(sys.argv[1])
 """
+BOUNDS = """
+import sys, numpy, pytest
+from streamboost import StreamBoostDensity, StreamBoostRegressor
+from streamboost.kernels.layout import BinEdges
+from streamboost.kernels.predict import bin_rows
+from tests.support import changing_stream
+
+with pytest.raises(IndexError):  # the checks are on, also within a helper
+    bin_rows(BinEdges(numpy.zeros((1, 9)), numpy.zeros(1, bool)), numpy.zeros((1, 1)), numpy.zeros((1, 1), "u1"))
+records, _, amounts = changing_stream(1300)
+for options in ({"interval": 0.9}, {"increment": "spline"}):
+    model = StreamBoostRegressor(**options)
+    model.predict_then_learn(records, amounts, delay=7)
+    model.explain_many(records[-70:])
+    model.frozen().predict_one(records[-1])
+StreamBoostDensity().learn_many(records)
+sys.exit(pytest.main(["-q", "tests/engine/test_engine.py", "tests/engine/test_scan.py", "-k", sys.argv[1]]))
+"""
 
 
 def python(*arguments, cwd=ROOT, **variables):
@@ -54,7 +77,7 @@ def python(*arguments, cwd=ROOT, **variables):
 def test_an_edit_to_any_kernel_file_compiles_afresh_and_says_so(tmp_path):
     shutil.copytree(ROOT / "streamboost", tmp_path / "streamboost")
     runs = [python("-c", DRAW, cwd=tmp_path, NUMBA_CACHE_DIR=tmp_path / "cache") for _ in range(2)]
-    with (tmp_path / "streamboost/kernels/lanes.py").open("a") as other_file:
+    with (tmp_path / "streamboost/kernels/tracker/blend.py").open("a") as other_file:
         other_file.write("# edited\n")
     runs.append(python("-c", DRAW, cwd=tmp_path, NUMBA_CACHE_DIR=tmp_path / "cache"))
     assert ["Compiling" in run.stderr for run in runs] == [True, False, True]
@@ -108,6 +131,27 @@ def test_a_cold_and_a_warm_start_give_the_same_model(tmp_path):
 
 @pytest.mark.xdist_group("bounds")
 def test_no_kernel_reads_or_writes_out_of_bounds(tmp_path):
-    tests = ["tests/engine/test_engine.py", "tests/engine/test_scan.py"]
-    chosen = ["-k", "not memory and not order"]
-    python("-m", "pytest", "-q", *tests, *chosen, NUMBA_BOUNDSCHECK=1, NUMBA_CACHE_DIR=tmp_path)
+    quick = "not (memory or order or accurate or forked or weights or later_row or dropped or stops)"
+    python("-c", BOUNDS, quick, NUMBA_BOUNDSCHECK=1, NUMBA_CACHE_DIR=tmp_path)
+    names = (each.name for each in pkgutil.walk_packages(kernels.__path__, "streamboost.kernels."))
+    members = (member for name in names for member in vars(importlib.import_module(name)).values())
+    defined = {member.function.__name__ for member in members if isinstance(member, jit.Kernel)}
+    ran = {path.name.split("-")[0].split(".")[1] for path in tmp_path.rglob("*.nbi")}
+    assert "refocus" in defined and defined == ran
+
+
+@pytest.mark.parametrize(
+    "edges",
+    [np.zeros((2, 256), np.float32), np.zeros((2, 512))[:, ::2], np.zeros((256, 2)).T, np.broadcast_to(0.0, (2, 256))],
+    ids=["dtype", "strided", "transposed", "read-only"],
+)
+def test_the_tests_refuse_an_array_that_a_kernel_would_misread(edges):
+    rest = np.zeros((3, 2)), np.zeros((2, 3), np.uint8)
+    bin_rows(BinEdges(np.zeros((2, 256)), np.zeros(2, bool)), *rest)
+    with pytest.raises(TypeError, match="bin_rows takes"):
+        bin_rows(BinEdges(edges, np.zeros(2, bool)), *rest)
+
+
+def test_switching_the_compiler_off_is_a_clear_error():
+    with pytest.raises(AssertionError, match="StreamBoostError: unset NUMBA_DISABLE_JIT"):
+        python("-c", LEARN, "unused", NUMBA_DISABLE_JIT=1)

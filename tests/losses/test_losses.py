@@ -4,7 +4,11 @@ import pytest
 from sklearn import metrics
 
 from streamboost import StreamBoostRegressor, evaluate, load, sklearn
+from streamboost.engine.history import empty_rows
+from streamboost.engine.increments.sample import RowSampler
 from streamboost.errors import InputError, OptionError
+from streamboost.kernels.gate import mean_loss
+from streamboost.kernels.sample import Sampling
 from streamboost.losses import choose_loss, parse_loss
 from streamboost.options import Options
 from tests.support import saved_bytes
@@ -58,6 +62,30 @@ def test_derivatives(name):
             assert score - gradient / hessian == pytest.approx(label)  # a Newton step ends at a distant label
     assert scales[0] > 0
     np.testing.assert_allclose(scales, scales[0], rtol=1e-3)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3, 9])
+def test_the_derivatives_of_the_log_loss_as_trees_are_given_them(n_classes):
+    """Softmax couples its outputs, so this goes through the sampler, against differences of a plain log loss."""
+    rng, size, width = np.random.default_rng(0), 200, n_classes if n_classes > 2 else 1
+    rows, sampler = empty_rows(0, size, width), RowSampler()
+    rows.sums[:], rows.weights[:] = rng.normal(0, 2, rows.sums.shape), 1
+    rows.labels[:size] = labels = rng.integers(n_classes, size=size)
+    loss, scores = choose_loss(Options(), True, width), rows.sums[:size].astype(float)
+    assert sampler.draw(loss, rows, np.zeros(width), Sampling(0, 0, size, size, 1.0, 0.0)) == size
+
+    def plain(scores):
+        scores = scores if width > 1 else np.column_stack([np.zeros(size), scores])
+        return np.log(np.exp(scores).sum(axis=1)) - scores[np.arange(size), labels]
+
+    for k, step in enumerate(1e-3 * np.eye(width)):
+        above, below = plain(scores + step), plain(scores - step)
+        assert sampler.sample.gradients[k::width][:size] == pytest.approx((above - below) / 2e-3, abs=1e-5)
+        assert sampler.sample.hessians[k::width][:size] == pytest.approx(
+            (above - 2 * plain(scores) + below) / 1e-6, abs=1e-5
+        )
+    value = mean_loss(loss, loss.traits.outputs, rows, 0, np.zeros(width), rows.sums[:100], np.empty(128 * width))
+    assert value == pytest.approx(plain(scores)[:100].mean())
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from streamboost.kernels.numerics import fill_uniform
+from streamboost.kernels.simd import fill_uniform
 from streamboost.losses.logistic import Logistic
 from streamboost.losses.softmax import Softmax
 

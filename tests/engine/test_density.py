@@ -8,20 +8,23 @@ from streamboost import StreamBoostDensity, load, predict, replay, report, scan
 from streamboost.errors import OptionError
 from tests.support import changing_stream, saved_bytes
 
-LUMPS = [stats.multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]]), stats.multivariate_normal([6, -2], [[1, 0], [0, 4]])]
+COMPONENTS = [
+    stats.multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]]),
+    stats.multivariate_normal([6, -2], [[1, 0], [0, 4]]),
+]
 
 
-def two_lumps(size, seed=0):
+def two_peaks(size, seed=0):
     """The records, and their true log density."""
     rng = np.random.default_rng(seed)
-    X = np.where(rng.random((size, 1)) < 0.7, *(lump.rvs(size, rng) for lump in LUMPS))
-    return pd.DataFrame(X, columns=["a", "b"]), np.log(0.7 * LUMPS[0].pdf(X) + 0.3 * LUMPS[1].pdf(X))
+    X = np.where(rng.random((size, 1)) < 0.7, *(each.rvs(size, rng) for each in COMPONENTS))
+    return pd.DataFrame(X, columns=["a", "b"]), np.log(0.7 * COMPONENTS[0].pdf(X) + 0.3 * COMPONENTS[1].pdf(X))
 
 
 @pytest.mark.parametrize("command", [scan, replay])
 def test_a_density_is_near_the_truth_and_integrates_to_one(tmp_path, command):
-    two_lumps(12_000)[0].to_csv(tmp_path / "train.csv", index=False)
-    test, truth = two_lumps(3000, seed=1)
+    two_peaks(12_000)[0].to_csv(tmp_path / "train.csv", index=False)
+    test, truth = two_peaks(3000, seed=1)
     test.to_csv(tmp_path / "test.csv", index=False)
     command(tmp_path / "train.csv", loss="density", model=tmp_path / "model")
     model = load(tmp_path / "model")
@@ -43,7 +46,7 @@ def test_categories_and_gaps_get_their_probabilities():
 
 
 def test_far_odd_and_recurring_anomalies_score_high_in_rivers_filter():
-    X, _ = two_lumps(5000)
+    X, _ = two_peaks(5000)
     X[::40] = np.random.default_rng(0).normal([-6, 7], 0.3, (125, 2))
     model = StreamBoostDensity()
     model.learn_many(X)
@@ -55,12 +58,13 @@ def test_far_odd_and_recurring_anomalies_score_high_in_rivers_filter():
 
 
 def test_the_density_moves_with_the_stream():
-    X, truth = two_lumps(9000)
+    X, truth = two_peaks(9000)
     X[5000:] += 100
     model = StreamBoostDensity()
     made = model.predict_then_learn(X)
     assert made[7000:].mean() > truth[7000:].mean() - 0.3
-    assert all(5000 < position < 5600 for position in model.model.engine.timeline.alarms)
+    (alarm,) = model.model.engine.timeline.alarms
+    assert 5000 < alarm < 5600
     assert model.model.summary() == {"log_density": pytest.approx(made.mean())}
 
 
