@@ -20,7 +20,7 @@ from streamboost.encoding.labels import Label
 from streamboost.encoding.matrix import Encoded
 from streamboost.errors import ModelFileError, OptionError
 from streamboost.estimators import OPTIONS, StreamBoost, as_estimator
-from streamboost.kernels.numerics import fill_uniform
+from streamboost.kernels.simd import fill_uniform
 from streamboost.predictions import Predictions
 from streamboost.storage import files
 from streamboost.storage.format import Contents, parse

@@ -12,7 +12,7 @@ from streamboost.delay import Waiting
 from streamboost.encoding.encoder import Encoder, SavedEncoder
 from streamboost.encoding.labels import MOST_WEIGHT, check_classes
 from streamboost.encoding.probation import Probation
-from streamboost.engines import engine_types
+from streamboost.engine import restore_engine
 from streamboost.errors import ModelFileError, OptionError
 from streamboost.model import Model
 from streamboost.predictor import Predicting, Predictor
@@ -79,8 +79,7 @@ def restore(contents: Contents, **option_changes: Any) -> tuple[Model, Extra]:
         raise ModelFileError("it is a frozen predictor, which cannot learn")
     header = parse(contents.header, _Header)
     options = header.restore_options(**option_changes)
-    classify = header.task == "classification"
-    engine = engine_types(options, classify)[0].from_arrays(options, classify, contents.section("engine"))
+    engine = restore_engine(options, header.task, contents.section("engine"))
     model = Model(options, header.task, engine)
     model.lineage = header.lineage
     model.encoder = Encoder.from_json(options, header.encoder, engine.n_columns)

@@ -8,22 +8,22 @@ from streamboost.delay import make_steps
 from streamboost.engine import HOLD, LEARN, PREDICT, RELEASE
 from streamboost.engine.arrays import Arrays, plain, require, resized, restore
 from streamboost.errors import OptionError
-from streamboost.kernels.conformal import HIGH, LEDGER, WINDOW, follow_residuals
-from streamboost.losses import Loss
+from streamboost.kernels.conformal import COVERAGE, HIGH, WINDOW, follow_residuals
+from streamboost.losses import Objective
 from streamboost.losses.tweedie import NOTHING
 
 
-def around(loss: Loss, predictions: np.ndarray, margins: np.ndarray) -> np.ndarray:
+def around(loss: Objective, predictions: np.ndarray, margins: np.ndarray) -> np.ndarray:
     """(rows, 2) bounds. The residuals of counts and costs are ratios, so their intervals grow with the prediction."""
     return predictions[:, None] + margins if loss.traits.translates else predictions[:, None] * margins
 
 
 class Intervals:
-    def __init__(self, coverage: float, loss: Loss) -> None:
+    def __init__(self, coverage: float, loss: Objective) -> None:
         if loss.traits.classifies or loss.traits.censored or not loss.traits.labelled:
             raise OptionError("interval is for a regression that predicts its label")
         self.loss, self.allowed = loss, 1 - coverage
-        self.ledger = np.array([(0, 0.0, self.allowed, self.allowed)], LEDGER)
+        self.ledger = np.array([(0, 0.0, self.allowed, self.allowed)], COVERAGE)
         self.ring = np.full((2, WINDOW), np.inf)  # of the tracked and the steady predictions' residuals
         self.ordered = self.ring[0].copy()
         self.held = np.zeros((0, 3))  # by slot

@@ -14,8 +14,7 @@ from streamboost.encoding.encoder import Encoder
 from streamboost.encoding.labels import Labels
 from streamboost.encoding.matrix import SPAN_ROWS, Encoded, rows_at_once
 from streamboost.encoding.survey import Change
-from streamboost.engine import LEARN, PREDICT, RELEASE, Engine
-from streamboost.engines import engine_types
+from streamboost.engine import LEARN, PREDICT, RELEASE, Engine, new_engine
 from streamboost.explain.reasons import Reasons
 from streamboost.forking import fork_safe_lock
 from streamboost.interrupts import uninterrupted
@@ -45,7 +44,7 @@ class Learner(Predicting):
     def __init__(self, options: Options, task: str, engine: Engine | None = None) -> None:
         classify = task == "classification"
         self.options, self.task = options, task
-        self.engine: Engine = engine or engine_types(options, classify)[0](options, classify)
+        self.engine: Engine = engine or new_engine(options, task)
         self.encoder = Encoder(options)
         self.labels = Labels(options.max_classes)
         self.classes = self.labels.classes if classify else None
@@ -55,7 +54,6 @@ class Learner(Predicting):
         self._unjudged = bytearray()  # label, weight and scores of each record that is yet to be judged
         self.lineage = "new"
         self.reasons: Reasons | None = None  # if set, it explains every prediction of a batch
-        self._row = self.engine.row.data
 
     def new_metrics(self) -> Metrics:
         traits = self.engine.loss.traits
@@ -105,7 +103,7 @@ class Learner(Predicting):
             encoder.records += 1
             self._unjudged += pack_pair(target, weight) + engine.row_scores.tobytes()
             if due:
-                uninterrupted(engine.attend)
+                uninterrupted(engine.on_block_end)
         except BaseException:
             if engine.learned > learned:
                 uninterrupted(self._finish_row, pack_pair(target, weight), records + 1, unjudged)
@@ -115,7 +113,7 @@ class Learner(Predicting):
         self.encoder.records = records
         self._unjudged[unjudged:] = outcome + self.engine.row_scores.tobytes()
         if self.engine.due:
-            self.engine.attend()
+            self.engine.on_block_end()
 
     def _judge_rows(self) -> None:
         rows, self._unjudged = np.frombuffer(self._unjudged).reshape(-1, 2 + 2 * self.engine.n_outputs), bytearray()
@@ -229,7 +227,6 @@ class Learner(Predicting):
                 self.labels.learn(int(steps["label"][0]))
                 if len(self.labels.classes) > 2:
                     self.engine.add_class()
-            self._row = self.engine.row.data
         labels = np.where(_learns(steps), steps["label"], 0)
         steps["label"] = np.array(self.labels.codes)[labels.astype(np.intp)] if self.classes else labels
         return steps

@@ -208,7 +208,6 @@ class Model(Learner):
         """Returns the metrics on the rows that neither trees nor gate saw, and how many were `reserved`."""
         with self.lock:
             reserved = self.engine.finish_scan(progress)  # long, and an interrupted scan is thrown away
-            self._row = self.engine.row.data
             metrics, predictions = self.new_metrics(), self.engine.loss.predictions(reserved.scores)
             metrics.naive.latest[:], metrics.naive.tally = self.metrics.naive.latest, self.metrics.naive.tally.copy()
             steps = make_steps(LEARN, reserved.labels, reserved.weights)
@@ -234,7 +233,7 @@ class Model(Learner):
 
     def predict_record(self, record: Mapping[Any, Any]) -> list[float]:
         with self.lock:
-            if self.encoder.writer.write(record, self._row, None, self):
+            if self.encoder.writer.write(record, self.engine.row_buffer, None, self):
                 return self.engine.predict_row()
             return self._predict_unusual(record)
 
@@ -252,7 +251,11 @@ class Model(Learner):
                 usual = usual and isinstance(weight, PLAIN) and 0.0 < (weight := float(weight)) <= MOST_WEIGHT
             except (TypeError, OverflowError):
                 usual = False
-            if not (usual and encoder.records % SPAN_ROWS and encoder.writer.write(record, self._row, new_names)):
+            if not (
+                usual
+                and encoder.records % SPAN_ROWS
+                and encoder.writer.write(record, self.engine.row_buffer, new_names)
+            ):
                 self.learn(self.encode([record], 1, [label], [weight]))
             elif new_names or not encoder.records % STRIDE:
                 uninterrupted(self._notice_and_learn_row, target, weight, new_names)

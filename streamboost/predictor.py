@@ -19,8 +19,8 @@ from streamboost.encoding.matrix import Encoded, rows_at_once
 from streamboost.encoding.nesting import Table
 from streamboost.encoding.schema import Schema
 from streamboost.encoding.values import quoted
+from streamboost.engine import restore_frozen
 from streamboost.engine.arrays import restore
-from streamboost.engines import engine_types
 from streamboost.errors import InputError, ModelFileError, OptionError
 from streamboost.explain.methods import Explaining
 from streamboost.explain.population import Population
@@ -218,8 +218,7 @@ class Predictor(Predicting, Explaining):
         self.contents = contents
         self.options, self.task, self.version = header.restore_options(), header.task, header.version
         self.classes = header.classes if header.task == "classification" else None
-        frozen = engine_types(self.options, self.classes is not None)[1]
-        self.engine = frozen.from_arrays(self.options, self.classes is not None, contents.section("engine"))
+        self.engine = restore_frozen(self.options, self.task, contents.section("engine"))
         self.encoder = Encoder(self.options, Schema.from_json(header.parts, self.engine.n_columns))
         self.encoder.formats, self.encoder.not_features = checked_formats(header.formats), set(header.not_features)
         self._presence = header.presence

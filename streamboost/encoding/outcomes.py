@@ -8,7 +8,7 @@ import numpy as np
 from streamboost.batch import Column
 from streamboost.encoding.labels import MOST_WEIGHT, read_numbers, refuse
 from streamboost.errors import OptionError
-from streamboost.losses import Loss
+from streamboost.losses import Objective
 
 
 class Outcomes(NamedTuple):
@@ -17,7 +17,7 @@ class Outcomes(NamedTuple):
     exposure: Column | None = None
     event: Column | None = None
 
-    def fold(self, loss: Loss, labels: np.ndarray, weights: np.ndarray, bad: dict[int, str]) -> None:
+    def fold(self, loss: Objective, labels: np.ndarray, weights: np.ndarray, bad: dict[int, str]) -> None:
         """Change the labels and weights in place."""
         self.check(loss)
         if self.exposure is not None:
@@ -25,7 +25,7 @@ class Outcomes(NamedTuple):
         if self.event is not None:
             _censor(self.event, labels, bad)
 
-    def check(self, loss: Loss) -> None:
+    def check(self, loss: Objective) -> None:
         if self.event is not None and not loss.traits.censored:
             raise OptionError("an event is for the loss survival")
         if self.exposure is not None and (loss.traits.classifies or loss.traits.censored):

@@ -11,7 +11,7 @@ from typing import Any
 from streamboost.batch import Batch, Format
 from streamboost.checkpoint import save_model
 from streamboost.encoding.formats import add_formats
-from streamboost.engine import Engine
+from streamboost.engine import new_engine
 from streamboost.errors import InputError, OptionError
 from streamboost.interrupts import is_interrupted
 from streamboost.model import Model
@@ -162,6 +162,6 @@ class Scan:
 
 def sample_capacity(options: Options, n_features: int) -> int:
     """The most rows that a scan's sample can hold, whatever the task turns out to be."""
-    engine = Engine(Options(memory_mb=options.memory_mb, effort=options.effort), classify=False)
+    engine = new_engine(Options(memory_mb=options.memory_mb, effort=options.effort), "regression")
     engine.add_columns([False] * n_features)
     return engine.sample_capacity

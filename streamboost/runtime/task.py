@@ -10,8 +10,8 @@ from streamboost.batch import Column
 from streamboost.encoding.labels import count_labels
 from streamboost.encoding.probation import BINARY, find_strays
 from streamboost.encoding.values import quoted, to_number
+from streamboost.engine import resolve_task
 from streamboost.errors import OptionError
-from streamboost.losses import choose_loss
 from streamboost.options import Options
 from streamboost.runtime.columns import to_list
 
@@ -30,7 +30,7 @@ class Choice(NamedTuple):
 def stated_task(task: str | None, options: Options) -> Choice | None:
     """The task that the user gave, or the only one that the loss fits."""
     if task is not None:
-        choose_loss(options, task == "classification")
+        resolve_task(options, task)
         return Choice(task)
     if options.loss is None and options.interval is None:
         return None

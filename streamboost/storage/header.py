@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from streamboost.engine import resolve_task
 from streamboost.errors import ModelFileError, OptionError
-from streamboost.losses import choose_loss
 from streamboost.options import Options
 
 
@@ -20,7 +20,7 @@ class Header(msgspec.Struct):
     def restore_options(self, **changes: Any) -> Options:
         try:
             options = Options(**self.options)
-            choose_loss(options, self.task == "classification")
+            resolve_task(options, self.task)
         except (OptionError, TypeError) as error:
             raise ModelFileError(f"its options are invalid: {error}") from None
         return replace(options, **changes)
