@@ -15,7 +15,7 @@ from typing import BinaryIO
 import pyarrow.csv
 from common import RSS_UNITS_PER_MIB, blocks, peak_memory
 
-from streamboost.batch import Batch, Origin, Position
+from streamboost.sources.batch import Batch, Origin, Position
 
 STAGES = 10
 

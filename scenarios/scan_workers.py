@@ -17,7 +17,7 @@ import pyarrow.csv
 from common import blocks
 from distributed import Client, LocalCluster
 
-from streamboost.runtime.scan import Scan, run_scan
+from streamboost.commands.scan import Scan, run_scan
 
 N_FILES = 32
 

@@ -5,6 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from streamboost.bagging import Bag as Bag
+    from streamboost.commands.consume import consume as consume
+    from streamboost.commands.demo import demo as demo
+    from streamboost.commands.predict import predict as predict
+    from streamboost.commands.produce import produce as produce
+    from streamboost.commands.replay import replay as replay
+    from streamboost.commands.scan import scan as scan
+    from streamboost.commands.score import score as score
     from streamboost.errors import StreamBoostError as StreamBoostError
     from streamboost.estimators import StreamBoostClassifier as StreamBoostClassifier
     from streamboost.estimators import StreamBoostDensity as StreamBoostDensity
@@ -13,13 +20,6 @@ if TYPE_CHECKING:
     from streamboost.inspection.overview import inspect as inspect
     from streamboost.inspection.report import report as report
     from streamboost.loading import load as load
-    from streamboost.runtime.consume import consume as consume
-    from streamboost.runtime.demo import demo as demo
-    from streamboost.runtime.predict import predict as predict
-    from streamboost.runtime.produce import produce as produce
-    from streamboost.runtime.replay import replay as replay
-    from streamboost.runtime.scan import scan as scan
-    from streamboost.runtime.score import score as score
 
 # Each name's module is imported on first use, so that `streamboost --help` imports none.
 _HOMES = {
@@ -28,17 +28,17 @@ _HOMES = {
     "StreamBoostDensity": "estimators",
     "StreamBoostError": "errors",
     "StreamBoostRegressor": "estimators",
-    "demo": "runtime.demo",
-    "consume": "runtime.consume",
+    "demo": "commands.demo",
+    "consume": "commands.consume",
     "evaluate": "evaluation",
     "inspect": "inspection.overview",
     "report": "inspection.report",
     "load": "loading",
-    "predict": "runtime.predict",
-    "replay": "runtime.replay",
-    "scan": "runtime.scan",
-    "produce": "runtime.produce",
-    "score": "runtime.score",
+    "predict": "commands.predict",
+    "replay": "commands.replay",
+    "scan": "commands.scan",
+    "produce": "commands.produce",
+    "score": "commands.score",
 }
 __all__ = list(_HOMES)
 

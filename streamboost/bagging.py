@@ -14,14 +14,14 @@ import msgspec
 import numpy as np
 from river import base
 
-from streamboost import frames
-from streamboost.checkpoint import restore, snapshot
+from streamboost.encoding import frames
 from streamboost.encoding.labels import Label
 from streamboost.encoding.matrix import Encoded
+from streamboost.encoding.predictions import Predictions
 from streamboost.errors import ModelFileError, OptionError
 from streamboost.estimators import OPTIONS, StreamBoost, as_estimator
 from streamboost.kernels.simd import fill_uniform
-from streamboost.predictions import Predictions
+from streamboost.model.persistence import restore, snapshot
 from streamboost.storage import files
 from streamboost.storage.format import Contents, parse
 

@@ -6,19 +6,19 @@ from typing import Any, ClassVar, Self
 
 from river import base
 
-from streamboost import frames
-from streamboost.checkpoint import Extra, restore, save_model, snapshot
+from streamboost.encoding import frames
 from streamboost.encoding.labels import Label, sorted_codes
 from streamboost.encoding.matrix import Encoded
 from streamboost.encoding.outcomes import NO_OUTCOMES, Outcomes
+from streamboost.encoding.predictions import Predictions
 from streamboost.errors import OptionError
 from streamboost.explain.methods import Explaining
 from streamboost.inspection.overview import inspect
 from streamboost.inspection.page import notebook_view
-from streamboost.model import Model
+from streamboost.model.model import Model
+from streamboost.model.persistence import Extra, restore, save_model, snapshot
+from streamboost.model.predictor import Predictor
 from streamboost.options import Options
-from streamboost.predictions import Predictions
-from streamboost.predictor import Predictor
 from streamboost.storage.files import PathLike
 
 OPTIONS = frozenset(each.name for each in fields(Options))

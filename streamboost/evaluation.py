@@ -9,7 +9,7 @@ from typing import Any
 
 from streamboost.estimators import StreamBoost
 from streamboost.metrics import Metrics
-from streamboost.model import Model
+from streamboost.model.model import Model
 
 BATCH_RECORDS = 2048
 

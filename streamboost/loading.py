@@ -3,9 +3,9 @@
 from typing import Any
 
 from streamboost.bagging import Bag
-from streamboost.checkpoint import restore
 from streamboost.estimators import as_estimator
-from streamboost.predictor import Predictor
+from streamboost.model.persistence import restore
+from streamboost.model.predictor import Predictor
 from streamboost.storage import files
 from streamboost.storage.format import Contents, parse
 from streamboost.storage.header import Header

@@ -4,12 +4,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from streamboost import frames
+from streamboost.encoding import frames
 from streamboost.encoding.labels import class_key
+from streamboost.encoding.predictions import Predictions
 from streamboost.errors import InputError, needs_extra
 from streamboost.estimators import Parameters, as_estimator, options_of
-from streamboost.model import Model
-from streamboost.predictions import Predictions
+from streamboost.model.model import Model
 
 with needs_extra("sklearn", "scikit-learn"):
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamboost.checkpoint import snapshot
+from streamboost.model.persistence import snapshot
 from streamboost.storage.format import to_chunks
 
 

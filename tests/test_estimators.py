@@ -15,7 +15,7 @@ from river.evaluate import progressive_val_score
 
 from streamboost import StreamBoostClassifier, StreamBoostRegressor, estimators, evaluate
 from streamboost.errors import InputError, OptionError
-from streamboost.model import PIECE_ROWS
+from streamboost.model.model import PIECE_ROWS
 from tests.support import by_column, changing_stream, saved_bytes
 
 RECORDS, CLASSES, AMOUNTS = changing_stream(300)

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamboost import StreamBoostClassifier, StreamBoostRegressor, load
-from streamboost.checkpoint import Extra, load_model, save_model, snapshot
 from streamboost.errors import InputError, ModelFileError
+from streamboost.model.persistence import Extra, load_model, save_model, snapshot
 from streamboost.storage import files
 from streamboost.storage.format import MAGIC, Contents
 from tests.support import changing_stream, saved_bytes

@@ -9,7 +9,7 @@ from typing import Any
 
 from streamboost.cli.progress import progress
 from streamboost.cli.results import show
-from streamboost.runtime.demo import CHANGE_AT, concept_change, demo, real_data, warm_up
+from streamboost.commands.demo import CHANGE_AT, concept_change, demo, real_data, warm_up
 
 SECONDS_TO_WATCH = 4.0
 EDGES = (-CHANGE_AT, -4096, -1024, 0, 128, 256, 512, 1024, 2048, 4096, CHANGE_AT)  # in records since the change

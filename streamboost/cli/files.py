@@ -36,7 +36,7 @@ def demo(as_json: Json = False) -> None:
 @command(Replaying, Options, FileOptions)
 def replay(files: FileNames, as_json: Json = False, **options: Any) -> None:
     """Stream files: predict each record, then learn it."""
-    from streamboost.runtime.replay import replay
+    from streamboost.commands.replay import replay
 
     with beside_predictions(options.get("predictions"), as_json) as (watch, report):
         summary = replay(files, watch=watch, **options)
@@ -57,7 +57,7 @@ def scan(
     """Train on files of any size and order, reading them once."""
     if "model" not in options:
         raise OptionError("say where to save the model with --model")
-    from streamboost.runtime.scan import run_scan
+    from streamboost.commands.scan import run_scan
 
     with progress() as watch:
         summary = run_scan(files, client=client, watch=watch, **options).summary
@@ -67,7 +67,7 @@ def scan(
 @command(ScoringFiles, FileOptions)
 def predict(model: ModelPath, files: FileNames, as_json: Json = False, **options: Any) -> None:
     """Score files with a saved model, which stays as it is."""
-    from streamboost.runtime.predict import predict
+    from streamboost.commands.predict import predict
 
     with beside_predictions(options.get("output", "-"), as_json) as (watch, report):
         summary = predict(model, files, watch=watch, **options)

@@ -16,8 +16,8 @@ from typing import Annotated, Any
 import typer
 
 from streamboost.errors import OptionError, StreamBoostError
+from streamboost.explain.wording import printable
 from streamboost.runtime.settings import suggest
-from streamboost.wording import printable
 
 METAVARS = {"a field name": "<field>", "a list of field names": "<fields>"}
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from streamboost.cli.frame import Json, ModelPath, command
-from streamboost.wording import printable
+from streamboost.explain.wording import printable
 
 FIELDS_SHOWN = 30
 

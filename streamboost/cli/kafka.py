@@ -26,7 +26,7 @@ def consume(
     context: typer.Context, topics: Topics, bootstrap_servers: Servers, as_json: Json = False, **options: Any
 ) -> None:
     """Predict and learn from Kafka topics. It can be killed at any moment."""
-    from streamboost.runtime.consume import consume
+    from streamboost.commands.consume import consume
 
     with progress() as watch:
         summary = consume(topics, bootstrap_servers=bootstrap_servers, kafka=table(context), watch=watch, **options)
@@ -38,7 +38,7 @@ def score(
     context: typer.Context, topics: Topics, bootstrap_servers: Servers, as_json: Json = False, **options: Any
 ) -> None:
     """Predict Kafka topics with the newest published model. Workers share the topics as a group."""
-    from streamboost.runtime.score import score
+    from streamboost.commands.score import score
 
     with progress() as watch:
         summary = score(topics, bootstrap_servers=bootstrap_servers, kafka=table(context), watch=watch, **options)
@@ -55,7 +55,7 @@ def produce(
     **options: Any,
 ) -> None:
     """Play a file into a Kafka topic."""
-    from streamboost.runtime.produce import produce
+    from streamboost.commands.produce import produce
 
     show(produce(file, topic, bootstrap_servers=bootstrap_servers, kafka=table(context), **options), as_json)
 

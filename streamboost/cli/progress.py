@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol
 
 from streamboost.cli.results import amount, sparkline
-from streamboost.wording import headline, metric
+from streamboost.explain.wording import headline, metric
 
 log = logging.getLogger("streamboost")
 

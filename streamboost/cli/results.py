@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
-from streamboost.wording import SECONDARY, contenders, headline, metric, printable
+from streamboost.explain.wording import SECONDARY, contenders, headline, metric, printable
 
 BARS = "▁▂▃▄▅▆▇█"
 COUNTS = ("records", "learned", "set_aside")

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamboost.batch import Column
 from streamboost.encoding.dates import seconds_of
+from streamboost.encoding.fields import Column
 from streamboost.encoding.kinds import CATEGORY, NUMBER, Kind
 from streamboost.encoding.values import category_hash, to_text
 

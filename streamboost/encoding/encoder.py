@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamboost.batch import Format, folded
 from streamboost.encoding.cells import Cells
 from streamboost.encoding.changes import FIRST_RECORDS, SchemaChanges
 from streamboost.encoding.expectations import Expectations, MissingFields
+from streamboost.encoding.fields import Format, folded
 from streamboost.encoding.formats import add_formats, checked_formats, plain_cells
 from streamboost.encoding.kinds import BOTH_ORDERS, CATEGORY, is_rare_code
 from streamboost.encoding.matrix import Encoded, Strip

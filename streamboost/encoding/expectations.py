@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from streamboost.batch import Column
 from streamboost.encoding.cells import Cells
 from streamboost.encoding.changes import MOST_LINES
+from streamboost.encoding.fields import Column
 from streamboost.encoding.kinds import CATEGORY, kinds_for
 from streamboost.encoding.nesting import NESTED, SCALARS, Table, is_misshapen
 from streamboost.encoding.schema import Schema

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from streamboost.batch import Format
 from streamboost.encoding.cells import Cells
 from streamboost.encoding.dates import plain_date
+from streamboost.encoding.fields import Format
 from streamboost.encoding.kinds import NUMBER
 from streamboost.encoding.numbers import AMBIGUOUS_POINT, DIGITS, plain_number
 from streamboost.errors import ModelFileError

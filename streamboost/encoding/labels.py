@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from streamboost.batch import Column
 from streamboost.encoding.cells import Cells
+from streamboost.encoding.fields import Column
 from streamboost.encoding.kinds import NUMBER
 from streamboost.encoding.probation import RUN, Label, Probation, find_strays
 from streamboost.encoding.values import BOOLEANS, CLOCK, MARKERS, is_absent, likeness, quoted, to_number, to_text

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from streamboost.batch import Column, folded
 from streamboost.encoding.cells import Cells
+from streamboost.encoding.fields import Column, folded
 from streamboost.encoding.values import is_absent, quoted, to_number
 from streamboost.errors import InputError
 from streamboost.options import Options

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamboost.batch import Column
+from streamboost.encoding.fields import Column
 from streamboost.encoding.labels import MOST_WEIGHT, read_numbers, refuse
 from streamboost.errors import OptionError
 from streamboost.losses import Objective

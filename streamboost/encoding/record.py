@@ -9,9 +9,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from streamboost.batch import Format
 from streamboost.encoding.cells import PLAIN_NUMBERS
 from streamboost.encoding.dates import calendar_of_one
+from streamboost.encoding.fields import Format
 from streamboost.encoding.formats import plain_text
 from streamboost.encoding.kinds import CATEGORY, NUMBER, is_quantity
 from streamboost.encoding.nesting import NESTED, SCALARS, leaves

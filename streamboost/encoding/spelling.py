@@ -6,8 +6,8 @@ from itertools import chain
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamboost.batch import Column, Format, Origin, folded
 from streamboost.encoding.conventions import Dates, Numbers
+from streamboost.encoding.fields import Column, Format, folded
 from streamboost.encoding.formats import add_formats
 from streamboost.encoding.numbers import AMBIGUOUS_POINT
 from streamboost.encoding.values import MARKERS, to_text
@@ -84,7 +84,7 @@ class Spelling:
             classifies = self.task == "classification"
         return classifies and pc.match_substring_regex(with_digits, r"[^-\d.,]").true_count > 0
 
-    def rewrite(self, columns: dict[str, Column], origin: Callable[[int], Origin]) -> dict[str, Column]:
+    def rewrite(self, columns: dict[str, Column], place: Callable[[int], str]) -> dict[str, Column]:
         self.observe(columns)
         numbers = [kind for kind in self.kinds.values() if isinstance(kind, Numbers)]
         if self.delimiter == ";" or any(kind.convention == "comma" for kind in numbers):
@@ -104,7 +104,7 @@ class Spelling:
             if kind.convention is None and (row := pc.index(kind.ambiguous(text), True).as_py()) >= 0:
                 self._settle(kind, self._known(name, kind.HOLDS).convention)
                 if kind.convention is None:
-                    raise InputError(f"{origin(row).place}: {text[row].as_py()!r} in {name!r} {kind.QUESTION}")
+                    raise InputError(f"{place(row)}: {text[row].as_py()!r} in {name!r} {kind.QUESTION}")
             plain = kind.rewrite(text)
             if name not in self.local and not plain.equals(text):
                 self.local.add(name)

@@ -9,11 +9,11 @@ import numpy as np
 from streamboost.engine.arrays import Arrays, length_of, plain, require, resized, restore, under
 from streamboost.engine.engine import BoostedEngine
 from streamboost.engine.frozen import FrozenBoosted
+from streamboost.engine.interrupts import uninterrupted
 from streamboost.engine.mixture import Reference
 from streamboost.engine.protocols import BaseEngine, Reserved, Scores, Task
 from streamboost.engine.recipe import MEBIBYTE
 from streamboost.engine.timeline import Timeline
-from streamboost.interrupts import uninterrupted
 from streamboost.kernels.layout import LEARN, STEP, Array
 from streamboost.kernels.simd import fill_uniform
 from streamboost.losses.base import Measure, Traits

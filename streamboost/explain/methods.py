@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from streamboost import frames
+from streamboost.encoding import frames
 from streamboost.encoding.labels import Label
 from streamboost.explain.coefficients import coefficients
 from streamboost.explain.contributions import contributions

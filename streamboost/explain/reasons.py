@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamboost.batch import Column
+from streamboost.encoding.fields import Column
 from streamboost.encoding.matrix import Encoded
 from streamboost.engine.engine import BoostedEngine
 from streamboost.engine.protocols import Scores

@@ -12,8 +12,8 @@ from streamboost.errors import InputError
 from streamboost.explain.contributions import class_code
 from streamboost.explain.population import category_name
 from streamboost.explain.trees import Explained, Trees
+from streamboost.explain.wording import printable
 from streamboost.kernels.layout import CATEGORY_SET, MAX_LEAVES, MISSING_BIN, MISSING_LEFT, OTHER_BIN
-from streamboost.wording import printable
 
 
 class Rules:

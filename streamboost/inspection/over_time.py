@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.ticker import FixedLocator
 
 from streamboost.explain.trees import Trees
+from streamboost.explain.wording import contenders, headline
 from streamboost.inspection.canvas import BLUE, GREEN, GREY, ORANGE, RED, SERIES, SKY, Canvas, Draw, as_percent
 from streamboost.inspection.page import figure
-from streamboost.model import Model
-from streamboost.wording import contenders, headline
+from streamboost.model.model import Model
 
 FEWEST_LABELS = 200  # for each point of a line, unless the run is very short
 MANY_ALARMS = 30

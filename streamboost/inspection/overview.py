@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from streamboost.checkpoint import Extra, open_model
 from streamboost.encoding.labels import sorted_codes
-from streamboost.model import Model
-from streamboost.predictor import Predicting
-from streamboost.wording import SECONDARY, contenders, headline, metric
+from streamboost.explain.wording import SECONDARY, contenders, headline, metric
+from streamboost.model.model import Model
+from streamboost.model.persistence import Extra, open_model
+from streamboost.model.predictor import Predicting
 
 MAX_SHOWN = 5  # of alarms and files, and twice as many classes
 

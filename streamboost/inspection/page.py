@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from itertools import chain, repeat
 from typing import Any
 
+from streamboost.explain.wording import printable
 from streamboost.inspection.overview import Table, fact_table, field_table, score_table
-from streamboost.wording import printable
 
 FIELDS_SHOWN = 10
 # Nothing may load or run, whatever else goes wrong.

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-from streamboost.checkpoint import open_model
 from streamboost.errors import OptionError, needs_extra
 from streamboost.inspection import page
 from streamboost.inspection.overview import overview
+from streamboost.model.persistence import open_model
 from streamboost.storage.files import PathLike
 
 

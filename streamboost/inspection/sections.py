@@ -10,8 +10,8 @@ from streamboost.inspection import page, shapes
 from streamboost.inspection.canvas import SERIES, Canvas
 from streamboost.inspection.over_time import OverTime
 from streamboost.losses.survival import Survival
-from streamboost.model import Model
-from streamboost.predictor import Predicting
+from streamboost.model.model import Model
+from streamboost.model.predictor import Predicting
 
 TOP_FIELDS = 6
 OVER_TIME, LEARNED = "What happened over the run", "What the model has learned"

@@ -10,9 +10,9 @@ from streamboost.encoding.kinds import CATEGORY, NUMBER
 from streamboost.encoding.labels import Label
 from streamboost.explain.population import Dependence
 from streamboost.explain.rules import spelled
+from streamboost.explain.wording import printable
 from streamboost.inspection.canvas import BLUE, GREY, ORANGE, SERIES, Canvas, as_percent
 from streamboost.inspection.page import figure
-from streamboost.wording import printable
 
 LONGEST_LABEL, MAX_CATEGORIES, GROUPS = 12, 9, 10
 ASPECTS = {"hour": "hour (UTC)", "weekday": "weekday (Monday is 0)", "day": "day of the month"}

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from kafka import OffsetAndMetadata, TopicPartition, errors
 from kafka.consumer.fetcher import ConsumerRecord
 
-from streamboost.batch import Position
 from streamboost.kafka.cluster import LATEST, Cluster
 from streamboost.kafka.offsets import parse_start
 from streamboost.kafka.reader import POLL_MS, warn_of_open_transactions
 from streamboost.kafka.source import PLACES
+from streamboost.sources.batch import Position
 
 log = logging.getLogger("streamboost")
 

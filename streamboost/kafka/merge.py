@@ -9,7 +9,7 @@ import numpy as np
 from kafka import TopicPartition
 from kafka.consumer.fetcher import ConsumerRecord
 
-from streamboost.event_time import LOOKAHEAD, turns
+from streamboost.sources.ordering import LOOKAHEAD, turns
 
 
 def timestamps(messages: Sequence[ConsumerRecord]) -> np.ndarray:

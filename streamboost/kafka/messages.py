@@ -7,9 +7,9 @@ import numpy as np
 from kafka import TopicPartition
 from kafka.consumer.fetcher import ConsumerRecord
 
-from streamboost.batch import Batch, Origin, Rejected
 from streamboost.kafka.cluster import describe_place
 from streamboost.kafka.merge import timestamps
+from streamboost.sources.batch import Batch, Origin, Rejected
 from streamboost.sources.json_records import Parsed, parse_messages, to_columns, too_sparse
 from streamboost.sources.options import too_long
 from streamboost.sources.user_function import UserFunction

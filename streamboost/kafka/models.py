@@ -19,7 +19,7 @@ from streamboost.kafka.cluster import EARLIEST, LATEST, Cluster, describe_place
 from streamboost.kafka.succession import ENOUGH, labels_learned, last_standing, objection
 from streamboost.kafka.writer import Writer
 from streamboost.loading import load
-from streamboost.predictor import Predictor
+from streamboost.model.predictor import Predictor
 from streamboost.storage.format import from_file, to_chunks
 
 log = logging.getLogger("streamboost")

@@ -8,12 +8,13 @@ from typing import Any
 
 from kafka import TopicPartition
 
-from streamboost.batch import Column, Position, Rejected
+from streamboost.encoding.fields import Column
 from streamboost.kafka.cluster import Cluster, describe_place
 from streamboost.kafka.messages import KEY
 from streamboost.kafka.writer import Writer
 from streamboost.sinks.columns import to_json
 from streamboost.sinks.text import JsonLines
+from streamboost.sources.batch import Position, Rejected
 
 log = logging.getLogger("streamboost")
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from kafka.consumer.fetcher import ConsumerRecord
 
-from streamboost.batch import Batch, Position
 from streamboost.kafka.cluster import EARLIEST, Cluster
 from streamboost.kafka.messages import Decoder
 from streamboost.kafka.reader import Reader
+from streamboost.sources.batch import Batch, Position
 
 log = logging.getLogger("streamboost")
 

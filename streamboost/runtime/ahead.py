@@ -5,7 +5,7 @@ import threading
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 
-from streamboost.batch import Batch, Position
+from streamboost.sources.batch import Batch, Position
 from streamboost.sources.text import quiet_batch
 
 PATIENCE = 0.2  # seconds without a batch after which the source counts as quiet

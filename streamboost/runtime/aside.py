@@ -7,9 +7,9 @@ from typing import Protocol
 
 import msgspec
 
-from streamboost.batch import Batch, Position, Rejected
 from streamboost.errors import InputError
 from streamboost.sinks.dead_letters import DeadLetterFile
+from streamboost.sources.batch import Batch, Position, Rejected
 from streamboost.storage.files import PathLike
 
 log = logging.getLogger("streamboost")

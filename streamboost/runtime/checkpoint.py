@@ -12,13 +12,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamboost.batch import Position
-from streamboost.checkpoint import Extra, restore
-from streamboost.model import Model
+from streamboost.model.model import Model
+from streamboost.model.persistence import Extra, restore
 from streamboost.runtime.aside import Tally
 from streamboost.runtime.resuming import changed_options, refuse_contradictions, remembered
 from streamboost.runtime.settings import OF_LABELS, Reading
 from streamboost.runtime.task import Doubts, Evidence
+from streamboost.sources.batch import Position
 from streamboost.storage import files
 from streamboost.storage.format import Contents, parse
 from streamboost.storage.header import Header

@@ -5,10 +5,10 @@ from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from streamboost.batch import Batch, Position
 from streamboost.options import Options
 from streamboost.runtime.ahead import read_ahead
 from streamboost.runtime.settings import refuse_overwriting
+from streamboost.sources.batch import Batch, Position
 from streamboost.sources.files import FileSource
 from streamboost.sources.options import FileOptions
 from streamboost.storage.files import PathLike

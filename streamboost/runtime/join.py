@@ -20,10 +20,10 @@ import msgspec
 
 from streamboost.engine import HOLD, LEARN, PREDICT, RELEASE
 from streamboost.errors import ModelFileError
-from streamboost.event_time import WINDOW, EventClock
 from streamboost.runtime.label_flow import LabelFlow, is_milestone
 from streamboost.runtime.only_positives import Label, Streak
 from streamboost.runtime.settings import DAY
+from streamboost.sources.ordering import WINDOW, EventClock
 
 log = logging.getLogger("streamboost")
 

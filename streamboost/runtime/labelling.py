@@ -10,25 +10,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamboost.batch import Batch
 from streamboost.encoding.cells import Cells
+from streamboost.encoding.columns import read_times, take, to_list
 from streamboost.encoding.dates import from_digits
 from streamboost.encoding.kinds import NUMBER
 from streamboost.encoding.labels import MOST_WEIGHT, read_numbers, read_weights
 from streamboost.encoding.matrix import Encoded
 from streamboost.encoding.outcomes import NO_OUTCOMES, Outcomes
+from streamboost.encoding.predictions import Predictions
 from streamboost.encoding.values import quoted, to_text
 from streamboost.engine import LEARN, PREDICT, RELEASE
 from streamboost.errors import OptionError
-from streamboost.event_time import LOOKAHEAD, turns
-from streamboost.model import Model
-from streamboost.predictions import Predictions
-from streamboost.runtime.columns import read_times, take, to_list
+from streamboost.model.model import Model
 from streamboost.runtime.join import ENTRY_BYTES, Join, JoinRules, short_key
 from streamboost.runtime.label_flow import MIN_SILENCE, STRETCH
 from streamboost.runtime.roles import Roles
 from streamboost.runtime.settings import Streaming, suggest
 from streamboost.runtime.task import Guess
+from streamboost.sources.batch import Batch
+from streamboost.sources.ordering import LOOKAHEAD, turns
 
 log = logging.getLogger("streamboost")
 

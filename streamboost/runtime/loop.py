@@ -10,16 +10,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
-from streamboost.batch import Batch, Position, Source
-from streamboost.checkpoint import snapshot
+from streamboost.encoding.columns import to_list
+from streamboost.encoding.fields import folded
 from streamboost.errors import InputError, OptionError
 from streamboost.explain.reasons import Reasons
-from streamboost.model import Model
+from streamboost.model.model import Model
+from streamboost.model.persistence import snapshot
 from streamboost.options import Options
 from streamboost.runtime import checkpoint
 from streamboost.runtime.aside import DeadLetters, SetAside, dead_letter_file
 from streamboost.runtime.checkpoint import RunState, Saver
-from streamboost.runtime.columns import to_list
 from streamboost.runtime.join import restore_join
 from streamboost.runtime.labelling import CountDelay, LateLabels
 from streamboost.runtime.opening import Opening
@@ -32,7 +32,7 @@ from streamboost.runtime.strays import look_ahead
 from streamboost.runtime.task import Choice, Guess, is_label, stated_task
 from streamboost.runtime.transform import Transform, for_one_run, transformed
 from streamboost.sinks import Sink
-from streamboost.sources.options import folded
+from streamboost.sources.batch import Batch, Position, Source
 from streamboost.storage.files import lock
 
 log = logging.getLogger("streamboost")

@@ -7,14 +7,14 @@ from copy import copy
 from itertools import chain
 from typing import Any
 
-from streamboost.batch import Batch
+from streamboost.encoding.columns import to_list
 from streamboost.errors import OptionError
 from streamboost.options import Options
 from streamboost.runtime.aside import SetAside, Tally
-from streamboost.runtime.columns import Finder, no_such_field, to_list
-from streamboost.runtime.roles import has_header, warn_of_unseen
+from streamboost.runtime.roles import Finder, has_header, no_such_field, warn_of_unseen
 from streamboost.runtime.settings import Reading
 from streamboost.runtime.task import Choice, ambiguous, guess_task, is_label
+from streamboost.sources.batch import Batch
 
 log = logging.getLogger("streamboost")
 

@@ -4,16 +4,17 @@ from collections.abc import Container, Iterator
 
 import numpy as np
 
-from streamboost.batch import Batch, Column
+from streamboost.encoding.columns import take
+from streamboost.encoding.fields import Column
 from streamboost.encoding.labels import is_uniform
 from streamboost.encoding.matrix import rows_at_once
+from streamboost.encoding.predictions import BOUNDS, Predictions
 from streamboost.errors import OptionError
 from streamboost.explain.reasons import Reasons
-from streamboost.model import Model
-from streamboost.predictions import BOUNDS, Predictions
-from streamboost.predictor import Predicting
-from streamboost.runtime.columns import take
+from streamboost.model.model import Model
+from streamboost.model.predictor import Predicting
 from streamboost.runtime.roles import Roles
+from streamboost.sources.batch import Batch
 from streamboost.sources.slicing import slice_batch
 
 MIN_PIECE_ROWS = 512  # writing a column has a fixed cost, and each class has one

@@ -7,12 +7,12 @@ from typing import Any
 
 import msgspec
 
+from streamboost.encoding.fields import folded
 from streamboost.errors import OptionError
-from streamboost.model import Model
+from streamboost.model.model import Model
 from streamboost.options import Options
 from streamboost.runtime.join import restore_join
 from streamboost.runtime.settings import OF_LABELS, as_flag
-from streamboost.sources.options import folded
 
 log = logging.getLogger("streamboost")
 

@@ -1,16 +1,55 @@
 """Tells a batch's features from its target, weight, id and times."""
 
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from streamboost.batch import Batch, Column
+from streamboost.encoding.fields import Column, folded
+from streamboost.encoding.nesting import pick
 from streamboost.encoding.outcomes import NO_OUTCOMES, Outcomes
+from streamboost.encoding.values import quoted
 from streamboost.errors import OptionError
 from streamboost.options import Options
-from streamboost.runtime.columns import Finder, no_such_field
+from streamboost.runtime.settings import as_flag, suggest
+from streamboost.sources.batch import Batch
 
 log = logging.getLogger("streamboost")
+
+
+MOST_LISTED = 30
+
+
+class Finder:
+    """Matches a name exactly, or else ignoring case, spaces and underscores."""
+
+    def __init__(self) -> None:
+        self.names: list[str] = []
+        self.alike: dict[str, list[str]] = {}
+        # In a stream with both "y" and "Y", a batch that lacks the one must not fall back on the other.
+        self.ambiguous: set[str] = set()
+
+    def spelling(self, columns: Mapping[str, Column], name: str) -> str:
+        if (names := list(columns)) != self.names:
+            self.names, self.alike = names, {}
+            for each in names:
+                self.alike.setdefault(folded(each), []).append(each)
+        alike = self.alike.get(folded(name), [])
+        if len(alike) > 1:
+            self.ambiguous.add(name)
+        return alike[0] if alike and name not in self.ambiguous else name
+
+    def find(self, columns: Mapping[str, Column], name: str | None) -> Column | None:
+        return None if name is None else pick(columns, self.spelling(columns, name))
+
+
+def no_such_field(flag: str, name: str, fields: Iterable[str]) -> str:
+    known = list(fields)
+    listed = ", ".join(map(quoted, known[:MOST_LISTED]))
+    more = f" and {len(known) - MOST_LISTED} more" if len(known) > MOST_LISTED else ""
+    hint = " If the file has more, give --delimiter." if len(known) == 1 else ""
+    if flag in ("weight", "id", "time", "label_time"):
+        hint += f" If it comes from the checkpoint, {as_flag(flag)} '' takes it away."
+    return f"{as_flag(flag)} {name!r} matches no field.{suggest(name, known)} The fields are {listed}{more}.{hint}"
 
 
 def has_header(batch: Batch) -> bool:

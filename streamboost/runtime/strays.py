@@ -8,12 +8,13 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from streamboost.batch import Batch, Origin, Rejected
+from streamboost.encoding.columns import take, to_list
 from streamboost.encoding.labels import STRAY, count_labels
 from streamboost.encoding.probation import BINARY, RUN
-from streamboost.model import Model
-from streamboost.runtime.columns import Finder, take, to_list
+from streamboost.model.model import Model
+from streamboost.runtime.roles import Finder
 from streamboost.runtime.task import Evidence, is_label
+from streamboost.sources.batch import Batch, Origin, Rejected
 
 FIRST_LABELS = 1000
 MAX_HELD_SECONDS, MAX_HELD_CELLS = 2.0, 10_000_000

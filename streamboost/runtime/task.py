@@ -6,14 +6,14 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
 
-from streamboost.batch import Column
+from streamboost.encoding.columns import to_list
+from streamboost.encoding.fields import Column
 from streamboost.encoding.labels import count_labels
 from streamboost.encoding.probation import BINARY, find_strays
 from streamboost.encoding.values import quoted, to_number
 from streamboost.engine import resolve_task
 from streamboost.errors import OptionError
 from streamboost.options import Options
-from streamboost.runtime.columns import to_list
 
 Evidence: TypeAlias = Literal["text", "0 or 1", "fractional"]
 ASK = "Pass --task classification or --task regression."

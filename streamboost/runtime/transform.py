@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from streamboost.batch import Batch, Rejected
+from streamboost.encoding.columns import take, to_list
 from streamboost.encoding.labels import class_key
 from streamboost.encoding.values import is_absent, quoted
 from streamboost.runtime.aside import merge_rejected
-from streamboost.runtime.columns import take, to_list
+from streamboost.sources.batch import Batch, Rejected
 from streamboost.sources.json_records import to_columns
 from streamboost.sources.user_function import UserFunction
 

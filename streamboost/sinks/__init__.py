@@ -7,8 +7,9 @@ import os
 from pathlib import Path
 from typing import Protocol
 
-from streamboost.batch import Column, Position
+from streamboost.encoding.fields import Column
 from streamboost.errors import OptionError
+from streamboost.sources.batch import Position
 
 FORMATS = {
     ".csv": "csv",

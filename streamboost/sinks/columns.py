@@ -7,7 +7,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamboost.batch import Column
+from streamboost.encoding.fields import Column
 
 
 def to_table(columns: dict[str, Column]) -> pa.Table:

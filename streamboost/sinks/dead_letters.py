@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from streamboost.batch import Position, Rejected
 from streamboost.sinks.columns import to_json
 from streamboost.sinks.journal import Journal, holds, make_way, writing
+from streamboost.sources.batch import Position, Rejected
 
 
 class DeadLetterFile:

@@ -9,8 +9,8 @@ from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
-from streamboost.batch import Position
 from streamboost.errors import InputError
+from streamboost.sources.batch import Position
 from streamboost.storage.files import sync, taking_the_place_of
 
 log = logging.getLogger("streamboost")

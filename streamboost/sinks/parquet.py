@@ -8,10 +8,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamboost.batch import Column, Position
+from streamboost.encoding.fields import Column
 from streamboost.encoding.labels import of_one_type
 from streamboost.sinks.columns import merged, to_table, to_text, with_columns
 from streamboost.sinks.journal import Journal, holds, make_way, replacing
+from streamboost.sources.batch import Position
 
 ROW_GROUP_BYTES = 2**24
 MARK = b"streamboost.first_rows"

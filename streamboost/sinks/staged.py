@@ -10,9 +10,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from streamboost.batch import Position
 from streamboost.sinks.journal import make_way, replacing, writing
 from streamboost.sinks.text import Delimited, JsonLines, TextSink, show
+from streamboost.sources.batch import Position
 
 
 class CompressedSink(TextSink):

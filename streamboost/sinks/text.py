@@ -14,9 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from streamboost.batch import Column, Position
+from streamboost.encoding.fields import Column
 from streamboost.sinks.columns import is_probability, merged, to_json, to_table, to_text, with_columns
 from streamboost.sinks.journal import Journal, holds, make_way, replacing, writing
+from streamboost.sources.batch import Position
 
 log = logging.getLogger("streamboost")
 

@@ -20,11 +20,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamboost.batch import Batch
 from streamboost.encoding.cells import Cells
 from streamboost.encoding.kinds import NUMBER
 from streamboost.encoding.values import category_hash, to_text
 from streamboost.errors import InputError
+from streamboost.sources.batch import Batch
 from streamboost.sources.slicing import slice_batch
 
 EDGE_ROWS = 64  # kept from each end of a file

@@ -8,11 +8,12 @@ from collections.abc import Collection, Generator, Iterable, Iterator
 from functools import partial
 from itertools import chain
 
-from streamboost.batch import Batch, Column, Format, Position
+from streamboost.encoding.fields import Column, Format, folded
 from streamboost.errors import InputError, OptionError
+from streamboost.sources.batch import Batch, Position
 from streamboost.sources.blocks import Blocks, Unreadable
 from streamboost.sources.ledger import Ledger
-from streamboost.sources.options import FileOptions, Uses, folded
+from streamboost.sources.options import FileOptions, Uses
 from streamboost.sources.parquet import ParquetReader, count_row_groups
 from streamboost.sources.paths import File, find_files
 from streamboost.sources.text import TextReader, quiet_batch

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from streamboost.batch import Column
+from streamboost.encoding.fields import Column
 from streamboost.sources.json_records import parse_message, to_columns, too_sparse
 from streamboost.sources.layout import TOTAL, Layout
 from streamboost.sources.options import too_long

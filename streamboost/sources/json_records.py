@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from streamboost.batch import Origin, Rejected
+from streamboost.sources.batch import Origin, Rejected
 from streamboost.sources.options import MAX_RECORD_BYTES, too_long
 
 MOST_CELLS = 2**20

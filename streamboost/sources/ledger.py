@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from streamboost.batch import Batch, Position
+from streamboost.sources.batch import Batch, Position
 from streamboost.sources.exports import EDGE_ROWS, Sketch, first_rows, name_checksum
 from streamboost.sources.slicing import slice_batch
 

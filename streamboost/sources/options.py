@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from streamboost.batch import Format
-from streamboost.batch import folded as folded
+from streamboost.encoding.fields import Format
+from streamboost.encoding.fields import folded as folded
 from streamboost.options import check_options, choice, option, whole
 
 MAX_RECORD_BYTES = 2**20

@@ -9,8 +9,8 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamboost.batch import Batch, Origin
 from streamboost.errors import InputError
+from streamboost.sources.batch import Batch, Origin
 from streamboost.sources.blocks import Unreadable
 from streamboost.sources.ledger import Ledger, Prefix
 from streamboost.sources.paths import File

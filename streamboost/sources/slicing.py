@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from streamboost.batch import Batch
+from streamboost.sources.batch import Batch
 
 
 def slice_batch(batch: Batch, start: int, stop: int) -> Batch:

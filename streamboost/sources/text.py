@@ -9,9 +9,10 @@ from itertools import chain
 
 import numpy as np
 
-from streamboost.batch import Batch, Column, Origin, Position, Rejected
+from streamboost.encoding.fields import Column
 from streamboost.encoding.spelling import Spelling
 from streamboost.errors import InputError
+from streamboost.sources.batch import Batch, Origin, Position, Rejected
 from streamboost.sources.blocks import Blocks, Unreadable, as_utf8
 from streamboost.sources.formats import Delimited, JsonLines, Records, Rows
 from streamboost.sources.json_array import ARRAY, array_lines
@@ -68,7 +69,7 @@ class TextReader:
             for first in range(0, records.count, batch_rows):
                 for rows in found.parse(records.between(first, first + batch_rows)):
                     batch = self._batch(rows)
-                    batch.columns = spelling.rewrite(batch.columns, batch.origin)
+                    batch.columns = spelling.rewrite(batch.columns, batch.place)
                     batch.formats = spelling.formats
                     self._pass(rows.records.text, ledger, rows)
                     yield batch

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import streamboost
-from streamboost.checkpoint import save_model
 from streamboost.cli import main
+from streamboost.model.persistence import save_model
 
 COMMAND = [sys.executable, "-m", "streamboost"]
 

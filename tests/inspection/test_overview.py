@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import streamboost
-from streamboost.checkpoint import Extra
 from streamboost.cli import main
+from streamboost.model.persistence import Extra
 
 
 def printed(capsys, *arguments):

@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import streamboost
 from scenarios.broker import PASSWORD, USER, wait_for
 from scenarios.payments import payments
-from streamboost.checkpoint import load_model
+from streamboost.model.persistence import load_model
 
 NOON = 1_700_049_600_000  # 2023-11-15T12:00Z
 

@@ -15,9 +15,9 @@ from kafka import KafkaProducer
 import streamboost
 from scenarios.broker import PASSWORD, free_ports, wait_for
 from scenarios.payments import payments
-from streamboost.checkpoint import load_model
 from streamboost.cli import main
 from streamboost.errors import ModelFileError
+from streamboost.model.persistence import load_model
 from tests.kafka.helpers import essence, fetch, learned, monitor_url, read_json, sasl, scrape, write_lines
 
 LEARNING = ["--target", "fraud", "--task", "classification", "--id", "id", "--checkpoint-seconds", "0.02"]

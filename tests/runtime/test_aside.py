@@ -3,9 +3,9 @@ from itertools import pairwise
 import msgspec
 import pytest
 
-from streamboost.batch import Origin, Rejected
 from streamboost.errors import InputError
 from streamboost.runtime.aside import SetAside, Tally
+from streamboost.sources.batch import Origin, Rejected
 
 
 def tally(is_bad, batch_rows, saved=None):

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from streamboost.batch import Origin, Rejected
 from streamboost.errors import InputError, OptionError
 from streamboost.sinks import file_sink
 from streamboost.sinks.dead_letters import DeadLetterFile
+from streamboost.sources.batch import Origin, Rejected
 
 formats = pytest.mark.parametrize("name", ["p.csv", "p.tsv", "p.jsonl", "p.parquet", "p.csv.gz", "p.jsonl.xz"])
 

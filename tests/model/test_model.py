@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from streamboost.checkpoint import restore, snapshot
+from streamboost.encoding.predictions import Predictions
 from streamboost.engine import HOLD, LEARN, PREDICT, RELEASE
 from streamboost.errors import InputError, OptionError
-from streamboost.model import Model
+from streamboost.model.model import Model
+from streamboost.model.persistence import restore, snapshot
 from streamboost.options import Options
-from streamboost.predictions import Predictions
 from tests.support import by_column, changing_stream, saved_bytes
 
 RECORDS, CLASSES, AMOUNTS = changing_stream(900)

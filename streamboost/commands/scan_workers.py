@@ -15,14 +15,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamboost.batch import Batch, Column, Format, Origin, Rejected, folded
 from streamboost.encoding.cells import Cells
+from streamboost.encoding.columns import take, to_list
+from streamboost.encoding.fields import Column, Format, folded
 from streamboost.encoding.kinds import NUMBER
 from streamboost.errors import InputError, OptionError, needs_extra
 from streamboost.runtime.aside import SetAside
-from streamboost.runtime.columns import take, to_list
 from streamboost.runtime.transform import Transform, for_one_run, transformed
 from streamboost.sinks.columns import to_json
+from streamboost.sources.batch import Batch, Origin, Rejected
 from streamboost.sources.files import FileSource, respelled
 
 log = logging.getLogger("streamboost")

@@ -11,22 +11,22 @@ from typing import Any
 
 import numpy as np
 
-from streamboost.batch import Column
-from streamboost.delay import Waiting, make_steps
 from streamboost.encoding.changes import STRIDE
+from streamboost.encoding.fields import Column
 from streamboost.encoding.labels import MOST_WEIGHT, Admissions, Label, read_targets, read_weights, sorted_codes
 from streamboost.encoding.matrix import SPAN_ROWS, Encoded, rows_at_once
 from streamboost.encoding.nesting import Table
 from streamboost.encoding.outcomes import NO_OUTCOMES, Outcomes
+from streamboost.encoding.predictions import Predictions
 from streamboost.engine import LEARN, STEP, Engine
 from streamboost.engine.arrays import resized
+from streamboost.engine.interrupts import uninterrupted
 from streamboost.errors import InputError, OptionError
-from streamboost.interrupts import uninterrupted
-from streamboost.learner import Learner
 from streamboost.metrics import Metrics
+from streamboost.model.delay import Waiting, make_steps
+from streamboost.model.learner import Learner
+from streamboost.model.predictor import Predictor
 from streamboost.options import Options
-from streamboost.predictions import Predictions
-from streamboost.predictor import Predictor
 
 Step = tuple[int, int, int, Label | None, float]  # action, row, slot, label and weight
 PIECE_ROWS = 4 * SPAN_ROWS

@@ -8,14 +8,14 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from streamboost.delay import Waiting
 from streamboost.encoding.encoder import Encoder, SavedEncoder
 from streamboost.encoding.labels import MOST_WEIGHT, check_classes
 from streamboost.encoding.probation import Probation
 from streamboost.engine import restore_engine
 from streamboost.errors import ModelFileError, OptionError
-from streamboost.model import Model
-from streamboost.predictor import Predicting, Predictor
+from streamboost.model.delay import Waiting
+from streamboost.model.model import Model
+from streamboost.model.predictor import Predicting, Predictor
 from streamboost.storage import files
 from streamboost.storage.format import Contents, parse
 from streamboost.storage.header import Header, saved_options

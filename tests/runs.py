@@ -1,3 +1,5 @@
+"""Fixtures for the tests that run a model over a source."""
+
 import csv
 import json
 from dataclasses import dataclass
@@ -5,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from streamboost.batch import Batch, Origin
 from streamboost.options import Options
 from streamboost.runtime.loop import Run
 from streamboost.runtime.settings import OF_LABELS, Streaming, divide
+from streamboost.sources.batch import Batch, Origin
 from streamboost.sources.json_records import to_columns
 
 

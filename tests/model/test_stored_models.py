@@ -1,6 +1,6 @@
 """Files written by earlier releases must open whole. Never write a folder of `data/` again once it is released.
 
-`python -m tests.test_stored_models tests/data/format-N` makes the folder of a new format.
+`python -m tests.model.test_stored_models tests/data/format-N` makes the folder of a new format.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ import pytest
 from streamboost import StreamBoostClassifier, StreamBoostDensity, StreamBoostRegressor, load, replay
 from streamboost.storage.format import FORMAT
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parents[1] / "data"
 LEARNED = 200
 RECORDS = [{"at": 60 * n, "size": n * 7 % 31 if n % 9 else None, "shop": "abcde"[n % 5]} for n in range(260)]
 AMOUNTS = [1 + (record["size"] or 0) + 10 * (record["shop"] == "c") for record in RECORDS]

@@ -1,7 +1,7 @@
 import random
 
-from streamboost.runtime.predict import predict
-from streamboost.runtime.replay import replay
+from streamboost.commands.predict import predict
+from streamboost.commands.replay import replay
 
 
 def test_a_spreadsheets_export_gives_the_clean_files_predictions(tmp_path):

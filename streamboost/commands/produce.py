@@ -8,19 +8,19 @@ from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
 
-from streamboost.batch import Batch
+from streamboost.encoding.columns import read_times, to_list
 from streamboost.encoding.values import to_text
 from streamboost.errors import InputError, OptionError
 from streamboost.kafka.cluster import Cluster
 from streamboost.kafka.sinks import to_messages
 from streamboost.kafka.writer import Writer
 from streamboost.runtime.aside import SetAside
-from streamboost.runtime.columns import read_times, to_list
 from streamboost.runtime.files import Files, Paths
 from streamboost.runtime.roles import Roles
 from streamboost.runtime.settings import divide
 from streamboost.runtime.stopping import stop_on_signals
 from streamboost.runtime.topic_settings import Producing
+from streamboost.sources.batch import Batch
 from streamboost.sources.options import FileOptions
 
 log = logging.getLogger("streamboost")

@@ -8,10 +8,10 @@ from typing import Any
 from river.datasets import ImageSegments
 from river.datasets.synth import Agrawal
 
-from streamboost.batch import Batch, Origin, Position
 from streamboost.runtime.files import paced
 from streamboost.runtime.loop import Run
 from streamboost.runtime.settings import Streaming
+from streamboost.sources.batch import Batch, Origin, Position
 from streamboost.sources.json_records import to_columns
 
 BATCH_RECORDS = 64

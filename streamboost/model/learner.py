@@ -8,22 +8,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamboost.delay import make_steps
 from streamboost.encoding.changes import STRIDE
 from streamboost.encoding.encoder import Encoder
 from streamboost.encoding.labels import Labels
 from streamboost.encoding.matrix import SPAN_ROWS, Encoded, rows_at_once
+from streamboost.encoding.predictions import Predictions
 from streamboost.encoding.survey import Change
 from streamboost.engine import LEARN, PREDICT, RELEASE, Engine, new_engine
+from streamboost.engine.interrupts import uninterrupted
 from streamboost.explain.reasons import Reasons
-from streamboost.forking import fork_safe_lock
-from streamboost.interrupts import uninterrupted
-from streamboost.intervals import Intervals
 from streamboost.metrics import Metrics
 from streamboost.metrics.concordance import Concordance
+from streamboost.model.delay import make_steps
+from streamboost.model.forking import fork_safe_lock
+from streamboost.model.intervals import Intervals
+from streamboost.model.predictor import Predicting
 from streamboost.options import Options
-from streamboost.predictions import Predictions
-from streamboost.predictor import Predicting
 
 FEW_STEPS, MOST_UNJUDGED = 256, 2**15  # the latter in bytes
 pack_pair = struct.Struct("dd").pack

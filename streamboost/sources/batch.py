@@ -2,25 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
-# A pyarrow array, a one-dimensional NumPy array, or a list of Python values with None where a record lacks the field.
-Column: TypeAlias = Any
+from streamboost.encoding.fields import Column, Format
+
 # From a partition or a file to the place of its next record. It is stored as JSON.
 Position: TypeAlias = dict[str, Any]
-
-
-def folded(name: str) -> str:
-    """The same for Order Date, OrderDate and order_date."""
-    return "".join(name.replace("_", " ").split()).casefold()
-
-
-class Format(NamedTuple):
-    """How a field's numbers or dates are written, where that is not the plain way."""
-
-    holds: Literal["numbers", "dates"]
-    convention: Literal["point", "comma", "dmy", "mdy", "ymd"] | None  # None until a value has shown it
-    unit: str = ""
 
 
 class Origin(NamedTuple):
@@ -48,6 +35,9 @@ class Batch:
     is_label: Column | None = None  # a boolean array: which rows are label messages, to be joined to records by id
     carried: dict[str, Column] = field(default_factory=dict)  # never features: written beside each row's prediction
     formats: dict[str, Format] = field(default_factory=dict)  # of the columns that the source has made plain
+
+    def place(self, row: int) -> str:
+        return self.origin(row).place
 
 
 class Source(Protocol):

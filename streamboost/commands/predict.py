@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from typing import Any
 
-from streamboost.batch import Batch, Column
-from streamboost.checkpoint import open_model
+from streamboost.encoding.fields import Column
 from streamboost.errors import InputError
 from streamboost.explain.reasons import Reasons
-from streamboost.predictor import Predicting
+from streamboost.model.persistence import open_model
+from streamboost.model.predictor import Predicting
 from streamboost.runtime.aside import SetAside, dead_letter_file
 from streamboost.runtime.files import Files, Paths, as_spelled
 from streamboost.runtime.output import Layout, pieces
@@ -17,6 +17,7 @@ from streamboost.runtime.roles import has_header
 from streamboost.runtime.settings import ScoringFiles, divide, is_path
 from streamboost.runtime.transform import Transform, for_one_run, transformed
 from streamboost.sinks import file_sink
+from streamboost.sources.batch import Batch
 from streamboost.sources.options import FileOptions
 
 

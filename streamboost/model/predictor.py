@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from streamboost import frames
-from streamboost.batch import Format, folded
+from streamboost.encoding import frames
 from streamboost.encoding.encoder import Encoder
 from streamboost.encoding.expectations import Expectations
+from streamboost.encoding.fields import Format, folded
 from streamboost.encoding.formats import checked_formats
 from streamboost.encoding.kinds import BOTH_ORDERS
 from streamboost.encoding.labels import Label, check_classes, read_numbers
 from streamboost.encoding.matrix import Encoded, rows_at_once
 from streamboost.encoding.nesting import Table
+from streamboost.encoding.predictions import Predictions
 from streamboost.encoding.schema import Schema
 from streamboost.encoding.values import quoted
 from streamboost.engine import restore_frozen
@@ -25,9 +26,8 @@ from streamboost.errors import InputError, ModelFileError, OptionError
 from streamboost.explain.methods import Explaining
 from streamboost.explain.population import Population
 from streamboost.explain.trees import Trees
-from streamboost.intervals import around
+from streamboost.model.intervals import around
 from streamboost.options import Options
-from streamboost.predictions import Predictions
 from streamboost.storage import files
 from streamboost.storage.format import Contents, parse
 from streamboost.storage.header import Header, saved_options

@@ -8,22 +8,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from streamboost.batch import Batch
+from streamboost.commands.predict import require_fields, score_batch
 from streamboost.errors import InputError
 from streamboost.kafka.cluster import Cluster
 from streamboost.kafka.group import Member
 from streamboost.kafka.messages import Decoder, Deserializer
 from streamboost.kafka.models import LOOK_SECONDS, ModelPath, ModelTopic, NewestModel
 from streamboost.kafka.sinks import DeadLetterTopic, PredictionTopic
-from streamboost.predictor import Predictor
+from streamboost.model.predictor import Predictor
 from streamboost.runtime.aside import SetAside, Tally
 from streamboost.runtime.monitoring import monitoring
 from streamboost.runtime.output import Layout, pieces
-from streamboost.runtime.predict import require_fields, score_batch
 from streamboost.runtime.settings import divide
 from streamboost.runtime.stopping import stop_on_signals
 from streamboost.runtime.topic_settings import Scoring, distinct_topics
 from streamboost.runtime.transform import Transform, for_one_run, transformed
+from streamboost.sources.batch import Batch
 
 log = logging.getLogger("streamboost")
 

@@ -9,8 +9,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 from streamboost import scan
+from streamboost.commands.scan_workers import Sampler
 from streamboost.errors import InputError, OptionError
-from streamboost.runtime.workers import Sampler
 from streamboost.sources.files import FileSource
 
 pytestmark = pytest.mark.xdist_group("dask")

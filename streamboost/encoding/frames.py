@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from streamboost.batch import Column
+from streamboost.encoding.fields import Column
 from streamboost.encoding.nesting import Table
+from streamboost.encoding.predictions import BOUNDS, Predictions
 from streamboost.encoding.values import quoted
 from streamboost.errors import InputError
-from streamboost.predictions import BOUNDS, Predictions
 
 NOT_IN_ARROW = re.compile("Object|Int128")  # of the types of polars, at any depth
 

@@ -8,13 +8,14 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from streamboost.batch import Batch, Format
-from streamboost.checkpoint import save_model
+from streamboost.commands.scan_workers import PRIORITY, Sampler, Workers
+from streamboost.encoding.fields import Format
 from streamboost.encoding.formats import add_formats
 from streamboost.engine import new_engine
+from streamboost.engine.interrupts import is_interrupted
 from streamboost.errors import InputError, OptionError
-from streamboost.interrupts import is_interrupted
-from streamboost.model import Model
+from streamboost.model.model import Model
+from streamboost.model.persistence import save_model
 from streamboost.options import Options
 from streamboost.runtime.aside import SetAside, dead_letter_file
 from streamboost.runtime.checkpoint import RunState
@@ -27,7 +28,7 @@ from streamboost.runtime.settings import OF_LABELS, Scanning, divide
 from streamboost.runtime.strays import Deferred, look_ahead
 from streamboost.runtime.task import Guess, stated_task
 from streamboost.runtime.transform import Transform, for_one_run, transformed
-from streamboost.runtime.workers import PRIORITY, Sampler, Workers
+from streamboost.sources.batch import Batch
 from streamboost.sources.options import FileOptions
 from streamboost.storage.files import lock
 

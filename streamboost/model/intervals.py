@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from streamboost.delay import make_steps
 from streamboost.engine import HOLD, LEARN, PREDICT, RELEASE
 from streamboost.engine.arrays import Arrays, plain, require, resized, restore
 from streamboost.errors import OptionError
 from streamboost.kernels.conformal import COVERAGE, HIGH, WINDOW, follow_residuals
 from streamboost.losses import Objective
 from streamboost.losses.tweedie import NOTHING
+from streamboost.model.delay import make_steps
 
 
 def around(loss: Objective, predictions: np.ndarray, margins: np.ndarray) -> np.ndarray:

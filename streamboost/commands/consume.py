@@ -20,8 +20,8 @@ from streamboost.kafka.offsets import parse_period, parse_start
 from streamboost.kafka.sinks import DeadLetterTopic, PredictionTopic
 from streamboost.kafka.source import PLACES, TopicSource
 from streamboost.kafka.succession import ENOUGH, objection
+from streamboost.model.predictor import Predictor
 from streamboost.options import Options
-from streamboost.predictor import Predictor
 from streamboost.runtime.loop import Run
 from streamboost.runtime.monitoring import monitoring
 from streamboost.runtime.settings import divide, refuse_overwriting

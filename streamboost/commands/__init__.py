@@ -1,0 +1,1 @@
+"""One file for each command, as a function that Python can call."""
