@@ -152,6 +152,9 @@ class DensityEngine(BaseDensity):
         pieces = [resized(piece[-most:], VALUES + self.n_columns, 1, np.nan) for piece in self.kept[-needed:]]
         return np.concatenate(pieces)[-most:]
 
+    def recent_values(self, most: int) -> Array:
+        return self.gather(most)[:, VALUES:]
+
     def recent(self) -> Array:
         self.kept = [self.gather(min(WINDOW, self.sample_capacity))]
         return self.kept[0]
@@ -207,7 +210,7 @@ class DensityEngine(BaseDensity):
     def review(self) -> None:
         """Replace the reference if the stream has left it, has new columns, or can support a much better one."""
         state, most = self.state, min(WINDOW, self.sample_capacity)
-        low, median, high = np.quantile(self.reference.describe(self.gather(REVIEW)[:, VALUES:])[1], [0.25, 0.5, 0.75])
+        low, median, high = np.quantile(self.reference.describe(self.recent_values(REVIEW))[1], [0.25, 0.5, 0.75])
         drifted = median < state["usual"] - DRIFT - (high - low) / 2
         if drifted:
             self.timeline.add_alarm(self.learned)

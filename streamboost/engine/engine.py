@@ -92,6 +92,10 @@ class BoostedEngine:
         edges = self.booster.binning.bin_edges.edges[column]
         return edges[edges < np.inf]
 
+    def recent_values(self, most: int) -> Array:
+        history = self.booster.history
+        return history.rows.values[: self.n_columns, history.kept].T[-most:]
+
     def add_columns(self, categorical: Sequence[bool]) -> None:
         booster, added, n_columns = self.booster, np.array(categorical, bool), self.n_columns + len(categorical)
         booster.drop_prefetched()

@@ -84,6 +84,9 @@ class Engine(BaseEngine, Protocol):
     def categories(self, column: int) -> Array:
         """The hashes that have bins of their own."""
 
+    def recent_values(self, most: int) -> Array:
+        """(rows, columns): the last of the records that it keeps, which must not be changed."""
+
     def run(self, values: Array, steps: Array) -> Scores:
         """Take steps of the dtype STEP in order, on the rows of a matrix."""
 

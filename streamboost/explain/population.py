@@ -40,9 +40,8 @@ class Population:
             for column, texts in encoded.categories(0, encoded.size):
                 self.names[column] = {category_hash(text): text for text in texts}
         elif isinstance(engine, BoostedEngine):
-            history = engine.booster.history
-            held = history.rows.values[: engine.n_columns, history.kept]
-            self.rows = held[:, self._sample(held.shape[1])].T
+            held = engine.recent_values(engine.learned)
+            self.rows = held[self._sample(len(held))]
         else:
             raise InputError("a frozen predictor holds no records, so pass X to average over")
 
