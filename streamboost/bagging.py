@@ -72,7 +72,7 @@ class Bag(base.Estimator):
     def learn_many(self, X: Any, y: Any, w: Any = None, **outcomes: Any) -> None:
         with self._lock:
             for member in self.members:
-                encoded = member.encode(X, y, w, **outcomes)  # bad rows fail here, before the first member has changed
+                encoded = member.read(X, y, w, **outcomes)  # bad rows fail here, before the first member has changed
                 draws = np.empty(encoded.size)
                 fill_uniform(member.seed + 2**61, encoded.start, draws)
                 encoded.weights *= np.maximum(-np.log1p(-draws), 1e-6)

@@ -72,10 +72,7 @@ class StreamBoost(Parameters, Explaining):
     refusal: str | None = None  # why no option may be set
 
     def __post_init__(self) -> None:
-        self._hold(self._new_model(options_of(self)))
-
-    def _new_model(self, options: Options) -> Model:
-        return Model(options, self.task)
+        self._hold(Model(options_of(self), self.task))
 
     def _hold(self, model: Model) -> None:
         options = vars(model.options).items()
@@ -101,7 +98,7 @@ class StreamBoost(Parameters, Explaining):
             if self.refusal:
                 raise OptionError(self.refusal)
             if not model.encoder.records:
-                changed = self._new_model(options)
+                changed = Model(options, self.task)
             elif fixed := [name for name in changes if not name.startswith(CHANGEABLE)]:
                 raise OptionError(
                     f"{fixed[0]} cannot change from {before[fixed[0]]!r} to {changes[fixed[0]]!r} "
@@ -127,7 +124,7 @@ class StreamBoost(Parameters, Explaining):
     def learn_many(self, X: Any, y: Any, w: Any = None, **outcomes: Any) -> None:
         """Equal to a loop of `learn_one`, except that one bad row refuses them all."""
         with self.model.lock:
-            for piece in self.model.pieces(self.encode(X, y, w, **outcomes)):
+            for piece in self.model.pieces(self.read(X, y, w, **outcomes)):
                 self.model.learn(piece)
 
     def predict_many(self, X: Any) -> Any:
@@ -141,17 +138,17 @@ class StreamBoost(Parameters, Explaining):
         self, X: Any, y: Any, w: Any, delay: int, proba: bool = False, /, **outcomes: Any
     ) -> Predictions:
         with (model := self.model).lock:
-            encoded = self.encode(X, y, w, **outcomes)
+            encoded = self.read(X, y, w, **outcomes)
             model.check_delay(delay, encoded)
             possible = None if model.classes is None else model.labels.seen + encoded.new_labels
             pieces = (model.predict_then_learn(each, delay) for each in model.pieces(encoded))
             return Predictions.join(pieces, encoded.size, possible, proba)
 
-    def encode(self, X: Any, y: Any, w: Any = None, **outcomes: Any) -> Encoded:
+    def read(self, X: Any, y: Any, w: Any = None, **outcomes: Any) -> Encoded:
         given = {name: frames.to_column(column) for name, column in outcomes.items() if column is not None}
-        labels = frames.to_column(y) if self.model.engine.loss.traits.labelled else None
+        labels = None if self.model.task == "density" else frames.to_column(y)
         weights = None if w is None else frames.to_column(w)
-        return self.model.encode(
+        return self.model.read(
             *frames.to_table(X), labels, weights, outcomes=Outcomes(**given) if given else NO_OUTCOMES
         )
 
@@ -288,12 +285,7 @@ class StreamBoostDensity(StreamBoost, base.AnomalyDetector):
     True
     """
 
-    task = "regression"
-
-    def _new_model(self, options: Options) -> Model:
-        if options.loss not in (None, "density"):
-            raise OptionError(f"a density has its own loss, not {options.loss!r}")
-        return Model(replace(options, loss="density"), self.task)
+    task = "density"
 
     def learn_one(self, x: Mapping[Any, Any], *, w: float = 1.0) -> None:  # type: ignore[override]
         self.model.learn_one(x, 0.0, w)
@@ -312,7 +304,7 @@ class StreamBoostDensity(StreamBoost, base.AnomalyDetector):
 
 
 def as_estimator(model: Model, extra: Extra | None = None) -> Any:
-    of_numbers = StreamBoostRegressor if model.engine.loss.traits.labelled else StreamBoostDensity
-    estimator = (of_numbers if model.classes is None else StreamBoostClassifier).wrap(model)
+    kinds = (StreamBoostClassifier, StreamBoostRegressor, StreamBoostDensity)
+    estimator = next(kind for kind in kinds if kind.task == model.task).wrap(model)
     estimator.extra = extra
     return estimator

@@ -25,13 +25,13 @@ def evaluate(model: StreamBoost, data: Any, delay: int = 0) -> dict[str, Any]:
         raise TypeError("evaluate takes records in memory. For a file, call streamboost.replay(path, target=...)")
     learner, began, records = model.model, time.perf_counter(), 0
     with learner.lock:
-        learner.check_delay(delay, learner.encode({}, 0))
+        learner.check_delay(delay, learner.read({}, 0))
         learner.flush()
-        metrics, counts = learner.new_metrics(), dict.fromkeys(_counts(learner), 0)
+        metrics, counts = learner.scorecard.new_metrics(), dict.fromkeys(_counts(learner), 0)
     # The lock is not held while the data is awaited, which may be for ever: a fork waits for it.
     for batch in _batches(data):
         with _turn(learner, metrics, counts):
-            encoded = model.encode(*batch)
+            encoded = model.read(*batch)
             learner.check_delay(delay, encoded)
             for piece in learner.pieces(encoded):
                 learner.predict_then_learn(piece, delay)
@@ -48,7 +48,7 @@ def _turn(learner: Model, metrics: Metrics, counts: dict[str, int]) -> Iterator[
     with learner.lock, learner.metrics.shared_with(metrics):
         before = _counts(learner)
         yield
-        learner.catch_up()
+        learner.flush_scores()
         for name, count in _counts(learner).items():
             counts[name] += count - before[name]
 

@@ -27,7 +27,7 @@ class _Estimator(Parameters, BaseEstimator):
         y, X = self._check_labels(y), _as_table(X)
         self._declare(learner, y)
         # Checking records the features, so it is done on a clone, in case this fit fails.
-        encoded = learner.encode(clone(self)._check_features(X, reset=True), y, _check_weights(sample_weight))
+        encoded = learner.read(clone(self)._check_features(X, reset=True), y, _check_weights(sample_weight))
         if np.isnan(encoded.labels).all():
             raise InputError("there is nothing to learn: there are no samples, or every weight is zero")
         for piece in learner.model.pieces(encoded):

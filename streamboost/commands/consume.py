@@ -149,7 +149,7 @@ class TopicRun:
         return self.run.figures() | {"lag": lag} | self.counts()
 
     def commit_if_due(self) -> None:
-        if self.run.labelling is None:  # the first records are still held back
+        if self.run.reader is None:  # the first records are still held back
             return
         if self.has_start_to_save:  # after a crash, "latest" would be later, and the messages between would be lost
             self.has_start_to_save = False

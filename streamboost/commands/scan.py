@@ -20,13 +20,13 @@ from streamboost.options import Options
 from streamboost.runtime.aside import SetAside, dead_letter_file
 from streamboost.runtime.checkpoint import RunState
 from streamboost.runtime.files import Files, Paths, as_spelled
-from streamboost.runtime.labelling import encode
 from streamboost.runtime.opening import Opening
+from streamboost.runtime.reading import BatchReader
 from streamboost.runtime.resuming import remembered
 from streamboost.runtime.roles import Roles
 from streamboost.runtime.settings import OF_LABELS, Scanning, divide
 from streamboost.runtime.strays import Deferred, look_ahead
-from streamboost.runtime.task import Guess, stated_task
+from streamboost.runtime.task import stated_task
 from streamboost.runtime.transform import Transform, for_one_run, transformed
 from streamboost.sources.batch import Batch
 from streamboost.sources.options import FileOptions
@@ -116,7 +116,7 @@ class Scan:
             raise InputError("the files hold no records")
         self.model = model = Model(self.options, opening.choice.task)
         self.state.evidence = opening.choice.evidence
-        guess = Guess(opening.choice.evidence)
+        reader = BatchReader(model, self.roles, self.state)
         # Workers' values are checked only where they are sampled, so the samples need a tally of their own.
         sampled = SetAside(self.settings.max_set_aside, quiet=True)
         formats: dict[str, Format] = {}
@@ -125,7 +125,7 @@ class Scan:
             add_formats(formats, batch.formats)
             bad_rows: list[tuple[int, str]] = []
             if batch.size:
-                encoded = encode(model, batch, self.roles, guess)
+                encoded, _ = reader.read(batch)
                 model.absorb(encoded, batch.carried[PRIORITY][encoded.kept] if batch.carried else None)
                 batch, bad_rows = deferred.take(batch, encoded.rejected)
             self.aside.sift(batch, bad_rows)

@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from streamboost.commands.predict import require_fields, score_batch
 from streamboost.errors import InputError
 from streamboost.kafka.cluster import Cluster
 from streamboost.kafka.group import Member
@@ -18,7 +17,7 @@ from streamboost.kafka.sinks import DeadLetterTopic, PredictionTopic
 from streamboost.model.predictor import Predictor
 from streamboost.runtime.aside import SetAside, Tally
 from streamboost.runtime.monitoring import monitoring
-from streamboost.runtime.output import Layout, pieces
+from streamboost.runtime.scoring import Scorer, require_fields
 from streamboost.runtime.settings import divide
 from streamboost.runtime.stopping import stop_on_signals
 from streamboost.runtime.topic_settings import Scoring, distinct_topics
@@ -58,8 +57,7 @@ def score(
             while not stop.is_set():
                 if predictor := models.current():
                     for batch, _ in decoder.batches(member.poll()):
-                        for piece in pieces(transformed(batch, function), predictor):
-                            worker.predict(piece, predictor)
+                        worker.predict(transformed(batch, function), predictor)
                     if member.has_caught_up or time.monotonic() > worker.committed_at + COMMIT_SECONDS:
                         worker.commit()
                         if settings.until_end and member.has_ended():
@@ -74,16 +72,14 @@ def score(
             return worker.figures()
 
 
-class Worker:
+class Worker(Scorer):
     def __init__(self, cluster: Cluster, member: Member, models: NewestModel, settings: Scoring) -> None:
         self.member, self.models = member, models
-        self.layout, self.reasons = Layout(settings.copied), settings.reasons
-        self.predictions = PredictionTopic(cluster, str(settings.predictions_topic))
         self.dead_letters = DeadLetterTopic(cluster, str(settings.dead_letter_topic))
         # The group's past counts as good, or a restart just before a burst of bad messages could never get past it.
-        self.aside = SetAside(settings.max_set_aside, self.dead_letters, tally=Tally(member.done_by_group()))
-        self.fields_missing = 0
-        self.started = self.committed_at = time.monotonic()
+        aside = SetAside(settings.max_set_aside, self.dead_letters, tally=Tally(member.done_by_group()))
+        super().__init__(settings, PredictionTopic(cluster, str(settings.predictions_topic)), aside)
+        self.committed_at = self.started
 
     def predict(self, batch: Batch, predictor: Predictor) -> None:
         if batch.size and not self.aside.records:
@@ -91,27 +87,20 @@ class Worker:
                 require_fields(predictor, batch)
             except InputError as error:  # a few sparse records are no reason to stop serving
                 log.warning("%s", error)
-        self.fields_missing -= predictor.counts()["fields_missing"]  # each predictor counts its own
-        columns, bad_rows = score_batch(predictor, batch, self.layout, self.reasons) if batch.size else ({}, [])
-        self.fields_missing += predictor.counts()["fields_missing"]
-        self.aside.sift(batch, bad_rows)
-        if predicted := batch.size - len(bad_rows):
-            self.predictions.write(columns | {"model_version": [predictor.version] * predicted})
+        self.score(batch, predictor)
 
     def commit(self) -> None:
         """Outputs first: a kill between the steps repeats predictions and loses none."""
-        self.predictions.flush()
+        self.sink.flush()
         self.dead_letters.flush()
         self.member.commit()
         self.committed_at = time.monotonic()
 
     def figures(self) -> dict[str, Any]:
         predictor = self.models.predictor
-        return self.aside.figures() | {
-            "fields_missing": self.fields_missing,
+        return self.counts() | {
             "lag": self.member.lag,
             "commits_failed": self.member.commits_failed,
             "model_version": predictor and predictor.version,
             "models_refused": self.models.refused,
-            "seconds": time.monotonic() - self.started,
         }

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 from streamboost.encoding.labels import sorted_codes
 from streamboost.explain.wording import SECONDARY, contenders, headline, metric
+from streamboost.model.base import BaseModel
 from streamboost.model.model import Model
 from streamboost.model.persistence import Extra, open_model
-from streamboost.model.predictor import Predicting
 
 MAX_SHOWN = 5  # of alarms and files, and twice as many classes
 
@@ -16,12 +16,12 @@ def inspect(model: Any) -> dict[str, Any]:
     return overview(*open_model(model))
 
 
-def overview(model: Predicting, extra: Extra) -> dict[str, Any]:
+def overview(model: BaseModel, extra: Extra) -> dict[str, Any]:
     with model.lock:
         classes = model.classes
         facts = {
             "task": model.task,
-            "version": model.version,  # type: ignore[attr-defined]
+            "version": model.version,
             "frozen": not isinstance(model, Model),
             "classes": classes and [classes[code] for code in sorted_codes(classes)],
             "fields": model.encoder.schema.types,

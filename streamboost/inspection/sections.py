@@ -10,8 +10,8 @@ from streamboost.inspection import page, shapes
 from streamboost.inspection.canvas import SERIES, Canvas
 from streamboost.inspection.over_time import OverTime
 from streamboost.losses.survival import Survival
+from streamboost.model.base import BaseModel
 from streamboost.model.model import Model
-from streamboost.model.predictor import Predicting
 
 TOP_FIELDS = 6
 OVER_TIME, LEARNED = "What happened over the run", "What the model has learned"
@@ -19,7 +19,7 @@ SHARES = "Importance is how far each field moves the present predictions: its sh
 FROZEN = "A frozen predictor keeps no history and no records. For the charts, make a report of its checkpoint."
 
 
-def sections(model: Predicting, facts: dict[str, Any]) -> dict[str, list[str]]:
+def sections(model: BaseModel, facts: dict[str, Any]) -> dict[str, list[str]]:
     fields, canvas = page.paragraph(SHARES) + page.tables(facts, "fields"), Canvas()
     if not isinstance(model, Model):
         return {LEARNED: [fields, page.paragraph(FROZEN)]}

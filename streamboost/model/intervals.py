@@ -10,7 +10,7 @@ from streamboost.errors import OptionError
 from streamboost.kernels.conformal import COVERAGE, HIGH, WINDOW, follow_residuals
 from streamboost.losses import Objective
 from streamboost.losses.tweedie import NOTHING
-from streamboost.model.delay import make_steps
+from streamboost.model.join import make_steps
 
 
 def around(loss: Objective, predictions: np.ndarray, margins: np.ndarray) -> np.ndarray:

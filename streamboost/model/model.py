@@ -1,62 +1,71 @@
-"""A model that learns: the encoder, the engine and the metrics behind one lock.
+"""A model that learns. A batch is read, joined, encoded and run, in that order and behind one lock:
 
-A call that fails changes nothing, and Ctrl-C takes effect once the call is done. A caller that shares a model between
-threads holds `lock` from `encode` until that batch has been learned.
+    records = model.read(table, size, labels)  # checks every value, and changes nothing
+    steps = model.schedule(records)            # the join
+    predictions = model.run(records, steps)    # the encoder, the engine and the scorecard
+
+A caller that shares a model between threads holds `lock` throughout. Ctrl-C takes effect between pieces of a batch.
 """
 
+import hashlib
 import math
 import numbers
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+import struct
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from streamboost.encoding.changes import STRIDE
+from streamboost.encoding.columns import take
+from streamboost.encoding.encoder import Encoder
 from streamboost.encoding.fields import Column
-from streamboost.encoding.labels import MOST_WEIGHT, Admissions, Label, read_targets, read_weights, sorted_codes
+from streamboost.encoding.labels import MOST_WEIGHT, Admissions, Labels, read_targets, read_weights, sorted_codes
 from streamboost.encoding.matrix import SPAN_ROWS, Encoded, rows_at_once
 from streamboost.encoding.nesting import Table
 from streamboost.encoding.outcomes import NO_OUTCOMES, Outcomes
 from streamboost.encoding.predictions import Predictions
-from streamboost.engine import LEARN, STEP, Engine
-from streamboost.engine.arrays import resized
+from streamboost.encoding.values import quoted
+from streamboost.engine import LEARN, PREDICT, RELEASE, Engine, new_engine
 from streamboost.engine.interrupts import uninterrupted
 from streamboost.errors import InputError, OptionError
+from streamboost.explain.reasons import Reasons
+from streamboost.kernels.join.tables import BY_COUNT, BY_PROMISE
 from streamboost.metrics import Metrics
-from streamboost.model.delay import Waiting, make_steps
-from streamboost.model.learner import Learner
+from streamboost.model.base import BaseModel
+from streamboost.model.events import Timing, make_events, read_late_weights, shapes_at
+from streamboost.model.forking import fork_safe_lock
+from streamboost.model.join import ENTRY_BYTES, Join, JoinRules, learns, make_steps
 from streamboost.model.predictor import Predictor
+from streamboost.model.scorecard import Scorecard
+from streamboost.model.stretches import Stretch, first_of_each_new_class, stretches
 from streamboost.options import Options
 
-Step = tuple[int, int, int, Label | None, float]  # action, row, slot, label and weight
 PIECE_ROWS = 4 * SPAN_ROWS
+MIN_RECORDS, RECENT_RECORDS = 100, 1000  # that show which fields are usual
 PLAIN = (float, int, np.floating, np.integer)
+pack_pair = struct.Struct("dd").pack
 
 
-class Model(Learner):
+class Model(BaseModel):
+    engine: Engine
+
     def __init__(self, options: Options, task: str, engine: Engine | None = None) -> None:
-        if task not in ("classification", "regression"):
-            raise OptionError(f"task must be 'classification' or 'regression', not {task!r}")
-        super().__init__(options, task, engine)
-        self.waiting = Waiting()
+        self.engine = engine or new_engine(options, task)
+        self.task = self.engine.task
+        self.options = replace(options, loss="density") if self.task == "density" else options
+        self.labels, self.join, self.encoder = Labels(options.max_classes), Join(), Encoder(self.options)
+        self.classes = self.labels.classes if self.task == "classification" else None
+        self.lock = fork_safe_lock()
+        self._scorecard = Scorecard(self.engine, self.labels, options.interval)
         self.reserved: Metrics | None = None  # of a scan, on the rows that neither trees nor gate saw
+        self.lineage = "new"
+        self.reasons: Reasons | None = None  # if set, it explains every prediction of a batch
 
-    @property
-    def version(self) -> str:
-        return f"{self.lineage}-{self.engine.learned}"
+    # Reading
 
-    def counts(self) -> dict[str, int]:
-        """Over the model's whole life."""
-        timeline = self.engine.timeline
-        return {
-            "learned": self.engine.learned,
-            "proposals": timeline.n_proposals,
-            "accepted": timeline.n_accepted,
-            "alarms": timeline.n_alarms,
-            **super().counts(),
-        } | {f"fields_{change}": count for change, count in self.encoder.changes.counts.items()}
-
-    def encode(
+    def read(
         self,
         table: Table,
         size: int,
@@ -66,45 +75,46 @@ class Model(Learner):
         outcomes: Outcomes = NO_OUTCOMES,
         lenient: bool = False,
         exclude: Collection[str] = (),
-        unusable: Mapping[int, str] | None = None,
     ) -> Encoded:
         """Check a batch whole, and change nothing. The fields in `exclude`, such as the target, are no features.
 
-        Files and topics are `lenient`: their bad rows, and those that the caller found `unusable`, are listed in
-        `rejected` and left out. Otherwise the first bad row is an error.
-        """
-        bad = dict(unusable or {})
-        with self.lock:
-            numbered, checked_weights, admissions = self._read_labels(labels, weights, size, lenient, bad, outcomes)
-            encoded = self.encoder.encode(table, size, bad, lenient, exclude)
-        encoded.labels, encoded.weights = numbered[encoded.kept], checked_weights[encoded.kept]
-        encoded.admissions = admissions
-        return encoded
-
-    def admit_labels(
-        self, labels: Column, weights: Column | None, size: int, outcomes: Outcomes = NO_OUTCOMES
-    ) -> tuple[list[Label | None], np.ndarray, dict[int, str]]:
-        """For labels of a file or topic that are to go through `run`. From now on they count towards `max_classes`.
-
-        Returns each label, or None if it is missing, bad or weighs nothing; the weights; and why each bad row is bad.
+        Files and topics are `lenient`: their bad rows are listed in `rejected`. Otherwise the first is an error.
         """
         bad: dict[int, str] = {}
         with self.lock:
-            numbered, checked_weights, admissions = self._read_labels(labels, weights, size, True, bad, outcomes)
-            self.labels.admit(admissions, 0)
-        numbered[list(bad)] = np.nan
-        as_given = float if self.classes is None else lambda number: self.labels.seen[int(number)]
-        return [as_given(each) if each == each else None for each in numbered.tolist()], checked_weights, bad
+            numbered, checked_weights, admissions = self._read_labels(labels, weights, size, lenient, bad, outcomes)
+            records = self.encoder.encode(table, size, bad, lenient, exclude)
+        records.labels, records.weights = numbered[records.kept], checked_weights[records.kept]
+        records.admissions = admissions
+        return records
 
-    def admit_default(self, label: Any) -> tuple[Label | None, str | None]:
-        """The label for records that get none, and why it is bad if it is. It is no stray, and no label that came."""
-        with self.lock:
-            lead = self.labels.lead
-            if self.classes is not None:
-                self.labels.declare([label])
-            (default,), _, bad = self.admit_labels([label], None, 1)
-            self.labels.lead = lead
-        return default, bad.get(0)
+    def read_late(
+        self,
+        columns: Mapping[str, Column],
+        labels: Column | None,
+        weights: Column | None,
+        timing: Timing,
+        bad: dict[int, str],
+        *,
+        outcomes: Outcomes = NO_OUTCOMES,
+        exclude: Collection[str] = (),
+    ) -> tuple[Encoded, np.ndarray]:
+        """Records and events, where labels come at their own time. Unusable rows join those that are `bad`."""
+        size, rows = len(timing.keys), np.flatnonzero(~timing.is_label)
+        numbered, _, admissions = self._read_labels(labels, None, size, True, bad, outcomes)
+        for row in np.flatnonzero(timing.is_label & np.isnan(numbered)).tolist():
+            bad.setdefault(row, "the label message has no label in the field that --target names")
+        is_learned = ~np.isnan(numbered) | (not math.isnan(self.join.rules.default))
+        late_weights = read_late_weights(weights, outcomes.exposure, is_learned, bad)
+        if self.join.rules.mode == BY_PROMISE:
+            numbered[np.isnan(timing.dues)] = np.nan
+        if len(rows) < size:  # nothing else in a label message is read
+            columns = {name: take(column, rows) for name, column in columns.items() if name not in exclude}
+        unusable = {int(rows.searchsorted(row)): why for row, why in bad.items() if not timing.is_label[row]}
+        records = self.encoder.encode(columns, len(rows), unusable, True, exclude)
+        bad |= {int(rows[place]): reason for place, reason in records.rejected}
+        records.kept, records.rejected, records.admissions = rows[records.kept], sorted(bad.items()), admissions
+        return records, np.delete(make_events(numbered, late_weights, timing), list(bad))
 
     def _read_labels(
         self,
@@ -113,11 +123,11 @@ class Model(Learner):
         size: int,
         lenient: bool,
         bad: dict[int, str],
-        outcomes: Outcomes = NO_OUTCOMES,
+        outcomes: Outcomes,
     ) -> tuple[np.ndarray, np.ndarray, Admissions]:
-        checked_weights = read_weights(weights, labels, size, bad)
-        admissions = Admissions()
-        if not self.engine.loss.traits.labelled:
+        """NaN where there is nothing to learn. A class is its number in `labels.seen`."""
+        checked_weights, admissions = read_weights(weights, labels, size, bad), Admissions()
+        if self.task == "density":
             numbered = np.zeros(size)
         elif labels is None:
             numbered = np.full(size, np.nan)
@@ -132,104 +142,184 @@ class Model(Learner):
             numbered[weightless], checked_weights[weightless] = np.nan, 1
         return numbered, checked_weights, admissions
 
-    def predict_then_learn(self, encoded: Encoded, delay: int = 0) -> Predictions:
-        """Record i is learned once record i + `delay` has been predicted. Its label waits in the model until then."""
-        with self.lock:
-            self.check_delay(delay, encoded)
-            return uninterrupted(self._predict_then_learn, encoded, int(delay))
+    def read_default(self, label: object) -> float:
+        """The label for records that get none. It is no stray, and no label that came."""
+        classes, bad = list(self.labels.seen), dict[int, str]()
+        if self.classes is not None:
+            self.labels.declare([label])
+        (number,), _, admissions = self._read_labels([label], None, 1, True, bad, NO_OUTCOMES)
+        if bad:
+            raise OptionError(f"--default-label cannot be used: {bad[0]}")
+        if len(classes) >= 2 and admissions.new:  # most records would be learned as the misspelt class
+            known = ", ".join(map(quoted, classes))
+            raise OptionError(
+                f"--default-label {quoted(admissions.new[0])} is none of the model's classes, which are {known}"
+            )
+        self.labels.admit(admissions, admissions.count)
+        return float(number)
 
-    def check_delay(self, delay: int, encoded: Encoded) -> None:
+    def pieces(self, records: Encoded) -> Iterator[Encoded]:
+        """Parts whose predictions are small."""
+        return records.pieces(min(PIECE_ROWS, rows_at_once(len(self.labels.seen) + len(records.new_labels))))
+
+    # Joining
+
+    def join_by(self, rules: JoinRules) -> None:
+        """Labels that were promised under another delay, or in another way, are learned first."""
+        old = self.join.rules
+        if (rules.mode, rules.delay) != (old.mode, old.delay) and self.join.totals["n_promises"]:
+            self.end_input()
+        self.join.follow(rules)
+
+    def check_delay(self, delay: int, records: Encoded) -> None:
         """Waiting records must fit in memory with the columns and classes that this batch adds."""
         if not isinstance(delay, numbers.Integral) or not 0 <= delay < 2**31 - 1:
             raise OptionError(f"delay must be a whole number of at least 0, not {delay!r}")
-        if delay and not self.engine.loss.traits.labelled:
+        if delay and self.task == "density":
             raise OptionError("a density has no labels to delay")
-        if waiting := min(delay, len(self.waiting.labels) + encoded.size):
-            slot_bytes = self.engine.slot_bytes(encoded.width, len(self.labels.seen) + len(encoded.new_labels))
+        if waiting := min(delay, self.join.waiting + records.size):
+            slot_bytes = self.engine.slot_bytes(records.width, len(self.labels.seen) + len(records.new_labels))
             if waiting * slot_bytes > self.options.memory_mb << 20:
                 raise OptionError(f"a delay of {delay} records does not fit in memory; raise memory_mb (--memory-mb)")
 
-    def _slot_bytes(self) -> int:
-        return self.engine.slot_bytes(self.engine.n_columns, len(self.labels.seen))
+    def schedule(self, records: Encoded, events: np.ndarray | None = None) -> np.ndarray:
+        """The steps for a batch. Without `events`, each record brings its own label, to be learned after the delay."""
+        rules = self.join.rules
+        if events is None and not rules.delay:
+            return _at_once(records)
+        if events is None:
+            self.check_delay(rules.delay, records)
+            return self.join.order(make_events(records.labels, records.weights), self.join.tables.reportable)
+        for place, shape in shapes_at(events, records, self.engine.n_columns, len(self.labels.seen)).items():
+            fitting = (self.options.memory_mb << 20) // (self.engine.slot_bytes(*shape) + ENTRY_BYTES)
+            events["capacity"][place:] = max(min(fitting, rules.max_waiting), 1)
+        seen = self.labels.seen + records.new_labels
+        steps = self.join.order(events, self._reportable(seen))
+        self._refuse_only_positives(seen)
+        if len(events) and self.join.n_slots > events["capacity"][-1]:
+            self.engine.keep_slots(slots := self.join.compact_slots(steps))
+            self.scorecard.keep_slots(slots)
+        return steps
 
-    def pieces(self, encoded: Encoded) -> Iterator[Encoded]:
-        """Parts whose predictions are small. Ctrl-C takes effect between them."""
-        return encoded.pieces(min(PIECE_ROWS, rows_at_once(len(self.labels.seen) + len(encoded.new_labels))))
+    def _reportable(self, seen: list[Any]) -> np.ndarray:
+        """Which classes could be reports of positives: not 0 or false, nor one that most labels have had."""
+        tally, reportable = self.metrics.naive.tally, np.array(list(map(bool, seen)), bool)
+        if self.classes and 20 <= tally.sum() - tally.max() <= tally.max() / 9:
+            reportable[self.labels.codes.index(int(tally.argmax()))] = False
+        return reportable
 
-    def keep_slots(self, slots: np.ndarray) -> None:
-        """Renumber these slots of waiting records from 0, and let go of all others."""
+    def _refuse_only_positives(self, seen: list[Any]) -> None:
+        if (streak := self.join.streak)["refused"]:
+            label, share = repr(seen[streak["label"]]), "nearly all" if streak["strays"] else "all"
+            raise InputError(
+                f"{share} of the last {streak['length'] + streak['strays']} labels are {label} and most records get "
+                f"none, so the model would learn to always answer {label}. If only positives are sent, name the other "
+                "class with --default-label. If labels really are this sparse, pass --default-label ''."
+            )
+
+    def end_input(self) -> bool:
+        """Learn the labels that have been promised, and return whether there was anything to learn."""
         with self.lock:
-            self.engine.keep_slots(slots)
-            parts: list[Any] = [self.metrics.naive, self.intervals]
-            for part in filter(None, parts):
-                part.held = resized(part.held, int(slots.max(initial=-1)) + 1)[slots]
+            return bool(self.join.waiting) and uninterrupted(self._end_input)
 
-    def _predict_then_learn(self, encoded: Encoded, delay: int) -> Predictions:
-        if delay != self.waiting.delay:
-            self._flush()
-            self.waiting.delay = delay
-        return self._run(encoded, self.waiting.schedule(encoded.labels, encoded.weights))
+    def _end_input(self) -> bool:
+        steps = self.join.end(self._reportable(self.labels.seen))
+        self._refuse_only_positives(self.labels.seen)
+        self.run(self.read({}, 0), steps)
+        return bool(len(steps))
 
     def flush(self) -> None:
-        """Learn the labels that `predict_then_learn` has left waiting."""
+        """Learn the labels that a delay has left waiting."""
+        if self.join.rules.delay:
+            with self.lock:
+                self.join_by(JoinRules())
+
+    # Learning
+
+    def predict_then_learn(self, records: Encoded, delay: int = 0) -> Predictions:
+        """Record i is learned once record i + `delay` has been predicted. Its label waits in the model until then."""
         with self.lock:
-            uninterrupted(self._flush)
+            self.check_delay(delay, records)
+            if delay != self.join.rules.delay:
+                self.join_by(JoinRules(BY_COUNT, int(delay)))
+            return uninterrupted(lambda: self.run(records, self.schedule(records)))
 
-    def _flush(self) -> None:
-        self._run(self.encode({}, 0), self.waiting.flush())
-
-    def learn(self, encoded: Encoded) -> None:
+    def learn(self, records: Encoded) -> None:
         """Learn at once, and leave any labels that are waiting as they are."""
-        steps = Waiting().schedule(encoded.labels, encoded.weights)
         with self.lock:
-            uninterrupted(self._run, encoded, steps)
+            uninterrupted(self.run, records, _at_once(records))
 
-    def run(self, encoded: Encoded, steps: Sequence[Step]) -> Predictions:
-        """Take the engine's steps, with labels from `admit_labels`, on a batch that was encoded without labels.
+    def run(self, records: Encoded, steps: np.ndarray) -> Predictions:
+        """Every step but RELEASE gives a prediction."""
+        parts = []
+        for stretch in self._stretches(records, steps):
+            n_classes = len(self.labels.classes)
+            if len(made := self._run_stretch(stretch)):
+                parts.append((made, n_classes))
+        return Predictions.gather(parts, self.classes, bounded=bool(self.options.interval))
 
-        Rows count the accepted records and never go back. Every step but RELEASE gives a prediction.
-        """
-        array, bad = np.zeros(len(steps), STEP), dict[int, str]()
-        with self.lock:
-            if steps:
-                array["action"], array["row"], array["slot"], labels, array["weight"] = zip(*steps, strict=True)
-                array["label"], _, admissions = self._read_labels(list(labels), None, len(steps), False, bad)
-                encoded.admissions = Admissions(new=admissions.new)  # they were counted when they were admitted
-            if bad:
-                raise InputError(bad[min(bad)])
-            return uninterrupted(self._run, encoded, array)
+    def _stretches(self, records: Encoded, steps: np.ndarray) -> Iterator[Stretch]:
+        if records.start != self.encoder.records:
+            raise RuntimeError("the model has moved on since this batch was read")
+        if self.classes is not None:
+            self.labels.admit(records.admissions, records.size)
+        self.encoder.strikes, pruned_at = records.strikes, -1
+        if records.size and not records.start:
+            self._name_lineage(records)
+        for stretch in stretches(records, steps, self.encoder, self.labels):
+            if len(stretch.X) and pruned_at != self.encoder.records and not self.encoder.records % SPAN_ROWS:
+                self.encoder.prune_names(self.engine.categories)
+                pruned_at = self.encoder.records
+            yield stretch
 
-    def absorb(self, encoded: Encoded, priorities: np.ndarray | None = None) -> None:
-        """Scan a batch. There is one priority for each accepted record."""
-        with self.lock:
-            uninterrupted(self._absorb, encoded, priorities)
+    def _run_stretch(self, stretch: Stretch) -> np.ndarray:
+        if not len(stretch.steps):
+            return self._reshape(stretch)
+        runner, loss, n_classes = self.reasons or self.engine, self.engine.loss, len(self.labels.classes)
+        if stretch.changes is None and self._scorecard.can_defer(stretch.steps):
+            scores = runner.run(stretch.X, steps := self._reshape(stretch))
+            self._scorecard.pending += np.column_stack([steps["label"], steps["weight"], *scores]).tobytes()
+            return loss.predictions(scores.tracked)
+        scorecard = self.scorecard
+        if stretch.changes is not None and stretch.steps["action"][0] == LEARN:
+            # A record is predicted before it changes the shape, as by `predict_one`.
+            predicting = stretch.steps.copy()
+            predicting["action"], predicting["label"] = PREDICT, 0
+            scores = runner.run(stretch.X, predicting)
+            self.engine.run(stretch.X, steps := self._reshape(stretch))
+        else:
+            scores = runner.run(stretch.X, steps := self._reshape(stretch))
+            loss = self.engine.loss
+        made = scorecard.update(steps, loss.predictions(scores.tracked), loss.predictions(scores.steady), n_classes)
+        asked = steps["action"] != RELEASE
+        return made if asked.all() else made[asked]
 
-    def finish_scan(self, progress: Callable[[int], None] | None = None) -> dict[str, Any]:
-        """Returns the metrics on the rows that neither trees nor gate saw, and how many were `reserved`."""
-        with self.lock:
-            reserved = self.engine.finish_scan(progress)  # long, and an interrupted scan is thrown away
-            metrics, predictions = self.new_metrics(), self.engine.loss.predictions(reserved.scores)
-            metrics.naive.latest[:], metrics.naive.tally = self.metrics.naive.latest, self.metrics.naive.tally.copy()
-            steps = make_steps(LEARN, reserved.labels, reserved.weights)
-            bounds = self.intervals.follow(steps, predictions, predictions) if self.intervals else None
-            metrics.update(steps, predictions, predictions, len(self.labels.classes), len(steps), bounds)
-            self.reserved = metrics
-            return self.scan_summary(metrics)
+    def _reshape(self, stretch: Stretch) -> np.ndarray:
+        """Make the stretch's changes, and return its steps with labels that the engine knows."""
+        steps = stretch.steps
+        if stretch.changes is not None:
+            for changes, record in stretch.changes:
+                if new_columns := self.encoder.apply(changes, record):
+                    self.engine.add_columns(new_columns)
+            if first_of_each_new_class(steps, self.labels):
+                self.labels.learn(int(steps["label"][0]))
+                if len(self.labels.classes) > 2:
+                    self.engine.add_class()
+        labels = np.where(learns(steps), steps["label"], 0)
+        steps["label"] = np.array(self.labels.codes)[labels.astype(np.intp)] if self.classes else labels
+        return steps
 
-    def scan_summary(self, metrics: Metrics) -> dict[str, Any]:
-        scores = self.summary(metrics).items()  # a scan has no tracker, and its order means nothing
-        return {"reserved": metrics.judged} | {k: v for k, v in scores if "tracker" not in k and "last_label" not in k}
+    def _name_lineage(self, records: Encoded) -> None:
+        """From the options and the first record, so that the same run always gives the same file."""
+        parts, first_row = (
+            [part for change in records.changes.get(0, ()) for part in change.parts],
+            records.matrix(0, 1)[0],
+        )
+        values = [(part.name, first_row[part.column].item()) for part in parts]
+        origin = repr((replace(self.options, threads=None), self.task, values))
+        self.lineage = hashlib.sha256(origin.encode()).hexdigest()[:8]
 
-    def summary(self, metrics: Metrics | None = None) -> dict[str, Any]:
-        """The test-then-train metrics. Of two classes, the positive one is the greater number or the rarer word."""
-        with self.lock:
-            metrics = metrics or self.metrics
-            if self.classes is None or len(self.classes) != 2:
-                return metrics.summary()
-            codes = sorted_codes(self.classes)[::-1]
-            if any(isinstance(each, str) for each in self.classes):
-                codes.sort(key=lambda code: self.metrics.naive.tally[code])
-            return metrics.summary(codes[0]) | {"positive_class": self.classes[codes[0]]}
+    # One record
 
     def predict_record(self, record: Mapping[Any, Any]) -> list[float]:
         with self.lock:
@@ -256,12 +346,128 @@ class Model(Learner):
                 and encoder.records % SPAN_ROWS
                 and encoder.writer.write(record, self.engine.row_buffer, new_names)
             ):
-                self.learn(self.encode([record], 1, [label], [weight]))
+                self.learn(self.read([record], 1, [label], [weight]))
             elif new_names or not encoder.records % STRIDE:
-                uninterrupted(self._notice_and_learn_row, target, weight, new_names)
+                uninterrupted(self._observe_and_learn_row, target, weight, new_names)
             else:
                 self._learn_row(target, weight)
 
+    def _observe_and_learn_row(self, target: float, weight: float, new_names: list[tuple[int, str]]) -> None:
+        encoder = self.encoder
+        for column, text in new_names:
+            encoder.remember(column, [text])
+        if not encoder.records % STRIDE:
+            encoder.changes.look_at_one(self.engine.row, encoder.records, encoder.schema)
+        self._learn_row(target, weight)
+
+    def _learn_row(self, target: float, weight: float) -> None:
+        """Holding back Ctrl-C would take a fifth of the time, so a record that it cuts short is finished afterwards."""
+        engine, encoder, scorecard = self.engine, self.encoder, self._scorecard
+        learned, records, pending = engine.learned, encoder.records, len(scorecard.pending)
+        try:
+            due = engine.learn_row(target, weight)
+            encoder.records += 1
+            scorecard.pending += pack_pair(target, weight) + engine.row_scores.tobytes()
+            if due:
+                uninterrupted(engine.on_block_end)
+        except BaseException:
+            if engine.learned > learned:
+                uninterrupted(self._finish_row, pack_pair(target, weight), records + 1, pending)
+            raise
+
+    def _finish_row(self, outcome: bytes, records: int, pending: int) -> None:
+        self.encoder.records = records
+        self._scorecard.pending[pending:] = outcome + self.engine.row_scores.tobytes()
+        if self.engine.due:
+            self.engine.on_block_end()
+
+    # Scanning
+
+    def absorb(self, records: Encoded, priorities: np.ndarray | None = None) -> None:
+        """Scan a batch. There is one priority for each accepted record."""
+        with self.lock:
+            uninterrupted(self._absorb, records, priorities)
+
+    def _absorb(self, records: Encoded, priorities: np.ndarray | None) -> None:
+        naive = self.metrics.naive
+        for stretch in self._stretches(records, _at_once(records)[~np.isnan(records.labels)]):
+            if not len(steps := self._reshape(stretch)):
+                continue
+            rows, labels = steps["row"], steps["label"].copy()
+            X = stretch.X if len(rows) == len(stretch.X) else stretch.X[rows]
+            ranks = None if priorities is None else priorities[rows + stretch.first_row]
+            self.engine.absorb(X, labels, steps["weight"].copy(), ranks)
+            naive.learn(labels)
+
+    def finish_scan(self, progress: Callable[[int], None] | None = None) -> dict[str, Any]:
+        with self.lock:
+            scores, labels, weights = self.engine.finish_scan(progress)  # long, and an interrupted scan is thrown away
+            self.reserved = self.scorecard.score_reserved(labels, weights, self.engine.loss.predictions(scores))
+            return self.scan_summary(self.reserved)
+
+    # What it has learned
+
+    @property
+    def version(self) -> str:
+        return f"{self.lineage}-{self.engine.learned}"
+
+    def flush_scores(self) -> None:
+        with self.lock:
+            if self._scorecard.pending:
+                uninterrupted(self._scorecard.flush)
+
+    @property
+    def scorecard(self) -> Scorecard:
+        self.flush_scores()
+        return self._scorecard
+
+    @property
+    def metrics(self) -> Metrics:
+        return self.scorecard.metrics
+
+    def margins(self) -> np.ndarray | None:
+        with self.lock:
+            return intervals.margins() if self.options.interval and (intervals := self.scorecard.intervals) else None
+
+    def presence(self) -> list[float]:
+        recent = self.engine.recent_values(RECENT_RECORDS)
+        return (recent == recent).mean(axis=0).tolist() if len(recent) >= MIN_RECORDS else []
+
+    @property
+    def n_learned(self) -> int:
+        return self.engine.learned
+
+    def counts(self) -> dict[str, int]:
+        """Over the model's whole life."""
+        timeline = self.engine.timeline
+        return {
+            "learned": self.engine.learned,
+            "proposals": timeline.n_proposals,
+            "accepted": timeline.n_accepted,
+            "alarms": timeline.n_alarms,
+            **super().counts(),
+        } | {f"fields_{change}": count for change, count in self.encoder.changes.counts.items()}
+
+    def summary(self, metrics: Metrics | None = None) -> dict[str, Any]:
+        """The test-then-train metrics. Of two classes, the positive one is the greater number or the rarer word."""
+        with self.lock:
+            metrics = metrics or self.metrics
+            if self.classes is None or len(self.classes) != 2:
+                return metrics.summary()
+            codes = sorted_codes(self.classes)[::-1]
+            if any(isinstance(each, str) for each in self.classes):
+                codes.sort(key=lambda code: self.metrics.naive.tally[code])
+            return metrics.summary(codes[0]) | {"positive_class": self.classes[codes[0]]}
+
+    def scan_summary(self, metrics: Metrics) -> dict[str, Any]:
+        scores = self.summary(metrics).items()  # a scan has no tracker, and its order means nothing
+        return {"reserved": metrics.judged} | {k: v for k, v in scores if "tracker" not in k and "last_label" not in k}
+
     def frozen(self) -> Predictor:
         with self.lock:
-            return Predictor.of(self, self.version, self.frozen_margins())
+            intervals = self.scorecard.intervals
+            return Predictor.of(self, self.engine.frozen(), intervals.frozen_margins() if intervals else None)
+
+
+def _at_once(records: Encoded) -> np.ndarray:
+    return make_steps(np.where(np.isnan(records.labels), PREDICT, LEARN), records.labels, records.weights)

@@ -9,18 +9,18 @@ import msgspec
 import numpy as np
 
 from streamboost.encoding.encoder import Encoder, SavedEncoder
-from streamboost.encoding.labels import MOST_WEIGHT, check_classes
+from streamboost.encoding.labels import check_classes
 from streamboost.encoding.probation import Probation
 from streamboost.engine import restore_engine
+from streamboost.engine.arrays import plain, require
 from streamboost.errors import ModelFileError, OptionError
-from streamboost.model.delay import Waiting
+from streamboost.model.base import BaseModel
+from streamboost.model.migration import Count, FirstJoin, migrate_join
 from streamboost.model.model import Model
-from streamboost.model.predictor import Predicting, Predictor
+from streamboost.model.predictor import Predictor
 from streamboost.storage import files
 from streamboost.storage.format import Contents, parse
 from streamboost.storage.header import Header, saved_options
-
-Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31 - 1)]
 
 
 @dataclass
@@ -35,28 +35,30 @@ class _Header(Header):
     lineage: str
     seen: list[bool | int | float | str]
     encoder: SavedEncoder
-    delay: Count
-    oldest_slot: Count
     extra: dict[str, Any]
     probation: Probation = msgspec.field(default_factory=Probation)
     label_lead: Annotated[int, msgspec.Meta(gt=-(2**62), lt=2**62)] = 0
 
 
+class _FirstHeader(msgspec.Struct):
+    delay: Count
+    oldest_slot: Count
+
+
 def snapshot(model: Model, extra: Extra | None = None) -> Contents:
     """A copy, which another thread may write while the model goes on."""
-    extra, waiting = extra or Extra(), model.waiting
+    extra = extra or Extra()
     with model.lock:
+        intervals = model.scorecard.intervals
         header = _Header(
             frozen=False,
-            task=model.task,  # type: ignore[arg-type]
+            task=model.task,
             options=saved_options(model.options),
             version=model.version,
             classes=model.labels.classes,
             lineage=model.lineage,
             seen=model.labels.seen,
             encoder=model.encoder.to_json(),
-            delay=waiting.delay,
-            oldest_slot=waiting.oldest_slot,
             extra=extra.json,
             probation=model.labels.probation,
             label_lead=model.labels.lead,
@@ -65,9 +67,9 @@ def snapshot(model: Model, extra: Extra | None = None) -> Contents:
             header,
             engine=model.engine.to_arrays(),
             metrics=model.metrics.to_arrays(),
-            intervals=model.intervals.to_arrays() if model.intervals else {},
+            intervals=intervals.to_arrays() if intervals else {},
             reserved=model.reserved.to_arrays() if model.reserved else {},
-            waiting={"labels": waiting.labels, "weights": waiting.weights},
+            join=plain(model.join.to_arrays()),
             extra=extra.arrays,
         )
         return contents._replace(arrays={name: array.copy() for name, array in contents.arrays.items()})
@@ -87,25 +89,25 @@ def restore(contents: Contents, **option_changes: Any) -> tuple[Model, Extra]:
     model.labels.probation, model.labels.lead = header.probation, header.label_lead
     check_classes(model.classes, engine.loss.predictions(np.zeros((1, engine.n_outputs))))
     model.metrics.restore(contents.section("metrics"))
-    if model.intervals:
-        model.intervals.restore(contents.section("intervals"))
+    if intervals := model.scorecard.intervals:
+        intervals.restore(contents.section("intervals"))
     if reserved := contents.section("reserved"):
-        model.reserved = model.new_metrics()
+        model.reserved = model.scorecard.new_metrics()
         model.reserved.restore(reserved)
-    model.waiting = _restore_waiting(header, contents.section("waiting"), model)
+    _restore_join(model, contents)
     return model, Extra(header.extra, contents.section("extra"))
 
 
-def _restore_waiting(header: _Header, arrays: dict[str, np.ndarray], model: Model) -> Waiting:
-    labels, weights = arrays.get("labels", np.empty(())), arrays.get("weights", np.empty(()))
-    if labels.ndim == 1 and labels.shape == weights.shape and labels.dtype == weights.dtype == float:
-        given = labels[~np.isnan(labels)]
-        usable = model.engine.loss.allows(given) if model.classes is None else np.isin(given, range(len(header.seen)))
-        is_filling = len(labels) < header.delay and not header.oldest_slot
-        fits = is_filling or header.oldest_slot <= header.delay == len(labels)
-        if fits and usable.all() and ((weights > 0) & (weights <= MOST_WEIGHT)).all():
-            return Waiting(header.delay, header.oldest_slot, labels, weights)
-    raise ModelFileError("its waiting labels are invalid")
+def _restore_join(model: Model, contents: Contents) -> None:
+    join, labels = model.join, None if model.classes is None else model.labels
+    if saved := contents.section("join"):
+        join.restore(saved)
+    else:
+        first, old = parse(contents.header, _FirstHeader), FirstJoin.of(contents.section("extra"))
+        migrate_join(join, old, first.delay, first.oldest_slot, contents.section("waiting"), labels)
+    held, n_labels = join.held_labels(), len(model.labels.seen)
+    require(np.isin(held, range(n_labels)) if labels else model.engine.loss.allows(held), "a waiting label is invalid")
+    require(not join.streak["length"] or join.streak["label"] < n_labels, "a waiting label is invalid")
 
 
 def save_model(model: Model, path: files.PathLike, extra: Extra | None = None) -> None:
@@ -116,16 +118,16 @@ def load_model(path: files.PathLike, **option_changes: Any) -> tuple[Model, Extr
     return files.read(path, lambda contents: restore(contents, **option_changes))
 
 
-def open_model(model: Any) -> tuple[Predicting, Extra]:
+def open_model(model: Any) -> tuple[BaseModel, Extra]:
     """From an estimator, a frozen predictor, or the path of either. Unlike `streamboost.load`, it spares River."""
     if isinstance(model, str | os.PathLike):
         return files.read(model, _open)
-    if not isinstance(inner := getattr(model, "model", model), Predicting):
+    if not isinstance(inner := getattr(model, "model", model), BaseModel):
         raise OptionError(f"expected one estimator, a frozen predictor or a path, not a {type(model).__name__}")
     return inner, getattr(model, "extra", None) or Extra()
 
 
-def _open(contents: Contents) -> tuple[Predicting, Extra]:
+def _open(contents: Contents) -> tuple[BaseModel, Extra]:
     return (Predictor(contents), Extra()) if parse(contents.header, Header).frozen else restore(contents)
 
 

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
+from streamboost.model.migration import FirstJoin
 from streamboost.model.model import Model
 from streamboost.model.persistence import Extra, restore
+from streamboost.options import Options
 from streamboost.runtime.aside import Tally
-from streamboost.runtime.resuming import changed_options, refuse_contradictions, remembered
-from streamboost.runtime.settings import OF_LABELS, Reading
+from streamboost.runtime.resuming import changed_options, refuse_contradictions, remembered, require_join_settings
+from streamboost.runtime.settings import OF_LABELS, Reading, given
 from streamboost.runtime.task import Doubts, Evidence
 from streamboost.sources.batch import Position
 from streamboost.storage import files
@@ -45,29 +46,35 @@ class RunState(msgspec.Struct):
     set_aside: int = 0
     tally: Tally = msgspec.field(default_factory=Tally)
     doubts: Doubts = msgspec.field(default_factory=Doubts)
+    has_timestamps: bool = False  # some message has had one
+    file_times: list[float] = []  # the latest, by which the next are put in turn
     unsampled: int = 0  # records that a scan's workers read, and did not pass on
 
     def name_fields(self, settings: Reading, not_features: list[str]) -> None:
         self.command, self.target, self.not_features = type(settings).__name__, settings.target, not_features
         self.settings = remembered({name: getattr(settings, name) for name in (*OF_LABELS, "id")})
 
-    def to_extra(self, join: bytes = b"") -> Extra:
-        return Extra(msgspec.to_builtins(self), {"join": np.frombuffer(join, np.uint8)})
+    def to_extra(self) -> Extra:
+        return Extra(msgspec.to_builtins(self))
 
 
-def resume(path: Path, task: str | None, given: dict[str, Any]) -> tuple[Model, RunState, bytes]:
-    """The model, the run's state and the join's, unless the learner's options that are `given` contradict them."""
+def resume(path: Path, task: str | None, keywords: dict[str, Any]) -> tuple[Model, RunState]:
+    """The model and the run's state, unless the `keywords` contradict them."""
+    options = given(keywords, Options)
 
-    def build(contents: Contents) -> tuple[Model, RunState, bytes]:
-        changes = changed_options(parse(contents.header, Header).restore_options(), given)
-        model, extra = restore(contents, **changes)
-        return model, parse(extra.json, RunState), extra.arrays.get("join", np.empty(0)).tobytes()
+    def build(contents: Contents) -> tuple[Model, RunState, FirstJoin]:
+        model, extra = restore(contents, **changed_options(parse(contents.header, Header).restore_options(), options))
+        return model, parse(extra.json, RunState), FirstJoin.of(extra.arrays)
 
-    model, state, join = files.read(path, build)
-    refuse_contradictions(model, task, given, path)
+    model, state, first_join = files.read(path, build)
+    refuse_contradictions(model, task, options, path)
+    state.tally.records = state.tally.records or model.encoder.records  # if no run made it
     if state.command is None:
+        require_join_settings(first_join, keywords, path)
         state.settings, state.outcomes = remembered({"target": state.target} | state.outcomes), {}
-    return model, state, join
+    if model.join.rules.delay:
+        state.settings["delay"] = model.join.rules.delay
+    return model, state
 
 
 class Saver:

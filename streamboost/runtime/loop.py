@@ -10,29 +10,34 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
+import numpy as np
+
 from streamboost.encoding.columns import to_list
 from streamboost.encoding.fields import folded
+from streamboost.engine import RELEASE
 from streamboost.errors import InputError, OptionError
 from streamboost.explain.reasons import Reasons
+from streamboost.kernels.join.tables import BY_COUNT, BY_PROMISE
+from streamboost.model.join import learns
 from streamboost.model.model import Model
 from streamboost.model.persistence import snapshot
 from streamboost.options import Options
 from streamboost.runtime import checkpoint
 from streamboost.runtime.aside import DeadLetters, SetAside, dead_letter_file
 from streamboost.runtime.checkpoint import RunState, Saver
-from streamboost.runtime.join import restore_join
-from streamboost.runtime.labelling import CountDelay, LateLabels
 from streamboost.runtime.opening import Opening
 from streamboost.runtime.output import Layout, pieces
-from streamboost.runtime.resuming import LATE, OF_THE_JOIN, contradiction, inherited, remembered, require_join_settings
+from streamboost.runtime.reading import BatchReader, join_rules
+from streamboost.runtime.resuming import LATE, OF_THE_JOIN, contradiction, inherited, remembered
 from streamboost.runtime.roles import Roles
 from streamboost.runtime.settings import OF_LABELS, Streaming, given
 from streamboost.runtime.stopping import stop_on_signals
 from streamboost.runtime.strays import look_ahead
-from streamboost.runtime.task import Choice, Guess, is_label, stated_task
+from streamboost.runtime.task import Choice, is_label, stated_task
 from streamboost.runtime.transform import Transform, for_one_run, transformed
 from streamboost.sinks import Sink
 from streamboost.sources.batch import Batch, Position, Source
+from streamboost.sources.ordering import in_turn
 from streamboost.storage.files import lock
 
 log = logging.getLogger("streamboost")
@@ -57,8 +62,7 @@ class Run(Generic[Settings]):
         self.path = None if settings.model is None else Path(settings.model)
         self.model: Model | None = None  # a new run has none until its task is known
         self.state = RunState()
-        self.saved_join = b""
-        self.labelling: CountDelay | LateLabels | None = None
+        self.reader: BatchReader | None = None
         self.saver = Saver(settings.checkpoint_seconds)
         self.aside = SetAside(settings.max_set_aside)
         self.started = time.monotonic()
@@ -81,18 +85,13 @@ class Run(Generic[Settings]):
         return self
 
     def _resume(self, path: Path) -> None:
-        model, state, self.saved_join = checkpoint.resume(path, self.settings.task, self.given)
-        self.model, self.state = model, state
+        self.model, self.state = model, state = checkpoint.resume(path, self.settings.task, self.keywords)
         self.saver.start(self.started, ())  # saving will take about as long as loading did
         log.info("resuming %s, which has learned %s records", path, f"{model.engine.learned:,}")
-        state.tally.records = state.tally.records or model.encoder.records  # if no run made it
-        if state.command is None and self.saved_join:
-            require_join_settings(self.saved_join, self.keywords, path)
-        saved = state.settings | ({"delay": model.waiting.delay} if model.waiting.delay else {})
         is_same_command = state.command in (None, type(self.settings).__name__)
         if self.settings.target and state.target and folded(self.settings.target) != folded(state.target):
             self.former_target = state.target
-        self.keywords |= inherited(saved, self.keywords, is_same_command, path)
+        self.keywords |= inherited(state.settings, self.keywords, is_same_command, path)
         # The join's settings rest while there is no join, and are kept for when there is one again.
         is_late = any(map(self.keywords.get, LATE))
         active = {name: value for name, value in self.keywords.items() if is_late or name not in OF_THE_JOIN}
@@ -131,43 +130,47 @@ class Run(Generic[Settings]):
         self.predictions, self.aside.dead_letters, self.committed = predictions, dead_letters, committed
         sinks = {"predictions": predictions, "dead_letters": dead_letters}
         self.sinks = {name: sink for name, sink in sinks.items() if sink is not None}
-        self._refuse_conflicts()
+        if self.settings.reasons and predictions is None:
+            raise OptionError("--reasons adds to the predictions, so it needs --predictions or --predictions-topic")
         opening = self._name_fields()
         with stop_on_signals(stop) as stop, ExitStack() as held:
             reading = held.enter_context(closing(self._read(source, transform, watch, stop)))
             batches = opening.read(reading, lambda: self.ended)
             if opening.choice is None:
                 return self.summary()
-            self.labelling = self._start(opening.choice)
+            self.reader = reader = self._start(opening.choice)
             for name, sink in self.sinks.items():
                 sink.open(self.state.sinks.get(name, {}))
                 held.callback(sink.close)
             held.callback(self.saver.wait)
-            model = self.labelling.model
-            learned = model.engine.learned
+            model, learned = reader.model, reader.model.engine.learned
             batches = look_ahead(batches, model, self.settings.target, self.state.evidence)
-            for batch in self.labelling.in_turn(batches, is_live=getattr(source, "share_done", None) is None):
+            if model.join.rules.mode == BY_PROMISE:
+                is_live = getattr(source, "share_done", None) is None
+                batches = in_turn(batches, reader.record_times, self.state.file_times, is_live)
+            for batch in batches:
                 for piece in pieces(batch, model):
-                    self._step(piece, self.labelling)
+                    self._step(piece, reader)
                 if self.saver.is_due():
                     self.commit()
             if self.ended:
                 self.aside.end()
-                self.unsaved |= self.labelling.end()
-            failure = self._failure(self.labelling, learned)
+                self.unsaved |= model.end_input()
+                model.flush()
+            failure = self._failure(reader, learned)
             if not failure or self.committed or self.settings.late_roles:  # or a file could not be read again
                 self.commit()
         if failure:
             raise InputError(f"nothing was learned: {failure}")
         return self.summary()
 
-    def _failure(self, labelling: CountDelay | LateLabels, learned_before: int) -> str | None:
+    def _failure(self, reader: BatchReader, learned_before: int) -> str | None:
         """Why a run that has read records to their end has learned none. Some may only be waiting their turn."""
-        if not (self.ended and self.new_records) or labelling.model.engine.learned > learned_before:
+        if not (self.ended and self.new_records) or reader.model.engine.learned > learned_before:
             return None
         is_unlabelled = not self.settings.late_roles and self.new_records >= MIN_UNLABELLED
-        is_idle = not self.predictions and (is_unlabelled or labelling.trouble)
-        return labelling.why_nothing_was_learned() if is_idle or not learned_before else None
+        is_idle = not self.predictions and (is_unlabelled or reader.trouble)
+        return reader.why_nothing_was_learned() if is_idle or not learned_before else None
 
     def commit(self, *afterwards: Callable[[], object]) -> None:
         """A failure between any two steps repeats work and loses none: outputs are cut back to the checkpoint."""
@@ -176,8 +179,7 @@ class Run(Generic[Settings]):
         if self.unsaved:
             self._flush_sinks()
             if self.path and self.model:
-                join = self.labelling.join.to_bytes() if isinstance(self.labelling, LateLabels) else self.saved_join
-                later.append(partial(checkpoint.write, self.path, snapshot(self.model, self.state.to_extra(join))))
+                later.append(partial(checkpoint.write, self.path, snapshot(self.model, self.state.to_extra())))
             if self.committed:
                 later.append(partial(self.committed, self.position))
             self.unsaved = False
@@ -185,13 +187,6 @@ class Run(Generic[Settings]):
 
     def _flush_sinks(self) -> None:
         self.state.sinks |= {name: place for name, sink in self.sinks.items() if (place := sink.flush())}
-
-    def _refuse_conflicts(self) -> None:
-        settings = self.settings
-        if settings.reasons and self.predictions is None:
-            raise OptionError("--reasons adds to the predictions, so it needs --predictions or --predictions-topic")
-        if settings.delay and self.saved_join and restore_join(self.saved_join).waiting:
-            raise OptionError(f"{self.path} has records waiting for late labels, so it cannot take --delay")
 
     def _name_fields(self) -> Opening:
         """Give fields their roles. The opening looks for those that the model has not met before."""
@@ -224,30 +219,35 @@ class Run(Generic[Settings]):
                 return
         self.ended = True
 
-    def _start(self, choice: Choice) -> CountDelay | LateLabels:
+    def _start(self, choice: Choice) -> BatchReader:
         if self.model is None:
             self.model, self.state.evidence = Model(self.options, choice.task), choice.evidence
-        guess = Guess(self.state.evidence, self.state.doubts)
         self.model.reasons = Reasons(self.model, self.settings.reasons) if self.settings.reasons else None
-        if self.settings.late_roles:
-            return LateLabels(self.model, self.roles, self.settings, guess, self.saved_join)
-        return CountDelay(self.model, self.roles, self.settings.delay, guess)
+        self.model.join_by(join_rules(self.model, self.settings))
+        if self.settings.accept_label_rate:
+            self.model.join.accept_rate()
+        return BatchReader(self.model, self.roles, self.state)
 
-    def _step(self, batch: Batch, labelling: CountDelay | LateLabels) -> None:
+    def _step(self, batch: Batch, reader: BatchReader) -> None:
+        """The way of a record."""
         if self.former_target and batch.size:
             self._refuse_another_target(batch, self.former_target)
         if batch.size or batch.rejected:
-            learned = labelling.model.engine.learned
-            labelling.model.encoder.adopt(batch.formats)
-            outcome = labelling.learn(batch)
-            set_aside = self.aside.sift(batch, outcome.bad_rows)
+            model, learned = reader.model, reader.model.engine.learned
+            model.encoder.adopt(batch.formats)
+            records, events = reader.read(batch)
+            if events is None:
+                reader.watch_labels(batch, records)
+            steps = model.schedule(records, events)
+            predictions = model.run(records, steps)
+            set_aside = self.aside.sift(batch, records.rejected)
             self.state.set_aside += set_aside
-            self.new_records += len(outcome.kept) + set_aside
-            if self.predictions and (len(outcome.kept) or not batch.carried):
-                columns = self.layout.columns(batch, outcome.kept, outcome.predictions, labelling.model.reasons)
+            self.new_records += records.size + set_aside
+            if self.predictions and (records.size or not batch.carried):
+                columns = self.layout.columns(batch, records.kept, predictions, model.reasons)
                 if batch.carried:
-                    lineage = labelling.model.lineage
-                    columns["model_version"] = [f"{lineage}-{learned + each}" for each in outcome.learned.tolist()]
+                    counts = learned + (np.cumsum(learns(steps)) - learns(steps))[steps["action"] != RELEASE]
+                    columns["model_version"] = [f"{model.lineage}-{each}" for each in counts.tolist()]
                 self.predictions.write(columns)
         position = self.position | batch.position
         self.unsaved |= bool(batch.size or batch.rejected) or position != self.position
@@ -266,13 +266,17 @@ class Run(Generic[Settings]):
         if model:
             records = model.encoder.records + state.set_aside + state.unsampled
             counts |= {"records": records, "trees": model.engine.n_trees} | model.counts()
-        return (
-            counts | (self.labelling.counts() if self.labelling else {}) | {"seconds": time.monotonic() - self.started}
-        )
+        if model and self.reader:
+            counts |= model.join.counts()
+            if model.join.rules.mode == BY_COUNT:
+                counts["unlabelled"] = model.encoder.records - model.engine.learned - model.join.waiting
+            else:
+                counts["delay"] = None
+        return counts | {"seconds": time.monotonic() - self.started}
 
     def figures(self) -> dict[str, Any]:
         """The counts, the metrics of the last thousand labels, and when the checkpoint was last up to date."""
-        trouble = self.labelling.trouble if self.labelling else None
+        trouble = self.reader.trouble if self.reader else None
         return self.counts() | {
             "trouble": trouble,
             "labels_missing": int(trouble is not None),

@@ -11,8 +11,8 @@ from streamboost.encoding.matrix import rows_at_once
 from streamboost.encoding.predictions import BOUNDS, Predictions
 from streamboost.errors import OptionError
 from streamboost.explain.reasons import Reasons
+from streamboost.model.base import BaseModel
 from streamboost.model.model import Model
-from streamboost.model.predictor import Predicting
 from streamboost.runtime.roles import Roles
 from streamboost.sources.batch import Batch
 from streamboost.sources.slicing import slice_batch
@@ -20,7 +20,7 @@ from streamboost.sources.slicing import slice_batch
 MIN_PIECE_ROWS = 512  # writing a column has a fixed cost, and each class has one
 
 
-def pieces(batch: Batch, model: Predicting) -> Iterator[Batch]:
+def pieces(batch: Batch, model: BaseModel) -> Iterator[Batch]:
     """Parts whose predictions are small, each to be done before the next is taken. All have the batch's position."""
     start = 0
     while True:

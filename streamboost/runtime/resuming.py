@@ -5,13 +5,11 @@ import logging
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from streamboost.encoding.fields import folded
 from streamboost.errors import OptionError
+from streamboost.model.migration import FirstJoin
 from streamboost.model.model import Model
 from streamboost.options import Options
-from streamboost.runtime.join import restore_join
 from streamboost.runtime.settings import OF_LABELS, as_flag
 
 log = logging.getLogger("streamboost")
@@ -55,22 +53,15 @@ def inherited(saved: dict[str, Any], given: dict[str, Any], is_same_command: boo
     return kept
 
 
-def require_join_settings(saved_join: bytes, given: dict[str, Any], path: Path) -> None:
+def require_join_settings(old: FirstJoin, given: dict[str, Any], path: Path) -> None:
     """Format 1 has no settings. Its join shows that there were some, and whether only positives were sent."""
-    restore_join(saved_join)  # which names any damage
-    old = msgspec.msgpack.decode(saved_join, type=_FirstJoin)
     is_late = any(map(given.get, LATE))
     had_default = len(old.kinds) < 2 and all(old.kinds) and old.counts.get("expired") and is_late
-    if not given.keys() & set(LATE) or (had_default and "default_label" not in given):
+    if old.records and (not given.keys() & set(LATE) or (had_default and "default_label" not in given)):
         raise OptionError(
             f"{path} joined late labels, and is from a release that did not save its settings. Give its whole command "
             "once more, with --label-time or --labels-topic and any --default-label. '' stands for none."
         )
-
-
-class _FirstJoin(msgspec.Struct):
-    kinds: list[bool | int | float | str] = []  # the first two distinct labels
-    counts: dict[str, int] = {}
 
 
 def changed_options(model_options: Options, given: dict[str, Any]) -> dict[str, Any]:
@@ -87,6 +78,7 @@ def changed_options(model_options: Options, given: dict[str, Any]) -> dict[str, 
 
 def refuse_contradictions(model: Model, task: str | None, given: dict[str, Any], path: Path) -> None:
     saved = dataclasses.asdict(model.options) | {"task": model.task}
+    task = "density" if model.task == "density" and task == "regression" else task  # as with --loss density
     for name, value in (given | {"task": task or model.task}).items():
         if name not in ("ignore", "categorical") and _essence(value) != _essence(saved[name]):
             raise contradiction(path, name, saved[name], value)

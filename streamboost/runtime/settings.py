@@ -90,9 +90,13 @@ class Answering(Common):
 class Reading(Common):
     """What the fields of a record mean. Every command that learns has these."""
 
-    target: str | None = column("The field to predict. Required, except for the loss density.")
+    target: str | None = column("The field to predict. Required, except for a density.")
     task: str | None = choice(
-        None, "classification or regression. By default the first labels decide.", "classification", "regression"
+        None,
+        "classification, regression or density. By default the first labels decide.",
+        "classification",
+        "regression",
+        "density",
     )
     weight: str | None = column("The field that holds each record's weight.")
     exposure: str | None = column("The field that holds the time or size behind each label. Predictions are rates.")
@@ -102,7 +106,7 @@ class Reading(Common):
 
     def check_fields(self, loss: str | None) -> None:
         """That the fields which the loss needs are named, and no others."""
-        if loss == "density":
+        if "density" in (loss, self.task):
             for name in ("target", "exposure", "event", "delay", "label_time", "labels_topic"):
                 if getattr(self, name, None):
                     raise OptionError(f"a density has no label, so {as_flag(name)} does not go with it")

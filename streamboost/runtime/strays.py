@@ -2,14 +2,15 @@
 
 import math
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from streamboost.encoding.cells import Cells
 from streamboost.encoding.columns import take, to_list
-from streamboost.encoding.labels import STRAY, count_labels
+from streamboost.encoding.labels import STRAY, Labels, count_labels
 from streamboost.encoding.probation import BINARY, RUN
 from streamboost.model.model import Model
 from streamboost.runtime.roles import Finder
@@ -46,7 +47,31 @@ def look_ahead(
     if held:
         labels.foresee(counts)
         yield from (held.pop(0) for _ in range(len(held)))
-    yield from batches
+    yield from batches if model.classes is None else _foresee_third_class(batches, labels, finder, target)
+
+
+def _foresee_third_class(
+    batches: Iterator[Batch], labels: Labels, finder: Finder, target: str | None
+) -> Iterator[Batch]:
+    """A label that is new beside two classes is a class at once if it persists among the labels that follow it."""
+
+    def labels_of(batch: Batch) -> list[Any]:
+        return list(filter(is_label, to_list(finder.find(batch.columns, target), batch.size)))
+
+    held = deque[Batch]()
+    while batch := held.popleft() if held else next(batches, None):
+        column = finder.find(batch.columns, target) if len(labels.seen) <= 2 else None
+        found = () if column is None else count_labels(filter(is_label, Cells(column).distinct()[0]))
+        if new := [key for key in found if key not in labels.numbers and key not in labels.probation][:RUN]:
+            coming, deadline = labels_of(batch), time.monotonic() + MAX_HELD_SECONDS
+            wanted = len(coming) + FIRST_LABELS
+            coming += [label for each in held for label in labels_of(each)]
+            while len(coming) < wanted and time.monotonic() < deadline and (later := next(batches, None)):
+                held.append(later)
+                coming += labels_of(later)
+            keys = [next(iter(count_labels([label])), None) for label in coming]
+            labels.probation.declare(key for key in new if keys[keys.index(key) :][:FIRST_LABELS].count(key) >= RUN)
+        yield batch
 
 
 class Deferred:

@@ -1,14 +1,14 @@
-"""Event time that a few wrong timestamps cannot disturb."""
+"""The order of events, which a few wrong timestamps cannot disturb."""
 
-import math
 from collections import deque
-from dataclasses import dataclass, field
-from itertools import pairwise
+from collections.abc import Callable, Iterator
+from itertools import chain
 
 import numpy as np
 
+from streamboost.sources.batch import Batch
+
 LOOKAHEAD = 200  # events that can show an earlier one to be out of turn
-WINDOW, REVIEW = 128, 16  # the times that a clock keeps, and how often it looks at them while it doubts one
 
 
 def turns(times: np.ndarray, past: np.ndarray) -> np.ndarray:
@@ -31,50 +31,19 @@ def turns(times: np.ndarray, past: np.ndarray) -> np.ndarray:
     return np.minimum(own, minimum_filter1d(witnesses, LOOKAHEAD + 1, mode="nearest", origin=-(LOOKAHEAD // 2)))
 
 
-@dataclass
-class EventClock:
-    """The time that a stream has reached, judged without a look at later events.
-
-    It follows an ordinary step at once. It makes any other move, forward or back, only once three quarters of the
-    latest WINDOW events have made it. So a weekend passes about a hundred events late, and a wrong time never does.
-    """
-
-    now: float = -math.inf
-    reach: float = 0.0  # the longest step that is ordinary
-    times: list[float] = field(default_factory=list)
-    events: int = 0
-    doubts: bool = True  # some recent time is far from now
-
-    def __post_init__(self) -> None:
-        self.recent = deque(self.times, WINDOW)
-
-    def save(self) -> None:
-        self.times = list(self.recent)
-
-    def observe(self, time: float, wait: float) -> None:
-        """`wait` sets the scale: a tenth of it is little, and a clock that is ahead by all of it is wrong."""
-        self.recent.append(time)
-        self.events = events = self.events + 1
-        if self.now < time <= self.now + self.reach:
-            self.now = time
-        elif time > self.now or time < self.now - wait:
-            self.doubts = True
-        if events % WINDOW == 0 or (self.doubts and (events < WINDOW or events % REVIEW == 0)):
-            self._measure_reach(wait)
-            self._review(wait)
-
-    def _measure_reach(self, wait: float) -> None:
-        steps = sorted(later - earlier for earlier, later in pairwise(sorted(set(self.recent))))
-        # Where many events share each time, a step stands for a whole crowd, and the crowd must confirm it.
-        usual = steps[(len(steps) - 1) // 2] if len(steps) >= max(3, len(self.recent) // 16) else 0.0
-        self.reach = min(16 * usual, max(1.5 * usual, wait / 10))
-
-    def _review(self, wait: float) -> None:
-        times = sorted(self.recent)
-        quarter = len(times) // 4
-        if times[quarter] > self.now or times[-1 - quarter] < self.now - wait:
-            self.now = times[quarter]
-        for time in times:
-            if self.now < time <= self.now + self.reach:
-                self.now = time
-        self.doubts = times[-1] > self.now or times[0] < self.now - wait
+def in_turn(
+    batches: Iterator[Batch], read_times: Callable[[Batch], np.ndarray], past: list[float], is_live: bool
+) -> Iterator[Batch]:
+    """Give a file's batches their times and turns. Each waits for later times, unless a live file is quiet."""
+    held = deque[Batch]()
+    for batch in chain(batches, [None]):
+        if batch is not None:
+            batch.times = read_times(batch)
+            held.append(batch)
+        is_all = batch is None or (is_live and not batch.size)
+        while held and (is_all or sum(each.size for each in held) - held[0].size >= LOOKAHEAD):
+            first = held.popleft()
+            times = np.concatenate([first.times, *(each.times[:LOOKAHEAD] for each in held)])
+            first.turns = turns(times, np.array(past))[: first.size]
+            past[:] = [*past, *first.times[-LOOKAHEAD:].tolist()][-LOOKAHEAD:]
+            yield first

@@ -1,18 +1,18 @@
 """What every model file's header says, whether it holds a learner or a frozen predictor."""
 
 from dataclasses import asdict, replace
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
-from streamboost.engine import resolve_task
+from streamboost.engine import Task, resolve_task
 from streamboost.errors import ModelFileError, OptionError
 from streamboost.options import Options
 
 
 class Header(msgspec.Struct):
     frozen: bool
-    task: Literal["classification", "regression"]
+    task: Task
     options: dict[str, Any]
     version: str
     classes: list[bool | int | float | str]  # by code

@@ -30,7 +30,7 @@ def fed(records, labels, size, lenient=False):
     model, rejected = StreamBoostClassifier(), []
     for start in range(0, len(records), size):
         some = records[start : start + size]
-        encoded = model.model.encode(by_column(some), len(some), labels[start : start + size], lenient=lenient)
+        encoded = model.model.read(by_column(some), len(some), labels[start : start + size], lenient=lenient)
         model.model.learn(encoded)
         rejected += [start + row for row, _ in encoded.rejected]
     return model, rejected

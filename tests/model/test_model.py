@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from streamboost.encoding.predictions import Predictions
-from streamboost.engine import HOLD, LEARN, PREDICT, RELEASE
 from streamboost.errors import InputError, OptionError
 from streamboost.model.model import Model
 from streamboost.model.persistence import restore, snapshot
@@ -36,7 +35,7 @@ def feed(model, records, labels, size, delay=0, lenient=False):
     pieces = []
     for start in range(0, len(records), size):
         batch = records[start : start + size]
-        encoded = model.encode(by_column(batch), len(batch), labels[start : start + size], lenient=lenient)
+        encoded = model.read(by_column(batch), len(batch), labels[start : start + size], lenient=lenient)
         pieces.append(model.predict_then_learn(encoded, delay))
     return Predictions.join(pieces, sum(map(len, pieces)), model.classes)
 
@@ -86,23 +85,10 @@ def test_a_class_is_unknown_until_its_label_is_learned():
     np.testing.assert_allclose(predictions.values[31:].sum(axis=1), 1)
 
 
-def test_steps_with_labels_as_given_equal_a_count_delay():
-    counted, joined = expecting_every_class(), expecting_every_class()
-    expected = feed(counted, RECORDS, CLASSES, 900, delay=1)
-    counted.flush()
-    labels = joined.admit_labels(CLASSES, None, 900)[0]
-    steps = [(HOLD, 0, 0, None, 1.0)]
-    for row in range(1, 900):
-        steps += [(HOLD, row, row % 2, None, 1.0), (RELEASE, 0, (row - 1) % 2, labels[row - 1], 1.0)]
-    assert joined.run(joined.encode(RECORDS, 900), steps).to_list() == expected.to_list()
-    assert len(joined.run(joined.encode({}, 0), [(RELEASE, 0, 1, labels[-1], 1.0)])) == 0
-    assert saved_bytes(joined) == saved_bytes(counted)
-
-
 def test_rows_that_no_step_touches_still_bring_their_fields():
     model = new()
-    encoded = model.encode([{"a": 1}, {"b": 2}, {"a": 3}, {"c": 4}], 4)
-    assert model.run(encoded, [(LEARN, 0, 0, "x", 1.0), (PREDICT, 2, 0, None, 1.0)]).to_list() == [None, "x"]
+    records = model.read([{"a": 1}, {"b": 2}, {"a": 3}, {"c": 4}], 4, ["x", None, None, None])
+    assert model.run(records, model.schedule(records)[[0, 2]]).to_list() == [None, "x"]
     assert list(model.encoder.schema.fields) == ["a", "b", "c"]
 
 
@@ -111,7 +97,7 @@ def test_predicting_changes_nothing():
     feed(model, RECORDS[:200], CLASSES[:200], 200)
     before = saved_bytes(model)
     strange = [{"a": 1.0, "city": "Pisa", "unheard of": 3}, {}, {"a": 1.0, "nested": {"deep": 1}}]
-    assert [model.predict_one(each) for each in strange] == model.predict(model.encode(strange, 3)).to_list()
+    assert [model.predict_one(each) for each in strange] == model.predict(model.read(strange, 3)).to_list()
     assert saved_bytes(model) == before
 
 
@@ -135,7 +121,7 @@ def test_a_failed_call_leaves_the_model_as_it_was(record, label, weight, message
     with pytest.raises(InputError, match=message):
         model.learn_one(record, label, weight)
     with pytest.raises(InputError, match="row 3: .*" + message):
-        model.encode([*RECORDS[-3:], record], 4, [*AMOUNTS[-3:], label], [1, 1, 1, weight])
+        model.read([*RECORDS[-3:], record], 4, [*AMOUNTS[-3:], label], [1, 1, 1, weight])
     assert saved_bytes(model) == before
 
 

@@ -150,3 +150,9 @@ def test_a_loss_settles_the_task(follow):
 def test_labels_may_start_late(follow):
     summary, _ = follow([{"x": 1}] * 500 + labelled([0.5, 1.5]), batch_rows=10)
     assert (summary["task"], summary["records"], summary["learned"]) == ("regression", 502, 2)
+
+
+@pytest.mark.parametrize("batch_rows", [7, 5000])
+def test_a_third_class_that_comes_late_loses_no_record(follow, batch_rows):
+    summary, model = follow(labelled(["a", "b"] * 1000 + ["a", "b", "c"] * 100), batch_rows)
+    assert (summary["learned"], model.classes) == (2300, ["a", "b", "c"])

@@ -1,0 +1,135 @@
+"""Whether labels still come as they used to. A record that lacks one is a negative only while they do.
+
+This is a cumulative sum of the labels that are owed. Each record adds a third of the usual rate to it, at the age at
+which labels usually come, and each label takes one off. While much is owed, no wait ends. Once labels are back and have
+caught up, the records that waited meanwhile are judged a stretch at a time, since their labels may have been lost.
+"""
+
+from typing import Any
+
+from streamboost.kernels.jit import helper
+from streamboost.kernels.join.label_rate import BUCKETS, MIN_RECORDS, add_labels, is_milestone, median_rate
+from streamboost.kernels.join.tables import record_of, sort_into
+from streamboost.kernels.layout import Array
+
+COLLAPSE = 1 / 3  # of the usual rate
+PAUSE, OUTAGE = 1.0, 6.0  # in clusters of labels. By chance a steady flow owes OUTAGE about once in 10⁷
+STRETCH = 24  # clusters that are expected in a stretch of records that is judged as one
+MIN_SILENCE = 300  # records without their labels, before it is news
+NEW_NORMAL = 30 * 86_400.0
+GROUPS, DELAYS = 128, 15
+
+FLOW = record_of(
+    " records labels first last"  # the last two are the numbers of the first and last records with a label
+    " bucket_bits gap n_delays"
+    " oldest_group n_groups"  # a ring of the groups of records that are too young for their labels
+    " starved"  # records since a wait could not end for want of any later label, while the rate is unknown
+    " outage"  # the record at which it was clear, or 0
+    " silence earlier_silence"  # the lengths of the last two long outages: a nightly batch is no news
+    " announced n_announced n_new_normals"
+    " oldest doubted"  # the last record whose wait was found to be over, and the last that waited through an outage
+    " caught_up retry"  # the record at which labels last caught up on those; and when to look at them again
+    " was_lost",  # the last stretch that was judged
+    " usual cluster owed delay outage_time caught_up_time"
+    " of_age"  # records that have reached the usual delay, and are yet to add to what is owed
+    " credit",  # how far labels may run ahead, since a whole group comes of age at once
+    buckets=BUCKETS,
+    gaps=3,
+    delays=DELAYS,
+    group_times=GROUPS,
+    group_sizes=GROUPS,
+)
+
+
+@helper
+def count_record(flow: Any, now: float, wait: float, scratch: Array) -> int:
+    """Returns the record's number."""
+    flow.records += 1
+    share, last = COLLAPSE * flow.usual / flow.cluster, (flow.oldest_group + flow.n_groups - 1) % GROUPS
+    if flow.n_groups == GROUPS or (flow.n_groups and 0 <= now - flow.group_times[last] <= flow.delay / 64):
+        flow.group_sizes[last] += 1
+    else:
+        flow.group_times[(last + 1) % GROUPS], flow.group_sizes[(last + 1) % GROUPS] = now, 1
+        flow.n_groups += 1
+    while flow.n_groups and not 0 <= now - flow.group_times[flow.oldest_group] < flow.delay:
+        size = flow.group_sizes[flow.oldest_group]
+        flow.of_age, flow.credit = min(flow.of_age, size + 16) + size, 2 * size * share * (size > 16)
+        flow.oldest_group, flow.n_groups = (flow.oldest_group + 1) % GROUPS, flow.n_groups - 1
+    if flow.of_age:  # they add at the pace of new records
+        flow.of_age -= 1
+        flow.owed += share
+    if flow.owed > OUTAGE and not flow.outage:
+        flow.outage, flow.outage_time = flow.records, now
+    if flow.outage:
+        flow.owed = min(flow.owed, OUTAGE)
+        patience = max(MIN_SILENCE, 1.5 * min(flow.silence, flow.earlier_silence))
+        if not flow.announced and flow.records - flow.outage >= patience:
+            flow.announced, flow.n_announced = True, flow.n_announced + 1
+        if now - flow.outage_time > max(NEW_NORMAL, 10 * wait) and flow.records % MIN_SILENCE == 0:
+            accept_rate(flow, scratch)
+    return flow.records
+
+
+@helper
+def accept_rate(flow: Any, scratch: Array) -> None:
+    """Take the rate of labels since the outage began as the usual one, if there are enough to tell."""
+    first = ((flow.outage >> flow.bucket_bits) + 1) << flow.bucket_bits
+    lower = median_rate(flow, first, scratch) if flow.outage else 0.0
+    if lower:
+        flow.usual, flow.first, flow.owed, flow.outage, flow.announced = lower, first, 0.0, 0, False
+        flow.n_new_normals += 1
+
+
+@helper
+def count_label(flow: Any, number: int, age: float, now: float, wait: float, scratch: Array) -> None:
+    """Count the label of the record with this number, which is 0 for one that was never counted."""
+    if number:
+        add_labels(flow, number, 1.0)
+        flow.labels, flow.last, flow.first = flow.labels + 1, max(flow.last, number), min(flow.first or number, number)
+    flow.owed, flow.starved = max(flow.owed - 1 / flow.cluster, -flow.credit) if flow.usual else 0.0, 0
+    if flow.outage:
+        if flow.owed <= 0:
+            if flow.records - flow.outage >= MIN_SILENCE:
+                flow.silence, flow.earlier_silence = flow.records - flow.outage, flow.silence
+            flow.outage, flow.announced = 0, False
+            doubt_all(flow, now)
+    elif number <= flow.doubted and age > wait and is_catching_up(flow, now, wait):
+        flow.caught_up, flow.caught_up_time = flow.records, now
+    elif is_milestone(flow.labels):
+        flow.delays[flow.n_delays % DELAYS] = min(age, wait)
+        flow.n_delays += 1
+        size = min(flow.n_delays, DELAYS)
+        sort_into(flow.delays, size, 0, scratch)
+        flow.delay = scratch[(size - 1) // 2]
+        estimate_rate(flow, scratch)
+
+
+@helper
+def estimate_rate(flow: Any, scratch: Array) -> None:
+    """An outage must not lower the rate by which its own records are yet to be judged."""
+    flow.usual = max(median_rate(flow, flow.first, scratch), flow.usual * (flow.oldest < flow.doubted))
+
+
+@helper
+def doubt_all(flow: Any, now: float) -> None:
+    flow.doubted, flow.caught_up, flow.caught_up_time = flow.records, flow.records, now
+
+
+@helper
+def is_catching_up(flow: Any, now: float, wait: float) -> bool:
+    return 0 <= now - flow.caught_up_time < (wait if flow.records - flow.caught_up < MIN_RECORDS else wait / 10)
+
+
+@helper
+def is_paused(flow: Any, oldest: int, now: float, wait: float) -> bool:
+    """Whether the oldest record, whose wait is over, must go on waiting."""
+    flow.oldest = max(flow.oldest, oldest)
+    if not flow.usual and oldest > flow.last:
+        flow.starved += 1
+        if flow.starved > MIN_RECORDS + STRETCH * flow.last // max(flow.labels, 1):
+            flow.owed = OUTAGE + 1
+        return True
+    unheard = COLLAPSE * flow.usual * (oldest - flow.last) / flow.cluster
+    if max(flow.owed, unheard) > PAUSE or flow.outage or flow.records < flow.retry:
+        return True
+    return oldest <= flow.doubted and is_catching_up(flow, now, wait)

@@ -1,0 +1,302 @@
+"""The one join of labels to their records. It sees an event at a time, so its result cannot depend on batch edges.
+
+It answers with steps for the engine. With a delay of one record, for instance:
+
+    events  record 0    record 1                     record 2
+    steps   HOLD slot 0 HOLD slot 1, RELEASE slot 0  HOLD slot 0, RELEASE slot 1
+
+With a default label, every record is learned when its wait ends. Were labels learned as they came, the model would hear
+of positives sooner than of negatives, and a new one would hear of nothing else.
+"""
+
+import math
+from typing import Any
+
+from streamboost.kernels.jit import helper, kernel
+from streamboost.kernels.join.event_time import observe_time
+from streamboost.kernels.join.label_rate import is_milestone
+from streamboost.kernels.join.only_positives import extend_streak, is_outnumbered
+from streamboost.kernels.join.outage import accept_rate, count_label, count_record, estimate_rate
+from streamboost.kernels.join.tables import (
+    BY_COUNT,
+    BY_MESSAGE,
+    BY_PROMISE,
+    EARLY,
+    EXPIRED,
+    GONE,
+    LABELLED,
+    PROMISED,
+    PROMISED_DELAYS,
+    SELF_LABELLED,
+    STRAGGLER,
+    WAITING,
+    Tables,
+    cell_of,
+    pop_promise,
+    push_promise,
+    sort_into,
+)
+from streamboost.kernels.join.waits import (
+    count_overdue,
+    disbelieve_old_stamps,
+    emit,
+    end_waits,
+    is_guarded,
+    is_sampled,
+    leave,
+    remember,
+    thin,
+)
+from streamboost.kernels.layout import HOLD, LEARN, PREDICT, Array
+
+DAY = 86_400.0
+
+
+@helper
+def look_up(tables: Tables, key: int) -> tuple[int, int]:
+    """The place and status of a key's entry. One that holds no slot is forgotten after a wait, or when crowded."""
+    totals, place = tables.totals[0], tables.places[cell_of(tables.entries, tables.places, key)]
+    if place < 0:
+        return place, GONE
+    entry = tables.entries[place]
+    if entry.status > GONE:
+        later = (totals.early if entry.status == EARLY else totals.settled) - entry.number
+        if later >= tables.rules[0].max_waiting or entry.since < tables.clock[0].now - totals.wait:
+            return place, GONE
+    return place, entry.status
+
+
+@helper
+def append(tables: Tables, key: int, status: int, since: float, weight: float) -> Any:
+    totals = tables.totals[0]
+    entry = tables.entries[totals.n_entries]
+    entry.key, entry.status, entry.since, entry.weight = key, status, since, weight
+    entry.label, entry.own, entry.number, entry.slot = math.nan, math.nan, 0, 0
+    tables.places[cell_of(tables.entries, tables.places, key)] = totals.n_entries
+    totals.n_entries += 1
+    return entry
+
+
+@helper
+def hold(tables: Tables, row: int, key: int, status: int, since: float, weight: float) -> Any:
+    totals, entry = tables.totals[0], append(tables, key, status, since, weight)
+    entry.slot = tables.free_slots[totals.n_free - 1] if totals.n_free else totals.waiting
+    totals.n_free, totals.waiting = max(totals.n_free - 1, 0), totals.waiting + 1
+    emit(tables, HOLD, row, entry.slot, math.nan, 1.0)
+    return entry
+
+
+@helper
+def promise(tables: Tables, key: int, due: float, label: float) -> None:
+    totals = tables.totals[0]
+    made = tables.promises[totals.n_promises]
+    made.key, made.record, made.due, made.label = key, totals.records, due, label
+    push_promise(tables.promises, totals.n_promises)
+    totals.n_promises += 1
+
+
+@helper
+def deliver(tables: Tables, time: float) -> None:
+    """Let the labels arrive that were promised by this time."""
+    totals, first = tables.totals[0], tables.promises[0]
+    while totals.n_promises and first.due <= time:
+        (place, status), label = look_up(tables, first.key), first.label
+        totals.n_promises -= 1
+        pop_promise(tables.promises, totals.n_promises)
+        if status < GONE:
+            give_label(tables, tables.entries[place], label)
+
+
+@helper
+def hear(tables: Tables, number: int, label: float, age: float) -> None:
+    """Note that a record has got its label."""
+    rules, totals, streak = tables.rules[0], tables.totals[0], tables.streak[0]
+    count_label(tables.flow[0], number, age, tables.clock[0].now, totals.wait, tables.scratch)
+    if rules.mode == BY_MESSAGE and rules.checks_positives:
+        extend_streak(streak, label, age)
+        if (
+            not streak.holds
+            and is_outnumbered(streak, tables.reportable, totals.waiting)
+            and is_milestone(streak.length)
+        ):
+            streak.holds = count_overdue(tables) > streak.length
+
+
+@helper
+def give_label(tables: Tables, entry: Any, label: float) -> None:
+    rules, now = tables.rules[0], tables.clock[0].now
+    entry.label = label
+    if rules.mode != BY_COUNT and (is_guarded(rules) or entry.status == WAITING):
+        hear(tables, entry.number, label, now - entry.since if now > entry.since else 0.0)
+    if entry.status == STRAGGLER or (math.isnan(rules.default) and not tables.streak[0].holds):
+        tables.totals[0].joined += rules.mode != BY_COUNT
+        leave(tables, entry, label, LABELLED)
+
+
+@helper
+def take_label(tables: Tables, event: Any) -> None:
+    """A label never moves the clock. Its time says only how long it may wait for its record."""
+    totals, (place, status) = tables.totals[0], look_up(tables, event.key)
+    if status < GONE and math.isnan(tables.entries[place].label):
+        entry = tables.entries[place]
+        entry.weight = entry.weight if math.isnan(event.weight) else event.weight
+        give_label(tables, entry, event.label)
+    elif status == EXPIRED:
+        totals.overdue_labels += 1
+    elif status != GONE:
+        totals.repeated_labels += 1
+        totals.own_overruled |= status == SELF_LABELLED
+    elif is_sampled(totals, event.key):
+        since = math.inf if math.isnan(event.time) else max(event.time, tables.clock[0].now)
+        totals.early += 1
+        early = append(tables, event.key, EARLY, since, event.weight)
+        early.label, early.number = event.label, totals.early
+    else:
+        totals.unwanted += 1
+
+
+@helper
+def advance(tables: Tables, time: float) -> float:
+    """Move the clock, and return the time from which this record's wait counts."""
+    totals, clock = tables.totals[0], tables.clock[0]
+    if not math.isnan(time):
+        observe_time(clock, time, totals.wait, tables.scratch)
+        for place in range(totals.n_entries * (clock.events == 1)):  # those that came before any time was known
+            if tables.entries[place].since == -math.inf:
+                tables.entries[place].since = time
+    if clock.events > 3:  # fewer have no majority
+        disbelieve_old_stamps(tables)
+        end_waits(tables, clock.now)
+    return time if time > clock.now else clock.now
+
+
+@helper
+def foresee(tables: Tables, label: float, delay: float) -> None:
+    """A record that promises its label says at once whether it gets one, and when."""
+    rules, totals, streak = tables.rules[0], tables.totals[0], tables.streak[0]
+    if math.isnan(label):
+        streak.unlabelled += 1
+        streak.refused |= rules.checks_positives and is_outnumbered(streak, tables.reportable, streak.unlabelled)
+        return
+    if rules.checks_positives:
+        extend_streak(streak, label, 0.0)
+    if not rules.wait:
+        totals.delays[totals.n_delays % PROMISED_DELAYS] = delay
+        totals.n_delays += 1
+        if is_milestone(totals.n_delays):
+            size = min(totals.n_delays, PROMISED_DELAYS)
+            sort_into(totals.delays, size, 0, tables.scratch)
+            # A few dates that stand for "never" must not set the wait.
+            longest = min(tables.scratch[size - 1], 2 * tables.scratch[9 * (size - 1) // 10])
+            totals.wait = totals.automatic_wait = max(longest, DAY)
+
+
+@helper
+def believes_own(tables: Tables, label: float) -> bool:
+    """Of a label that a record brings although labels come as messages. One that never varies is a placeholder."""
+    totals = tables.totals[0]
+    totals.first_own = totals.first_own if totals.own_labels else label
+    totals.own_labels, totals.own_others = totals.own_labels + 1, totals.own_others + (label != totals.first_own)
+    if not totals.own_varied and totals.own_others >= 2 + totals.own_labels // 1000:
+        totals.own_varied = True
+        for place in range(totals.n_entries * math.isnan(tables.rules[0].default)):
+            entry = tables.entries[place]
+            if entry.status == WAITING and math.isnan(entry.label) and not math.isnan(entry.own):
+                promise(tables, entry.key, -math.inf, entry.own)
+    return totals.own_varied and not totals.own_overruled
+
+
+@helper
+def make_room(tables: Tables, key: int) -> bool:
+    """Whether a record may wait."""
+    totals = tables.totals[0]
+    if 4 * totals.waiting < totals.capacity:
+        totals.halvings = 0
+    while totals.waiting >= totals.capacity and is_sampled(totals, key):
+        thin(tables)
+    return is_sampled(totals, key)
+
+
+@helper
+def take_record(tables: Tables, row: int, key: int, event: Any) -> None:
+    rules, totals, flow = tables.rules[0], tables.totals[0], tables.flow[0]
+    since, (place, status) = advance(tables, event.time), look_up(tables, key)
+    label, own, weight = event.label, math.nan, 1.0 if math.isnan(event.weight) else event.weight
+    if status == EARLY:
+        early = tables.entries[place]
+        label, weight = early.label, weight if math.isnan(early.weight) else early.weight
+        early.status, totals.matched = GONE, totals.matched + 1
+    elif status != GONE:
+        totals.repeated_records += 1
+        return emit(tables, PREDICT, row, 0, math.nan, 1.0)
+    elif rules.mode == BY_PROMISE:
+        foresee(tables, label, event.due - event.time)
+    elif not math.isnan(label):
+        own, label = label, label if believes_own(tables, label) else math.nan
+    has_label = not math.isnan(label)
+    is_known = has_label and (rules.mode == BY_MESSAGE or event.due == event.time or event.due <= event.turn)
+    at_once = is_known and math.isnan(rules.default) and not tables.streak[0].holds
+    if not (at_once or make_room(tables, key)):
+        totals.crowded_out += 1
+        return emit(tables, PREDICT, row, 0, math.nan, 1.0)
+    number = count_record(flow, tables.clock[0].now, totals.wait, tables.scratch)
+    is_promised = has_label and not is_known and not 0 < rules.wait < event.due - event.time
+    if is_known or (is_promised and not is_guarded(rules)):
+        hear(tables, number, label, 0.0)
+    if at_once:
+        totals.joined += 1
+        remember(tables, append(tables, key, GONE, since, weight), LABELLED if math.isnan(own) else SELF_LABELLED)
+        return emit(tables, LEARN, row, 0, label, weight)
+    entry = hold(tables, row, key, PROMISED if is_promised else WAITING, since, weight)
+    entry.number, entry.own = number, own
+    if is_promised:
+        promise(tables, key, event.due, label)
+    elif is_known:
+        entry.label = label if math.isnan(own) else math.nan  # as it waits anyway, a message may still overrule it
+    else:
+        totals.overdue_labels += has_label
+    return None
+
+
+@kernel
+def join_events(tables: Tables, events: Array, accepts_rate: bool, ends: bool) -> None:
+    """Fill in the steps. Rows count the records. If the input `ends`, all promised labels arrive."""
+    rules, totals, flow, row = tables.rules[0], tables.totals[0], tables.flow[0], 0
+    if accepts_rate:
+        accept_rate(flow, tables.scratch)
+    for place in range(len(events) + 1):
+        # One place delivers for all, since the compiler copies a helper to wherever it is called.
+        turn = math.inf if ends else -math.inf
+        if place < len(events):
+            turn = events[place].turn
+        deliver(tables, max(turn, totals.records) if rules.mode == BY_COUNT else turn)
+        if place == len(events) or tables.streak[0].refused:
+            break
+        event = events[place]
+        totals.capacity = event.capacity
+        while totals.waiting > totals.capacity and rules.mode != BY_COUNT:
+            thin(tables)
+        if event.is_label:
+            take_label(tables, event)
+            continue
+        totals.records += 1
+        if rules.mode != BY_COUNT:
+            take_record(tables, row, event.key or -totals.records, event)
+        elif math.isnan(event.label):
+            emit(tables, PREDICT, row, 0, math.nan, 1.0)
+        else:
+            hold(tables, row, -totals.records, STRAGGLER, 0.0, event.weight)
+            promise(tables, -totals.records, totals.records + rules.delay, event.label)
+        row += 1
+
+
+@kernel
+def end_input(tables: Tables, last_heard: float) -> None:
+    """Whatever was going to catch up has, and the waits that had ended by the last label are over."""
+    rules, totals, flow, streak = tables.rules[0], tables.totals[0], tables.flow[0], tables.streak[0]
+    flow.caught_up_time, flow.retry = -math.inf, 0
+    if flow.oldest < flow.doubted and not flow.outage:
+        estimate_rate(flow, tables.scratch)
+    end_waits(tables, min(last_heard, tables.clock[0].now + totals.wait))
+    unlabelled = streak.unlabelled + (count_overdue(tables) if rules.mode == BY_MESSAGE else 0)
+    streak.refused |= rules.checks_positives and is_outnumbered(streak, tables.reportable, unlabelled)

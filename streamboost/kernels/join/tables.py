@@ -1,0 +1,117 @@
+"""What the join keeps, and the three plain structures that hold it: a log, a hash index and a heap."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamboost.kernels.jit import helper, kernel
+from streamboost.kernels.layout import Array
+
+# How labels come: a count of records late; at a time that their record promises; or as messages of their own.
+BY_COUNT, BY_PROMISE, BY_MESSAGE = 0, 1, 2
+# The status of an entry. The first three have a slot, and the last three are remembered so that the first label wins.
+WAITING, PROMISED, STRAGGLER, GONE, EARLY, LABELLED, SELF_LABELLED, EXPIRED = range(8)
+
+
+def record_of(integers: str, floats: str = "", **arrays: int) -> np.dtype[Any]:
+    fields: list[Any] = [(name, "i8") for name in integers.split()] + [(name, "f8") for name in floats.split()]
+    return np.dtype(fields + [(name, "f8", size) for name, size in arrays.items()])
+
+
+# A record or a label message. NaN stands for none, and so does a key of 0. A class is a number, as in a step.
+# `turn` is the time up to which promised labels have come, and `capacity` is how many records may wait from now on.
+EVENT = record_of("key is_label capacity", "time turn label weight due")
+# `number` counts the entries of its kind. `own` is a label in the record itself, which a message may overrule.
+ENTRY = np.dtype(
+    [("key", "i8"), ("number", "i8"), ("slot", "i4"), ("status", "i4")]
+    + [(name, "f8") for name in ("since", "label", "own", "weight")]
+)
+PROMISE = record_of("key record", "due label")
+RULES = record_of("mode delay max_waiting checks_positives", "wait default")
+COUNTS = "joined expired untrusted crowded_out repeated_records repeated_labels overdue_labels stray_times"
+PROMISED_DELAYS = 256  # that set an automatic wait
+TOTALS = record_of(
+    f"{COUNTS} records capacity halvings waiting settled early matched unwanted"
+    " n_entries n_promises n_free n_steps oldest ahead"  # the ends of the arrays, and two places in the entries
+    " n_delays own_labels own_others own_varied own_overruled",
+    "wait automatic_wait first_own",
+    delays=PROMISED_DELAYS,
+)
+
+
+class Tables(NamedTuple):
+    rules: Array  # (1,) RULES
+    totals: Array  # (1,) TOTALS
+    clock: Array  # (1,) EVENT_CLOCK
+    flow: Array  # (1,) FLOW
+    streak: Array  # (1,) STREAK
+    entries: Array  # (room,) ENTRY, in order of arrival
+    places: Array  # (a power of two,) int32: the index, with the place of each key's latest entry, or -1
+    promises: Array  # (room,) PROMISE: a heap, soonest first
+    free_slots: Array  # (room,) int64: a stack
+    steps: Array  # (room,) STEP: the answer
+    reportable: Array  # (classes,) bool: whether a class could be one that alone is reported
+    scratch: Array  # (PROMISED_DELAYS,) float64
+
+
+@helper
+def mixed(key: int) -> Any:
+    """Bits that look random, even for keys that count up."""
+    bits = np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)
+    return np.int64((bits ^ (bits >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93) >> np.uint64(1))
+
+
+@helper
+def cell_of(entries: Array, places: Array, key: int) -> int:
+    """Linear probing. Nothing is ever deleted: the index is made again whenever the entries are compacted."""
+    mask = len(places) - 1
+    cell = (mixed(key) >> 8) & mask
+    while places[cell] >= 0 and entries[places[cell]].key != key:
+        cell = (cell + 1) & mask
+    return cell
+
+
+@kernel
+def index_entries(entries: Array, places: Array) -> None:
+    for place in range(len(entries)):
+        places[cell_of(entries, places, entries[place].key)] = place
+
+
+@helper
+def is_sooner(one: Any, other: Any) -> bool:
+    return one.due < other.due or (one.due == other.due and one.record < other.record)
+
+
+@helper
+def push_promise(promises: Array, size: int) -> None:
+    """Sift up the promise that has been written at `size`. The last place of the array is scratch."""
+    promises[-1], place = promises[size], size
+    while place and is_sooner(promises[-1], promises[(place - 1) // 2]):
+        promises[place] = promises[(place - 1) // 2]
+        place = (place - 1) // 2
+    promises[place] = promises[-1]
+
+
+@helper
+def pop_promise(promises: Array, size: int) -> None:
+    """Drop the first promise, which leaves `size`."""
+    place = 0
+    while 2 * place + 1 < size:
+        child = 2 * place + 1
+        child += child + 1 < size and is_sooner(promises[child + 1], promises[child])
+        if not is_sooner(promises[child], promises[size]):
+            break
+        promises[place] = promises[child]
+        place = child
+    promises[place] = promises[size]
+
+
+@helper
+def sort_into(values: Array, size: int, first: int, ordered: Array) -> None:
+    """Insertion sort of a ring that starts at `first`, which is quick since times come nearly in order."""
+    for count in range(size):
+        value, place = values[(first + count) % size], count
+        while place and ordered[place - 1] > value:
+            ordered[place] = ordered[place - 1]
+            place -= 1
+        ordered[place] = value

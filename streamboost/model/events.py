@@ -1,0 +1,80 @@
+"""A batch of records and label messages as the join's events."""
+
+import math
+import zlib
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+from crc32c import crc32c
+
+from streamboost.encoding.cells import Cells
+from streamboost.encoding.fields import Column
+from streamboost.encoding.labels import MOST_WEIGHT, read_numbers, read_weights
+from streamboost.encoding.matrix import Encoded
+from streamboost.encoding.values import to_text
+from streamboost.kernels.join.tables import EVENT
+
+
+class Timing(NamedTuple):
+    """What the join needs to know of each row, where labels come at their own time."""
+
+    keys: np.ndarray  # from `read_keys`
+    times: np.ndarray  # in seconds, or NaN
+    is_label: np.ndarray  # a message with only an id, a label and perhaps a weight
+    dues: np.ndarray | float = math.nan  # when the label in a record arrives. NaN is never
+    turns: np.ndarray | float = -math.inf  # the time up to which promised labels have come when it is predicted
+
+
+def key_of(text: str) -> int:
+    """An id as a positive number. Two checksums of different polynomials make one of 63 bits."""
+    data = text.encode(errors="surrogatepass")
+    return (zlib.crc32(data) << 31 ^ crc32c(data)) or 1 if text else 0
+
+
+def read_keys(ids: Column | None, size: int) -> np.ndarray:
+    """0 where there is no id. They go by their text, so that 7 matches "7"."""
+    if ids is None:
+        return np.zeros(size, np.int64)
+    values, indexes = Cells(ids).distinct()
+    return np.fromiter(map(key_of, map(to_text, values)), np.int64, len(values))[indexes]
+
+
+def read_late_weights(
+    weights: Column | None, exposures: Column | None, needed: np.ndarray, bad: dict[int, str]
+) -> np.ndarray:
+    """NaN where there is none, since it may come with the record or with its label.
+
+    The join keeps one weight, so whichever message gives an exposure must give the whole of that weight.
+    """
+    size = len(needed)
+    read_weights(weights, None, size, bad)
+    found = np.full(size, np.nan) if weights is None else read_numbers(weights, size, "weights")[1]
+    if exposures is None:
+        return found
+    exposed = (1.0 if weights is None else found) * read_numbers(exposures, size, "exposures")[1]
+    usable = (exposed >= 0) & (exposed <= MOST_WEIGHT)
+    for row in np.flatnonzero(needed & ~usable).tolist():
+        bad.setdefault(row, "the message needs a usable exposure, and its weight if there is a --weight")
+    return np.where(usable, exposed, found)
+
+
+def make_events(labels: np.ndarray, weights: np.ndarray, timing: Timing | None = None) -> np.ndarray:
+    events = np.zeros(len(labels), EVENT)
+    events["label"], events["weight"], events["turn"] = labels, weights, -math.inf
+    if timing:
+        events["key"], events["time"], events["is_label"], events["due"], events["turn"] = timing
+    return events
+
+
+def shapes_at(events: np.ndarray, records: Encoded, n_columns: int, n_classes: int) -> dict[int, tuple[int, int]]:
+    """The model's columns and classes from the first event on, and from each one that adds any."""
+    columns, classes, places = Counter[int](), Counter[int](), np.flatnonzero(events["is_label"] == 0)
+    for row, changes in records.changes.items():
+        columns[int(places[row])] += sum(part.kind.width for change in changes for part in change.parts)
+    for number in range(n_classes, n_classes + len(records.new_labels)):
+        classes[int((events["label"] == number).argmax()) if len(events) else 0] += 1
+    shapes = {}
+    for place in sorted({0, *columns, *classes}):
+        n_columns, n_classes = shapes[place] = n_columns + columns[place], n_classes + classes[place]
+    return shapes

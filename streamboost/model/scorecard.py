@@ -1,0 +1,58 @@
+"""How well a model's predictions have done: its metrics and intervals, which follow the engine's steps."""
+
+import numpy as np
+
+from streamboost.encoding.labels import Labels
+from streamboost.engine import LEARN, Engine
+from streamboost.engine.arrays import resized
+from streamboost.metrics import Metrics
+from streamboost.metrics.concordance import Concordance
+from streamboost.model.intervals import Intervals
+from streamboost.model.join import make_steps
+
+MAX_DEFERRED_STEPS, MAX_PENDING_BYTES = 256, 2**15
+
+
+class Scorecard:
+    """An update has a high fixed cost, so lone records and small batches are `pending` until the next `flush`."""
+
+    def __init__(self, engine: Engine, labels: Labels, coverage: float | None) -> None:
+        self.engine, self.labels = engine, labels
+        self.intervals = Intervals(coverage, engine.loss) if coverage else None
+        self.metrics = self.new_metrics()
+        self.pending = bytearray()  # the label, weight and scores of each record
+
+    def new_metrics(self) -> Metrics:
+        traits = self.engine.loss.traits
+        if traits.censored:
+            return Concordance()
+        return Metrics(traits.classifies, traits.measures, bool(self.intervals), self.engine.task != "density")
+
+    def can_defer(self, steps: np.ndarray) -> bool:
+        is_small = len(steps) <= MAX_DEFERRED_STEPS and len(self.pending) < MAX_PENDING_BYTES and not self.intervals
+        return is_small and bool((steps["action"] == LEARN).all())
+
+    def flush(self) -> None:
+        rows, self.pending = np.frombuffer(self.pending).reshape(-1, 2 + 2 * self.engine.n_outputs), bytearray()
+        tracked, steady = map(self.engine.loss.predictions, np.hsplit(rows[:, 2:], 2))
+        self.update(make_steps(LEARN, rows[:, 0], rows[:, 1]), tracked, steady, len(self.labels.classes))
+
+    def update(self, steps: np.ndarray, tracked: np.ndarray, steady: np.ndarray, n_classes: int) -> np.ndarray:
+        """Returns the predictions, with their bounds as two more columns if there are intervals."""
+        bounds = self.intervals.follow(steps, tracked, steady) if self.intervals else None
+        self.metrics.update(steps, tracked, steady, n_classes, self.engine.learned, bounds)
+        return tracked if bounds is None else np.column_stack([tracked, bounds])
+
+    def score_reserved(self, labels: np.ndarray, weights: np.ndarray, predictions: np.ndarray) -> Metrics:
+        """The metrics of a scan, whose baselines know all its labels."""
+        metrics, steps = self.new_metrics(), make_steps(LEARN, labels, weights)
+        metrics.naive.latest[:], metrics.naive.tally = self.metrics.naive.latest, self.metrics.naive.tally.copy()
+        bounds = self.intervals.follow(steps, predictions, predictions) if self.intervals else None
+        metrics.update(steps, predictions, predictions, len(self.labels.classes), len(steps), bounds)
+        return metrics
+
+    def keep_slots(self, slots: np.ndarray) -> None:
+        naive, size = self.metrics.naive, int(slots.max(initial=-1)) + 1
+        naive.held = resized(naive.held, size)[slots]
+        if self.intervals:
+            self.intervals.held = resized(self.intervals.held, size)[slots]

@@ -1,0 +1,62 @@
+"""Cuts a batch's steps so that each column and class is added at exactly the record that first has it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from streamboost.encoding.encoder import Encoder
+from streamboost.encoding.labels import Labels
+from streamboost.encoding.matrix import Encoded, rows_at_once
+from streamboost.encoding.survey import Change
+from streamboost.engine import RELEASE
+from streamboost.model.join import learns
+
+Changes = list[tuple[list[Change], int]]  # each with its record's number
+
+
+class Stretch(NamedTuple):
+    """Steps during which the model keeps its shape. A step that changes the shape comes alone."""
+
+    X: np.ndarray
+    first_row: int  # of X, in the batch
+    steps: np.ndarray
+    changes: Changes | None = None  # None if the shape stays
+
+
+def stretches(records: Encoded, steps: np.ndarray, encoder: Encoder, labels: Labels) -> Iterator[Stretch]:
+    """Records are encoded a span at a time. Each stretch must have been taken before the next is asked for."""
+    reached = np.maximum.accumulate(np.where(steps["action"] == RELEASE, -1, steps["row"]))
+    edges = [0, *reached.searchsorted([stop for _, stop in records.spans()]).tolist()]
+    if edges[1] and (opening := int(reached.searchsorted(0))):  # labels that come before the first record
+        yield from _cut(records, np.empty((0, records.width)), 0, steps[:opening], reached[:opening], labels)
+        edges[0] = opening
+    for (start, stop), first, last in zip(records.spans(), edges, edges[1:], strict=False):
+        if len(X := records.matrix(start, stop)):
+            yield from _cut(records, X, start, steps[first:last], reached[first:last], labels)
+            encoder.observe(X, records.categories(start, stop))
+
+
+def _cut(
+    records: Encoded, X: np.ndarray, start: int, steps: np.ndarray, reached: np.ndarray, labels: Labels
+) -> Iterator[Stretch]:
+    steps = steps.copy()
+    steps["row"] = np.where(steps["action"] == RELEASE, 0, steps["row"] - start)
+    cuts: dict[int, Changes] = {step: [] for step in first_of_each_new_class(steps, labels)}
+    for row in range(start, start + len(X)) if records.changes else ():
+        if row in records.changes:
+            cuts.setdefault(int(reached.searchsorted(row)), []).append((records.changes[row], records.start + row))
+    done, most = 0, rows_at_once(len(labels.seen))  # one record may release any number of late labels
+    for step in sorted({*cuts, len(steps)}):
+        for first in range(done, step, most):
+            yield Stretch(X, start, steps[first : min(first + most, step)])
+        if step in cuts:
+            yield Stretch(X, start, steps[step : (done := step + 1)], cuts[step])
+
+
+def first_of_each_new_class(steps: np.ndarray, labels: Labels) -> list[int]:
+    if len(labels.classes) == len(labels.seen):
+        return []
+    learning = np.flatnonzero(learns(steps))
+    numbers, firsts = np.unique(steps["label"][learning].astype(np.intp), return_index=True)
+    return learning[firsts[np.array(labels.codes)[numbers] < 0]].tolist()

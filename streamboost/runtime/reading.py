@@ -1,0 +1,156 @@
+"""From a batch of a file or topic to what the model's join takes, by the roles that the user gave its fields."""
+
+import logging
+import math
+import time
+
+import numpy as np
+
+from streamboost.encoding.columns import read_times, to_list
+from streamboost.encoding.dates import from_digits
+from streamboost.encoding.matrix import Encoded
+from streamboost.encoding.values import quoted
+from streamboost.errors import OptionError
+from streamboost.kernels.join.outage import MIN_SILENCE, STRETCH
+from streamboost.kernels.join.tables import BY_COUNT, BY_MESSAGE, BY_PROMISE
+from streamboost.model.events import Timing, read_keys
+from streamboost.model.join import JoinRules
+from streamboost.model.model import Model
+from streamboost.runtime.checkpoint import RunState
+from streamboost.runtime.roles import Roles
+from streamboost.runtime.settings import Streaming, suggest
+from streamboost.runtime.task import Guess
+from streamboost.sources.batch import Batch
+
+log = logging.getLogger("streamboost")
+
+
+def join_rules(model: Model, settings: Streaming) -> JoinRules:
+    if not settings.late_roles:
+        return JoinRules(BY_COUNT, settings.delay)
+    default = model.read_default(settings.default_label)
+    if not math.isnan(default):
+        if settings.event:
+            raise OptionError("--default-label does not go with --event: send a censored time as a label of its own")
+        if default and settings.exposure:
+            raise OptionError("with --exposure, --default-label can only be 0")
+        if not model.engine.learned:
+            log.info("with --default-label, learning starts once the first records have waited for --label-wait")
+    return JoinRules(
+        mode=BY_PROMISE if "label_time" in settings.late_roles else BY_MESSAGE,
+        max_waiting=settings.max_waiting,
+        checks_positives=settings.default_label is None and model.classes is not None,
+        wait=settings.label_wait or 0.0,
+        default=default,
+    )
+
+
+class BatchReader:
+    def __init__(self, model: Model, roles: Roles, state: RunState) -> None:
+        self.model, self.roles, self.state, self.guess = model, roles, state, Guess(state.evidence, state.doubts)
+        self.silence, self.is_silent = 0, False  # records since the last that brought a label, and if that is news
+        self.latest_turn, self.has_leaked = -math.inf, False
+
+    def read(self, batch: Batch) -> tuple[Encoded, np.ndarray | None]:
+        """The records, and the events if labels come at their own time."""
+        model, roles, events = self.model, self.roles, None
+        labels, weights = roles.column(batch, "target"), roles.required(batch, "weight")
+        outcomes, exclude = roles.outcomes(batch), roles.excluded(batch, model.options.ignore)
+        if model.join.rules.mode == BY_COUNT:
+            records = model.read(
+                batch.columns, batch.size, labels, weights, outcomes=outcomes, lenient=True, exclude=exclude
+            )
+        else:
+            timing = self._timing(batch, bad := dict[int, str]())
+            records, events = model.read_late(
+                batch.columns, labels, weights, timing, bad, outcomes=outcomes, exclude=exclude
+            )
+            self._warn_of_times(batch, events, records.kept)
+        self.guess.check(records.new_labels, labels, (row for row, _ in records.rejected), batch.size)
+        return records, events
+
+    def _timing(self, batch: Batch, bad: dict[int, str]) -> Timing:
+        is_label = np.zeros(batch.size, bool) if batch.is_label is None else batch.is_label
+        keys = read_keys(self.roles.column(batch, "id"), batch.size)
+        for row in np.flatnonzero(keys == 0).tolist() if batch.is_label is not None else ():
+            bad.setdefault(row, f"the message has no id in {self.roles.named['id']!r} (--id)")
+        if "time" not in self.roles.named:
+            return Timing(keys, self._timestamps(batch.times, is_label), is_label)
+        dues, wrong = self._read_times(batch, "label_time")
+        self._refuse_times(batch, "label_time", wrong, bad)
+        times = self.record_times(batch) if batch.turns is None else batch.times
+        self._refuse_times(batch, "time", np.flatnonzero(np.isnan(times) & ~is_label), bad)
+        # A label message's timestamp is on another clock than the records' own field.
+        return Timing(
+            keys, np.where(is_label, np.nan, times), is_label, dues, -math.inf if batch.turns is None else batch.turns
+        )
+
+    def record_times(self, batch: Batch) -> np.ndarray:
+        return self._read_times(batch, "time")[0]
+
+    def _read_times(self, batch: Batch, role: str) -> tuple[np.ndarray, np.ndarray]:
+        times = read_times(self.roles.column(batch, role), batch.size)
+        return np.array(times, float), np.flatnonzero([each is None for each in times])
+
+    def _refuse_times(self, batch: Batch, role: str, rows: np.ndarray, bad: dict[int, str]) -> None:
+        for row in rows.tolist():
+            value = None if (column := self.roles.column(batch, role)) is None else to_list(column[row : row + 1], 1)[0]
+            bad.setdefault(
+                row, f"field {self.roles.named[role]!r} must be epoch time or an ISO date, not {quoted(value)}"
+            )
+
+    def _timestamps(self, times: np.ndarray, is_label: np.ndarray) -> np.ndarray:
+        """Until some record has had a timestamp, a record's time is when it was read."""
+        if self.state.has_timestamps:
+            return times
+        has_timestamps = np.logical_or.accumulate(~is_label & ~np.isnan(times))
+        self.state.has_timestamps = bool(has_timestamps.any())
+        return np.where(has_timestamps | is_label, times, time.time())
+
+    def _warn_of_times(self, batch: Batch, events: np.ndarray, rows: np.ndarray) -> None:
+        times, dues, turns = events["time"], events["due"], events["turn"]
+        if len(rows) and not self.model.encoder.records and from_digits(float(times[0])) is not None:
+            log.warning("the time %d is read as epoch seconds. If it is a date, write it as YYYY-MM-DD.", times[0])
+        if batch.turns is None or self.has_leaked:
+            return
+        latest = np.maximum.accumulate(np.concatenate([[self.latest_turn], turns]))
+        is_early, self.latest_turn = (dues < times) & (times == turns), latest[-1]
+        for place in np.flatnonzero(is_early | ((times < dues) & (dues <= latest[:-1])))[:1]:
+            fault, advice = "is earlier than records before it", "Sort the file by --time"
+            if is_early[place]:
+                fault, advice = "has its label's time before its own", "Check --time and --label-time"
+            harm = "so labels are learned too soon and the scores may be flattered"
+            log.warning("%s %s, %s. %s.", batch.origin(int(rows[place])).place, fault, harm, advice)
+            self.has_leaked = True
+
+    def watch_labels(self, batch: Batch, records: Encoded) -> None:
+        """Notice when records stop bringing their own labels, as they do once the target has been renamed."""
+        labelled = np.flatnonzero(~np.isnan(records.labels))
+        if len(labelled) and self.is_silent:
+            log.info("labels are back, so learning goes on")
+            self.is_silent = False
+        self.silence = records.size - 1 - int(labelled[-1]) if len(labelled) else self.silence + records.size
+        usual_gap = (records.start + records.size - self.silence) / max(self.model.engine.learned + len(labelled), 1)
+        if not self.is_silent and self.silence >= max(MIN_SILENCE, STRETCH * usual_gap):
+            self.is_silent, target = True, self.roles.named.get("target", "")
+            hint = suggest(target, [name for name in batch.columns if name != target])
+            message = "the last %d records have no label in %r. If it was renamed, give the new name as --target.%s"
+            log.warning(message, self.silence, target, hint)
+
+    @property
+    def trouble(self) -> str | None:
+        return "records have stopped bringing labels" if self.is_silent else self.model.join.trouble
+
+    def why_nothing_was_learned(self) -> str:
+        join, counts = self.model.join, self.model.join.counts()
+        wait = f"--label-wait ({join.totals['wait']:,.0f} s)"
+        if join.rules.mode != BY_COUNT:
+            if overdue := counts["overdue_labels"]:
+                return f"{overdue:,} labels came after {wait}. Raise it"
+            if unmatched := counts["unmatched_labels"] + join.n_early:
+                return f"{unmatched:,} labels match no record. Check --id"
+            if not join.flow["labels"] or join.flow["outage"]:
+                return "no label has come for its records"
+            if not math.isnan(join.rules.default) and join.waiting:
+                return f"with --default-label a record is learned after {wait}, and none is so old"
+        return f"no record had both a label in {self.roles.named.get('target')!r} and a weight above 0"

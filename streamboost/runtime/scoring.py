@@ -1,0 +1,52 @@
+"""BaseModel without learning: the loop of `predict` and of `score` workers."""
+
+import time
+from typing import Any
+
+from streamboost.errors import InputError
+from streamboost.explain.reasons import Reasons
+from streamboost.model.base import BaseModel
+from streamboost.runtime.aside import SetAside
+from streamboost.runtime.output import Layout, pieces
+from streamboost.runtime.roles import has_header
+from streamboost.runtime.settings import Answering
+from streamboost.sinks import Sink
+from streamboost.sources.batch import Batch
+
+
+class Scorer:
+    def __init__(self, settings: Answering, sink: Sink, aside: SetAside) -> None:
+        self.layout, self.n_reasons, self.sink, self.aside = Layout(settings.copied), settings.reasons, sink, aside
+        self.started, self.fields_missing = time.monotonic(), 0
+
+    def score(self, whole: Batch, model: BaseModel) -> None:
+        for batch in pieces(whole, model) if whole.size or whole.rejected else ():
+            with model.lock:
+                missing_before = model.counts()["fields_missing"]
+                records = model.encode_known(batch.columns, batch.size, lenient=True, copied=self.layout.copied)
+                self.fields_missing += model.counts()["fields_missing"] - missing_before
+                reasons = Reasons.of(model, records, self.n_reasons) if self.n_reasons else None
+                columns = self.layout.columns(batch, records.kept, model.predict(records), reasons)
+            self.aside.sift(batch, records.rejected)
+            if not batch.carried:
+                self.sink.write(columns)
+            elif records.size:
+                self.sink.write(columns | {"model_version": [model.version] * records.size})
+
+    def counts(self) -> dict[str, Any]:
+        return self.aside.figures() | {
+            "fields_missing": self.fields_missing,
+            "seconds": time.monotonic() - self.started,
+        }
+
+
+def require_fields(model: BaseModel, batch: Batch) -> None:
+    """Records without a header are sparse by right, so they need only the usual fields."""
+    with model.lock:
+        expected = model.expectations()
+    try:
+        model.encoder.require_fields(
+            batch.columns, expected.weights if expected.presence and not has_header(batch) else None
+        )
+    except InputError as error:
+        raise InputError(f"{batch.origin(0).place}: {error}") from None
