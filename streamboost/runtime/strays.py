@@ -25,10 +25,17 @@ MAX_DEFERRED = 2_000
 def look_ahead(
     batches: Iterator[Batch], model: Model, target: str | None, evidence: Evidence | None
 ) -> Iterator[Batch]:
-    """The same batches. While a label among a model's first could be a stray, they wait for more to show if it is."""
+    """The same batches, each once enough of the labels after it are known."""
+    if model.classes is None:
+        return batches
+    model.labels.probation.guessed = evidence is not None
+    return _foresee_third_class(_foresee_first_labels(batches, model, target), model.labels, target)
+
+
+def _foresee_first_labels(batches: Iterator[Batch], model: Model, target: str | None) -> Iterator[Batch]:
+    """While a label among a model's first could be a stray, they wait for more to show if it is."""
     labels, finder, held = model.labels, Finder(), list[Batch]()
-    labels.probation.guessed = evidence is not None and model.classes is not None
-    before = FIRST_LABELS if model.classes is None else model.encoder.records + labels.lead
+    before = model.encoder.records + labels.lead
     counts = Counter({key: max(RUN, before // len(labels.seen)) for key in labels.numbers})
     wanted, deadline = FIRST_LABELS - before, math.inf
     while wanted > 0 and (batch := next(batches, None)):
@@ -47,22 +54,22 @@ def look_ahead(
     if held:
         labels.foresee(counts)
         yield from (held.pop(0) for _ in range(len(held)))
-    yield from batches if model.classes is None else _foresee_third_class(batches, labels, finder, target)
+    yield from batches
 
 
-def _foresee_third_class(
-    batches: Iterator[Batch], labels: Labels, finder: Finder, target: str | None
-) -> Iterator[Batch]:
+def _foresee_third_class(batches: Iterator[Batch], labels: Labels, target: str | None) -> Iterator[Batch]:
     """A label that is new beside two classes is a class at once if it persists among the labels that follow it."""
 
     def labels_of(batch: Batch) -> list[Any]:
         return list(filter(is_label, to_list(finder.find(batch.columns, target), batch.size)))
 
-    held = deque[Batch]()
+    finder, held = Finder(), deque[Batch]()
     while batch := held.popleft() if held else next(batches, None):
         column = finder.find(batch.columns, target) if len(labels.seen) <= 2 else None
         found = () if column is None else count_labels(filter(is_label, Cells(column).distinct()[0]))
-        if new := [key for key in found if key not in labels.numbers and key not in labels.probation][:RUN]:
+        if new := [key for key in found if not (key in labels.numbers or key in BINARY or labels.probation.knows(key))][
+            :RUN
+        ]:
             coming, deadline = labels_of(batch), time.monotonic() + MAX_HELD_SECONDS
             wanted = len(coming) + FIRST_LABELS
             coming += [label for each in held for label in labels_of(each)]

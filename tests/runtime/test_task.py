@@ -101,12 +101,12 @@ def test_one_fraction_does_not_turn_whole_classes_into_amounts(follow):
 
 
 def test_strays_and_new_classes_do_not_depend_on_batches_or_restarts(follow):
-    labels = ["a", "b"] * 1000
+    labels = ["a", "b"] * 1500
     labels[3], labels[1200] = "x", 7
-    labels[1300::50] = ["c"] * 14
+    labels[1300::300] = ["c"] * 6
     summary, unbroken = follow(records := labelled(labels), 5000)
     assert (summary["set_aside"], unbroken.classes) == (2 + 4, ["a", "b", "c"])
-    for end, batch_rows in [(600, 1), (1301, 7), (1460, 100), (2000, 33)]:
+    for end, batch_rows in [(600, 1), (1301, 7), (2260, 100), (3000, 33)]:
         _, resumed = follow(records[:end], batch_rows, model="m")
     assert saved_bytes(resumed) == saved_bytes(unbroken)
 
