@@ -12,20 +12,20 @@ from streamboost.encoding.columns import read_times, to_list
 from streamboost.encoding.values import to_text
 from streamboost.errors import InputError, OptionError
 from streamboost.kafka.cluster import Cluster
-from streamboost.kafka.sinks import to_messages
-from streamboost.kafka.writer import Writer
+from streamboost.kafka.topic_sinks import TopicWriter, to_messages
 from streamboost.runtime.aside import SetAside
-from streamboost.runtime.files import Files, Paths
 from streamboost.runtime.roles import Roles
 from streamboost.runtime.settings import divide
 from streamboost.runtime.stopping import stop_on_signals
 from streamboost.runtime.topic_settings import Producing
 from streamboost.sources.batch import Batch
-from streamboost.sources.options import FileOptions
+from streamboost.sources.file_options import FileOptions
+from streamboost.sources.files import FileSource
+from streamboost.sources.paths import Paths
 
 log = logging.getLogger("streamboost")
 
-MOST_SET_ASIDE = 0.5
+MAX_SET_ASIDE = 0.5
 GRACE_MS = 3_600_000  # a message with less than this to live is as good as lost
 
 
@@ -40,8 +40,8 @@ def produce(
 ) -> dict[str, Any]:
     """Send each record of `files` to `topic`, which is made if it is missing. `options` are the command's flags."""
     settings, file_options = divide(options, Producing, FileOptions)
-    source = Files(files, file_options, [settings.key], remember=False, rate=settings.rate)
-    roles, aside = Roles({"key": settings.key, "time": settings.time}), SetAside(MOST_SET_ASIDE)
+    source = FileSource(files, file_options, verbatim=[settings.key], remember=False, prefetch=True, rate=settings.rate)
+    roles, aside = Roles({"key": settings.key, "time": settings.time}), SetAside(MAX_SET_ASIDE)
     aside.advice = ""  # this command has no such flag
     started = time.monotonic()
     with (
@@ -50,7 +50,7 @@ def produce(
         closing(source.read({})) as batches,
     ):
         # Retention goes by a message's timestamp, so the usual seven days would delete older data at once.
-        writer = Writer(cluster, topic, {"retention.ms": "-1"} if settings.time else None)
+        writer = TopicWriter(cluster, topic, {"retention.ms": "-1"} if settings.time else None)
         check_topic(writer, settings)
         for batch in batches:
             aside.add(batch.size, batch.rejected)
@@ -58,12 +58,12 @@ def produce(
                 send(writer, batch, roles)
             if stop.is_set():
                 break
-        writer.confirm()
+        writer.flush()
     aside.end()
     return {"records": aside.records, "set_aside": aside.count, "seconds": time.monotonic() - started}
 
 
-def check_topic(writer: Writer, settings: Producing) -> None:
+def check_topic(writer: TopicWriter, settings: Producing) -> None:
     topic, configs = writer.topic, writer.configs
     if "compact" in configs.get("cleanup.policy", "") and settings.key is None:
         raise OptionError(f"the topic {topic!r} is compacted, so each message needs a key. Name its field with --key")
@@ -81,23 +81,23 @@ def oldest_kept(configs: Mapping[str, str]) -> float:
     return time.time() * 1000 - retention + min(GRACE_MS, retention / 10)
 
 
-def send(writer: Writer, batch: Batch, roles: Roles) -> None:
+def send(writer: TopicWriter, batch: Batch, roles: Roles) -> None:
     keys = [None if key is None else to_text(key).encode() for key in to_list(roles.column(batch, "key"), batch.size)]
     values = to_messages(batch.columns) if batch.columns else [b"{}"] * batch.size
     for value, key, milliseconds in zip(values, keys, timestamps(writer, batch, roles), strict=True):
         writer.send(value, key, timestamp_ms=milliseconds)
 
 
-def timestamps(writer: Writer, batch: Batch, roles: Roles) -> list[int | None]:
+def timestamps(writer: TopicWriter, batch: Batch, roles: Roles) -> list[int | None]:
     if "time" not in roles.named:
         return [None] * batch.size
     stamps, oldest = list[int | None](), oldest_kept(writer.configs)
     for row, seconds in enumerate(read_times(roles.column(batch, "time"), batch.size)):
         if seconds is None or not seconds >= 0:
-            raise InputError(f"{batch.origin(row).place}: {roles.named['time']!r} is not a time since 1970")
+            raise InputError(f"{batch.place(row)}: {roles.named['time']!r} is not a time since 1970")
         if seconds * 1000 < oldest:
             raise InputError(
-                f"{batch.origin(row).place}: {roles.named['time']!r} is so old that the topic {writer.topic!r} would "
+                f"{batch.place(row)}: {roles.named['time']!r} is so old that the topic {writer.topic!r} would "
                 "delete the message at once. Raise its retention.ms, name a new topic, or leave out --time"
             )
         stamps.append(round(seconds * 1000))

@@ -6,7 +6,7 @@ priority, so a worker can drop any that could not be among them. A piece that is
 
 import logging
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import islice
@@ -22,24 +22,25 @@ from streamboost.encoding.kinds import NUMBER
 from streamboost.errors import InputError, OptionError, needs_extra
 from streamboost.runtime.aside import SetAside
 from streamboost.runtime.transform import Transform, for_one_run, transformed
-from streamboost.sinks.columns import to_json
-from streamboost.sources.batch import Batch, Origin, Rejected
-from streamboost.sources.files import FileSource, respelled
+from streamboost.sinks.tables import to_json
+from streamboost.sources.batch import Batch, Origin, Position, Rejected
+from streamboost.sources.files import FileSource, match_header
 
 log = logging.getLogger("streamboost")
 
 PRIORITY = "priority"
 SLACK = 1.25  # a worker's sample is cut back to capacity when it has grown by this much
-GLANCE = 256  # rows that show what a column holds
+PREVIEW_ROWS = 256  # rows that show what a column holds
 PIECES_PER_THREAD = 2  # in flight, so that workers stay busy while finished samples are absorbed
 
 
-class Rows(NamedTuple):
+class SampledRows(NamedTuple):
     columns: dict[str, Column]
     priorities: np.ndarray
     numbers: np.ndarray  # of the records in their piece, from 1
+    has_header: bool
 
-    def below(self, threshold: float) -> "Rows":
+    def below(self, threshold: float) -> "SampledRows":
         rows = np.flatnonzero(self.priorities < threshold)
         if len(rows) == len(self.priorities):
             return self
@@ -47,37 +48,39 @@ class Rows(NamedTuple):
             name: each[rows] if isinstance(each, np.ndarray) else take(each, rows)
             for name, each in self.columns.items()
         }
-        return Rows(columns, self.priorities[rows], self.numbers[rows])
+        return SampledRows(columns, self.priorities[rows], self.numbers[rows], self.has_header)
 
     def to_batch(self, piece: str, names: dict[str, str], formats: dict[str, Format]) -> Batch:
         def origin(row: int) -> Origin:
             record = {name: to_list(column[row : row + 1], 1)[0] for name, column in self.columns.items()}
             return Origin(f"{piece} record {self.numbers[row]}", to_json(record))
 
-        columns, carried = respelled(self.columns, names), {PRIORITY: self.priorities}
-        return Batch(columns, len(self.numbers), origin, {}, carried=carried, formats=formats)
+        batch = Batch(self.columns, len(self.numbers), origin, {}, has_header=self.has_header, formats=formats)
+        batch.carried = {PRIORITY: self.priorities}
+        match_header(batch, names)
+        return batch
 
 
 @dataclass
-class Sample:
-    parts: list[Rows] = field(default_factory=list)
+class PieceSample:
+    parts: list[SampledRows] = field(default_factory=list)
     rejected: list[Rejected] = field(default_factory=list)
     size: int = 0  # the piece's records that could be parsed, sampled or not
     formats: dict[str, Format] = field(default_factory=dict)
 
 
 @dataclass
-class Sampler:
+class PieceSampler:
     """What a worker needs, apart from its piece."""
 
     seed: int
     capacity: Callable[[int], int]  # of the engine's sample, given the number of features
     transform: Transform | None
     not_features: list[str]
-    most_set_aside: float
+    max_set_aside: float
 
-    def __call__(self, piece: FileSource, index: int, threshold: float) -> Sample:
-        sample, aside = Sample(), SetAside(self.most_set_aside, quiet=True)
+    def __call__(self, piece: FileSource, index: int, threshold: float) -> PieceSample:
+        sample, aside = PieceSample(), SetAside(self.max_set_aside, quiet=True)
         random = np.random.default_rng([self.seed, index])
         held, capacity = 0, None
         function = for_one_run(self.transform)
@@ -89,13 +92,14 @@ class Sampler:
             sample.formats = batch.formats
             capacity = capacity or self.capacity(self._count_features(batch))
             numbers = sample.size + 1 + np.arange(batch.size)
-            sample.parts.append(rows := Rows(batch.columns, random.random(batch.size), numbers).below(threshold))
+            rows = SampledRows(batch.columns, random.random(batch.size), numbers, batch.has_header).below(threshold)
+            sample.parts.append(rows)
             sample.size += batch.size
             if (held := held + len(rows.numbers)) > SLACK * capacity:
                 priorities = np.concatenate([each.priorities for each in sample.parts])
                 threshold, held = np.partition(priorities, capacity)[capacity], capacity
                 sample.parts = [each.below(threshold) for each in sample.parts]
-        if sample.parts and not any(isinstance(each, list) for part in sample.parts for each in part.columns.values()):
+        if sample.parts and all(part.has_header for part in sample.parts):
             sample.parts = [self._finish(sample.parts)]
         return sample
 
@@ -105,29 +109,29 @@ class Sampler:
     def _count_features(self, batch: Batch) -> int:
         """Never more than the engine will have, or the sample could fall short."""
         features = (column for name, column in batch.columns.items() if self._is_feature(name))
-        return sum(len(Cells(column[:GLANCE]).present()) > 0 for column in features)
+        return sum(len(Cells(column[:PREVIEW_ROWS]).present()) > 0 for column in features)
 
-    def _finish(self, parts: list[Rows]) -> Rows:
+    def _finish(self, parts: list[SampledRows]) -> SampledRows:
         """A table's parts as one, with its numbers parsed. Whatever is left to the caller is not shared out."""
-        tables, priorities, numbers = zip(*parts, strict=True)
+        tables, priorities, numbers, _ = zip(*parts, strict=True)
         columns = {name: pa.concat_arrays([table[name] for table in tables]) for name in tables[0]}
         parsed = {name: _as_numbers(column) if self._is_feature(name) else column for name, column in columns.items()}
-        return Rows(parsed, np.concatenate(priorities), np.concatenate(numbers))
+        return SampledRows(parsed, np.concatenate(priorities), np.concatenate(numbers), has_header=True)
 
 
 def _as_numbers(column: Column) -> Column:
     """Text with fractions as numbers. Digits alone may be codes, and stay text."""
-    if pa.types.is_string(column.type) and (np.modf(Cells(column[:GLANCE]).read(NUMBER).numbers)[0] > 0).any():
-        numbers, misfits, _ = Cells(column).read(NUMBER)
-        return column if len(misfits) else numbers
+    if pa.types.is_string(column.type) and (np.modf(Cells(column[:PREVIEW_ROWS]).read(NUMBER).numbers)[0] > 0).any():
+        numbers, mismatches, _ = Cells(column).read(NUMBER)
+        return column if len(mismatches) else numbers
     return column
 
 
-class Workers:
+class DaskSource:
     """The samples of all pieces as batches, in the order of the pieces, whichever worker finishes first."""
 
     def __init__(
-        self, client: Any, source: FileSource, sampler: Sampler, threshold: Callable[[], float], aside: SetAside
+        self, client: Any, source: FileSource, sampler: PieceSampler, threshold: Callable[[], float], aside: SetAside
     ) -> None:
         if any(file.is_pipe for file in source.files):
             raise OptionError("Dask workers cannot read a pipe or standard input; give them files that they all see")
@@ -136,7 +140,7 @@ class Workers:
         self.aside = aside
         self.names: dict[str, str] = {}  # each field as the first header to have it spelled it
 
-    def batches(self) -> Iterator[Batch]:
+    def read(self, position: Position) -> Generator[Batch, None, None]:
         with needs_extra("dask", '"dask[distributed]"'):
             from distributed import KilledWorker
 
@@ -162,7 +166,7 @@ class Workers:
                 self.share_done = done / len(self.pieces)
                 yield from self._unpack(sample, _name(piece))
 
-    def _unpack(self, sample: Sample, name: str) -> Iterator[Batch]:
+    def _unpack(self, sample: PieceSample, name: str) -> Iterator[Batch]:
         # Filtered again by the threshold of this moment, so that the number of workers does not change the model.
         threshold = self.threshold()
         parts = [each.below(threshold) for each in sample.parts]

@@ -1,5 +1,6 @@
 """The way to one Kafka cluster: its clients, its topics and their offsets."""
 
+import gc
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -8,11 +9,10 @@ from typing import Any, NamedTuple, Self
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
 from kafka.admin import ConfigResource
+from kafka.consumer.fetcher import Fetcher
 
 from streamboost.errors import BrokerError, OptionError
-from streamboost.kafka.control_batches import skip_empty_control_batches
-from streamboost.kafka.garbage import seldom_collecting
-from streamboost.kafka.settings import gather_settings
+from streamboost.kafka.client_settings import gather_settings
 
 log = logging.getLogger("streamboost")
 
@@ -40,6 +40,8 @@ TUNING: dict[str, Any] = {
     "max_request_size": 64 * 1024 * 1024,  # the broker's own limit is the one that counts
     "delivery_timeout_ms": 2**31 - 1,  # outlast any outage
 }
+
+YOUNG_OBJECTS = 200_000  # more than the messages in flight amount to
 
 
 class Topic(NamedTuple):
@@ -77,7 +79,7 @@ class Cluster:
     def consumer(self, group: str | None = None, reset: str = "none", is_member: bool = False) -> KafkaConsumer:
         instance = self._settings.get("group_instance_id") if is_member else None  # it names one member of one group
         consumer = self._connect(KafkaConsumer, group_id=group, group_instance_id=instance, auto_offset_reset=reset)
-        skip_empty_control_batches(consumer)
+        consumer._fetcher.PartitionRecords = PartitionRecords
         self._clients.callback(consumer.close, timeout_ms=2_000)
         return consumer
 
@@ -184,3 +186,22 @@ def explain(failures: list[Exception]) -> str:
     timeouts = (errors.KafkaTimeoutError, errors.RequestTimedOutError)
     reason = str(min(failures, key=lambda each: (isinstance(each, timeouts), HUNG_UP in str(each))))
     return "it hung up. Check security_protocol, the user name and the password" if HUNG_UP in reason else reason
+
+
+class PartitionRecords(Fetcher.PartitionRecords):
+    """Mends kafka-python's reading of a transaction marker that compaction has emptied."""
+
+    def _contains_abort_marker(self, batch: Any) -> bool:
+        """The log cleaner keeps a producer's last batch with no record in it. kafka-python would ask for the first."""
+        return batch.records_count > 0 and super()._contains_abort_marker(batch)
+
+
+@contextmanager
+def seldom_collecting() -> Iterator[None]:
+    """Messages die by reference count. At the usual threshold they first grow old and set off full collections."""
+    usual = gc.get_threshold()
+    gc.set_threshold(max(usual[0], YOUNG_OBJECTS), *usual[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)

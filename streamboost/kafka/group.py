@@ -9,8 +9,7 @@ from kafka.consumer.fetcher import ConsumerRecord
 
 from streamboost.kafka.cluster import LATEST, Cluster
 from streamboost.kafka.offsets import parse_start
-from streamboost.kafka.reader import POLL_MS, warn_of_open_transactions
-from streamboost.kafka.source import PLACES
+from streamboost.kafka.topic_source import OFFSETS, POLL_MS, warn_of_open_transactions
 from streamboost.sources.batch import Position
 
 log = logging.getLogger("streamboost")
@@ -26,18 +25,18 @@ REBALANCE = (
 )
 
 
-class Bookmark:
+class OffsetCommitter:
     """A learner's offsets, for lag monitors. Nothing reads them back, so a failure to commit is no reason to stop."""
 
     def __init__(self, cluster: Cluster, topics: Sequence[str], group: str) -> None:
         self.topics, self.group, self.is_failing = topics, group, False
         self._consumer = cluster.consumer(group)
 
-    def move(self, position: Position) -> None:
+    def commit(self, position: Position) -> None:
         offsets = {
             TopicPartition(topic, number): OffsetAndMetadata(offset, "", -1)
             for topic in self.topics
-            for number, offset in enumerate(position[PLACES][topic]["offsets"])
+            for number, offset in enumerate(position[OFFSETS][topic]["offsets"])
         }
         try:
             self._consumer.commit(offsets, timeout_ms=COMMIT_MS)
@@ -48,7 +47,7 @@ class Bookmark:
             self.is_failing = True
 
 
-class Member:
+class GroupMember:
     """Kafka shares out the partitions and keeps the offsets."""
 
     def __init__(self, cluster: Cluster, topics: Sequence[str], group: str, start: str, until_end: bool) -> None:

@@ -19,7 +19,7 @@ def timestamps(messages: Sequence[ConsumerRecord]) -> np.ndarray:
 
 
 @dataclass
-class Lane:
+class PartitionBuffer:
     """One partition's messages, fetched and not yet handed on."""
 
     partition: TopicPartition
@@ -59,19 +59,19 @@ class Lane:
         return taken
 
 
-def take_oldest(lanes: Sequence[Lane]) -> list[ConsumerRecord]:
-    """Remove the messages whose turn is certain, oldest first. A tie goes to the earlier lane."""
-    if len(lanes) == 1:
-        return lanes[0].take(len(lanes[0].messages))
-    if any(lane.awaited for lane in lanes):
+def take_oldest(buffers: Sequence[PartitionBuffer]) -> list[ConsumerRecord]:
+    """Remove the messages whose turn is certain, oldest first. A tie goes to the earlier buffer."""
+    if len(buffers) == 1:
+        return buffers[0].take(len(buffers[0].messages))
+    if any(buffer.awaited for buffer in buffers):
         return []
-    found = [lane.certain_turns() for lane in lanes]
+    found = [buffer.certain_turns() for buffer in buffers]
     sizes = [len(each) for each in found]
     order = np.concatenate(found).argsort(kind="stable")
-    # Nothing is certain beyond the last certain message of a lane that has more to come.
-    lasts = [end - 1 for lane, end in zip(lanes, np.cumsum(sizes), strict=True) if lane.fetched < lane.end]
+    # Nothing is certain beyond the last certain message of a buffer that has more to come.
+    lasts = [end - 1 for buffer, end in zip(buffers, np.cumsum(sizes), strict=True) if buffer.fetched < buffer.end]
     if lasts:
         order = order[: np.isin(order, lasts).argmax() + 1]
-    counts = np.bincount(np.repeat(range(len(lanes)), sizes)[order], minlength=len(lanes))
-    taken = [message for lane, count in zip(lanes, counts, strict=True) for message in lane.take(count)]
+    counts = np.bincount(np.repeat(range(len(buffers)), sizes)[order], minlength=len(buffers))
+    taken = [message for buffer, count in zip(buffers, counts, strict=True) for message in buffer.take(count)]
     return [taken[place] for place in order.argsort().argsort().tolist()]

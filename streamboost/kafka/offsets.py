@@ -2,7 +2,7 @@
 
 import logging
 from datetime import UTC, datetime
-from typing import Any
+from typing import TypedDict
 
 from kafka import TopicPartition
 
@@ -10,6 +10,13 @@ from streamboost.errors import BrokerError, OptionError
 from streamboost.kafka.cluster import EARLIEST, LATEST, Cluster, Topic, describe_place
 
 log = logging.getLogger("streamboost")
+
+
+class TopicOffsets(TypedDict):
+    """What a checkpoint keeps of one topic."""
+
+    id: str | None
+    offsets: list[int]  # of the next message in each partition
 
 
 def parse_time(text: str, option: str) -> int:
@@ -37,11 +44,11 @@ def parse_period(text: str) -> range:
 
 
 def resume_offsets(
-    cluster: Cluster, topic: Topic, saved: dict[str, Any], accept_loss: bool, start: int
+    cluster: Cluster, topic: Topic, saved: TopicOffsets | None, accept_loss: bool, start: int
 ) -> dict[TopicPartition, int]:
-    """Check a topic's saved {"id", "offsets"} against the broker. A new partition is read from its beginning.
+    """Check a topic's saved offsets against the broker. A new partition is read from its beginning.
 
-    A partition whose place is lost begins again at `start`.
+    A new topic, or a partition whose place is lost, begins at `start`.
     """
 
     def report_loss(cause: str) -> None:
@@ -51,6 +58,8 @@ def resume_offsets(
             "%s. Going on %s.", cause, "with the messages that are there now" if start == EARLIEST else "at --start"
         )
 
+    if saved is None:
+        return cluster.offsets(topic.partitions, start)
     if saved["id"] and topic.id and saved["id"] != topic.id:  # an old api_version shows no ids
         report_loss(f"the topic {topic.partitions[0].topic!r} was deleted and made again, or this is another cluster")
         return cluster.offsets(topic.partitions, start)

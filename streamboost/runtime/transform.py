@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from streamboost.encoding.columns import take, to_list
 from streamboost.encoding.labels import class_key
 from streamboost.encoding.values import is_absent, quoted
 from streamboost.runtime.aside import merge_rejected
-from streamboost.sources.batch import Batch, Rejected
+from streamboost.sources.batch import Batch
 from streamboost.sources.json_records import to_columns
 from streamboost.sources.user_function import UserFunction
 
@@ -28,7 +29,7 @@ def transformed(batch: Batch, transform: Transform | UserFunction | None) -> Bat
         return batch
     raw = {name: to_list(column, batch.size) for name, column in batch.columns.items()}
     # A CSV file has only text, where the function expects numbers.
-    texts = {name for name, column in batch.columns.items() if str(getattr(column, "type", "")).endswith("string")}
+    texts = {name for name, column in batch.columns.items() if batch.has_header and str(column.type).endswith("string")}
     # A field that is None is left out, since in JSON that depends on the other records of the batch.
     given = [{name: each[row] for name, each in raw.items() if each[row] is not None} for row in range(batch.size)]
     rows = [row for row in range(batch.size) if batch.is_label is None or not batch.is_label[row]]
@@ -37,14 +38,17 @@ def transformed(batch: Batch, transform: Transform | UserFunction | None) -> Bat
     for row, result in zip((row for row in rows if row not in reasons), results, strict=True):
         given[row] = result
     kept = [row for row in range(batch.size) if row not in reasons]
-    records = [given[row] for row in kept]
-    rejected: list[Rejected] = merge_rejected(batch, list(reasons.items()))
-    result = Batch(to_columns(records), len(kept), lambda row: batch.origin(kept[row]), batch.position, rejected)
-    result.times = None if batch.times is None else batch.times[kept]
-    result.is_label = None if batch.is_label is None else batch.is_label[kept]
-    result.carried = {name: take(column, kept) for name, column in batch.carried.items()}
-    result.formats = batch.formats
-    return result
+    return replace(
+        batch,
+        columns=to_columns([given[row] for row in kept]),
+        size=len(kept),
+        origin=lambda row: batch.origin(kept[row]),
+        rejected=merge_rejected(batch, list(reasons.items())),
+        has_header=False,  # the function may give each record other fields
+        times=None if batch.times is None else batch.times[kept],
+        is_label=None if batch.is_label is None else batch.is_label[kept],
+        carried={name: take(column, kept) for name, column in batch.carried.items()},
+    )
 
 
 def _apply(transform: Transform, record: dict[str, Any], texts: set[str]) -> dict[str, Any]:
@@ -58,7 +62,7 @@ def _apply(transform: Transform, record: dict[str, Any], texts: set[str]) -> dic
     }
 
 
-def _typed(text: str) -> Any:
+def _typed(text: str) -> object:
     if is_absent(text):
         return None
     value = class_key(text)

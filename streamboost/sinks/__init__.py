@@ -4,12 +4,13 @@ import bz2
 import gzip
 import lzma
 import os
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeAlias, TypeVar
 
 from streamboost.encoding.fields import Column
 from streamboost.errors import OptionError
-from streamboost.sources.batch import Position
+from streamboost.sources.batch import Position, Rejected
 
 FORMATS = {
     ".csv": "csv",
@@ -21,14 +22,14 @@ FORMATS = {
     ".pq": "parquet",
 }
 CODECS = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
+Item = TypeVar("Item", contravariant=True)
 
 
-class Sink(Protocol):
+class Sink(Protocol[Item]):
     def open(self, position: Position) -> None:
         """Go on from what `flush` once returned, dropping whatever was written after it. `{}` starts afresh."""
 
-    def write(self, columns: dict[str, Column]) -> None:
-        """Add rows, given as columns of one length. Later calls may bring more columns."""
+    def write(self, item: Item, /) -> None: ...
 
     def flush(self) -> Position:
         """Make every row so far durable, and return what the checkpoint must store."""
@@ -37,18 +38,22 @@ class Sink(Protocol):
         """Finish the output. Positions from earlier flushes stay valid."""
 
 
-def file_sink(path: str | os.PathLike[str], may_wait: bool = False) -> Sink:
+PredictionSink: TypeAlias = Sink[dict[str, Column]]  # columns of one length. Later calls may bring more columns
+DeadLetterSink: TypeAlias = Sink[Iterable[Rejected]]
+
+
+def file_sink(path: str | os.PathLike[str], may_wait: bool = False) -> PredictionSink:
     """A sink, not yet open, in the format of the path's extension.
 
     `-` is CSV on standard output. If it `may_wait`, it is printed at the end, with the classes that came late.
     """
-    from streamboost.sinks.parquet import ParquetSink
-    from streamboost.sinks.staged import CompressedSink, HeldOutput
-    from streamboost.sinks.text import Delimited, JsonLines, StreamSink, TextSink
+    from streamboost.sinks.parquet_sink import ParquetSink
+    from streamboost.sinks.text_formats import CsvFormat, JsonLinesFormat
+    from streamboost.sinks.text_sinks import CompressedSink, DeferredStdout, StreamSink, TextSink
 
     path = Path(path)
     if str(path) == "-" and may_wait:
-        return HeldOutput(Delimited(","))
+        return DeferredStdout(CsvFormat(","))
     is_stream = str(path) == "-" or path.is_char_device() or path.is_fifo()
     codec = None if is_stream else CODECS.get(path.suffix.lower())
     name = FORMATS.get(Path(path.stem if codec else path).suffix.lower(), "csv" if is_stream else None)
@@ -59,7 +64,7 @@ def file_sink(path: str | os.PathLike[str], may_wait: bool = False) -> Sink:
         )
     if name == "parquet":
         return ParquetSink(path)
-    text_format = JsonLines() if name == "jsonl" else Delimited("\t" if name == "tsv" else ",")
+    text_format = JsonLinesFormat() if name == "jsonl" else CsvFormat("\t" if name == "tsv" else ",")
     if codec:
         return CompressedSink(path, text_format, codec)
     return StreamSink(path, text_format) if is_stream else TextSink(path, text_format)

@@ -1,4 +1,11 @@
-"""A file that only grows, and can be cut back to what it held at a checkpoint."""
+"""How every file output resumes. Rows are appended to a journal, and a checkpoint stores its length and a checksum.
+
+    the journal begins with those bytes    cut off what came after them
+    it was rewritten or finished since     rebuild it from what the earlier run left
+    it is another file                     keep that as NAME.1.old, and start afresh
+
+Plain text is its own journal. A format that cannot be appended to is staged in .NAME.partial, and made at the close.
+"""
 
 import logging
 import os
@@ -11,7 +18,7 @@ from typing import BinaryIO
 
 from streamboost.errors import InputError
 from streamboost.sources.batch import Position
-from streamboost.storage.files import sync, taking_the_place_of
+from streamboost.storage.disk import PRIVATE, PUBLIC, PathLike, atomic_replace, sync
 
 log = logging.getLogger("streamboost")
 
@@ -19,36 +26,88 @@ TAIL_BYTES = 65536
 
 
 class Journal:
-    def __init__(self, path: Path, permissions: int = 0o666) -> None:
-        self.path = path
-        with writing(path):
-            self.file = os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, permissions), "r+b")
-            sync(path.parent)
+    """A file that only grows, and can be cut back. It is opened, or made, when it is first changed."""
 
-    def cut(self, position: Position) -> None:
-        self.file.truncate(position.get("bytes", 0))
+    def __init__(self, path: Path, mode: int = PUBLIC) -> None:
+        self.path, self.mode = path, mode
+        self._file: BinaryIO | None = None
+
+    def _open(self) -> BinaryIO:
+        if self._file is None:
+            self._file = os.fdopen(os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_APPEND, self.mode), "r+b")
+            sync(self.path.parent)
+            if self.mode == PRIVATE and self.path.is_file():
+                self.path.chmod(PRIVATE)  # it may have been there already
+        return self._file
+
+    def rewind(self, position: Position) -> bool:
+        """Cut back to `position`, if this is the file that it was taken from. Its name may have changed."""
+        size = position.get("bytes", 0)
+        if not self.path.is_file():
+            return not size
+        with writing(self.path), self.path.open("rb") as file:
+            if size and not _position(file, size).items() <= position.items():
+                return False
+            self._open().truncate(size)
+        return True
 
     def append(self, data: bytes) -> None:
         with writing(self.path):
-            self.file.write(data)
-            self.file.flush()  # so that `tail -f` sees it
+            self._open().write(data)
+            self._open().flush()  # so that `tail -f` sees it
 
     def flush(self) -> Position:
+        if self._file is None or not os.fstat(self._file.fileno()).st_size:  # a device has no size either
+            return {}
         with writing(self.path):
-            os.fsync(self.file.fileno())
-        return _position(self.file, self.file.seek(0, os.SEEK_END))
+            os.fsync(self._file.fileno())
+        return _position(self._file, self._file.seek(0, os.SEEK_END))
 
     def close(self) -> None:
-        with writing(self.path):
-            self.file.close()
+        file, self._file = self._file, None
+        if file:
+            with writing(self.path):
+                file.close()
 
 
-def holds(path: Path, position: Position) -> bool:
-    """Whether this is the file that `position` was taken from. Its name may have changed."""
-    if not position.get("bytes") or not path.is_file():
+class FileSink:
+    """All of a sink but `write`. A format adds `_rebuild` if its file can change, and `_finish` if it is staged."""
+
+    is_staged = False
+    is_lazy = False  # no file is made until a row comes
+    mode = PUBLIC
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = path = Path(path)
+        self.journal = Journal(path.with_name(f".{path.name}.partial") if self.is_staged else path, self.mode)
+        self.state: Position = {}  # what the format keeps in a position, beside the journal's place
+
+    def open(self, position: Position) -> None:
+        if self.journal.rewind(position) or self._rebuild(position):
+            self.state = {name: position.get(name, value) for name, value in self.state.items()}
+        else:
+            _keep_as_old(self.journal.path)
+            _keep_as_old(self.path)
+        if not self.is_lazy:
+            self.journal.append(b"")
+
+    def flush(self) -> Position:
+        return self.journal.flush() | self.state
+
+    def close(self) -> None:
+        self.journal.close()
+        if self.is_staged and self.journal.path.exists():
+            with replacing(self.path) as draft:
+                self._finish(draft)
+            self.journal.path.unlink()
+
+    def _rebuild(self, position: Position) -> bool:
+        """Make the journal hold just the checkpoint's rows, if they are to be found."""
         return False
-    with writing(path), path.open("rb") as file:
-        return _position(file, position["bytes"]).items() <= position.items()
+
+    def _finish(self, draft: Path) -> None:
+        """Write the journal's rows in their final format."""
+        raise NotImplementedError
 
 
 def _position(file: BinaryIO, size: int) -> Position:
@@ -56,7 +115,7 @@ def _position(file: BinaryIO, size: int) -> Position:
     return {"bytes": size, "tail": zlib.crc32(file.read(size - start))}
 
 
-def make_way(path: Path) -> None:
+def _keep_as_old(path: Path) -> None:
     """Keep a file that a resumed run cannot continue: it may be the only copy of earlier rows."""
     if path.is_file() and path.stat().st_size:
         kept = next(name for n in count(1) if not (name := path.with_name(f"{path.name}.{n}.old")).exists())
@@ -67,14 +126,14 @@ def make_way(path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path, which takes the place and the permissions of `path` if all goes well."""
+    """A draft, which takes the place and the permissions of `path` if all goes well."""
     path = path.resolve()
-    temporary = path.with_name(f".{path.name}.tmp")
-    with writing(path), taking_the_place_of(path, temporary):
-        temporary.touch()
+    draft = path.with_name(f".{path.name}.tmp")
+    with writing(path), atomic_replace(path, draft):
+        draft.touch()
         if path.exists():
-            temporary.chmod(path.stat().st_mode)
-        yield temporary
+            draft.chmod(path.stat().st_mode)
+        yield draft
 
 
 @contextmanager

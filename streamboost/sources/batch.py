@@ -1,7 +1,7 @@
 """What a source hands on: records by column, where each came from, and where to resume."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from streamboost.encoding.fields import Column, Format
@@ -30,6 +30,7 @@ class Batch:
     origin: Callable[[int], Origin]
     position: Position  # the whole source's position once this batch is done
     rejected: list[Rejected] = field(default_factory=list)  # what could not be parsed into a row
+    has_header: bool = False  # every record has every field, as in CSV or Parquet. A JSON record may simply lack one
     times: Column = None  # each row's event time in seconds, as float64, where the source has one
     turns: Column = None  # in a file with promised labels: the time up to which they have come, at each row
     is_label: Column | None = None  # a boolean array: which rows are label messages, to be joined to records by id
@@ -39,7 +40,33 @@ class Batch:
     def place(self, row: int) -> str:
         return self.origin(row).place
 
+    def slice(self, start: int, stop: int) -> "Batch":
+        """Those rows, each with the rejected records that precede it. Any that follow the last row go with that."""
+        if (start, stop) == (0, self.size):
+            return self
+        end = stop + (stop == self.size)
+        rejected = (each for each in self.rejected if start <= each.before_row < end)
+        return replace(
+            self,
+            columns={name: column[start:stop] for name, column in self.columns.items()},
+            size=stop - start,
+            origin=lambda row: self.origin(start + row),
+            rejected=[each._replace(before_row=each.before_row - start) for each in rejected],
+            times=None if self.times is None else self.times[start:stop],
+            turns=None if self.turns is None else self.turns[start:stop],
+            is_label=None if self.is_label is None else self.is_label[start:stop],
+            carried={name: column[start:stop] for name, column in self.carried.items()},
+        )
+
+
+def empty_batch(position: Position) -> Batch:
+    return Batch({}, 0, list[Origin]().__getitem__, position)
+
 
 class Source(Protocol):
+    @property
+    def share_done(self) -> float | None:
+        """From 0 to 1. None for a live source, such as a pipe or a topic, whose end is unknown."""
+
     def read(self, position: Position) -> Iterator[Batch]:
         """Yield what follows `position`. A quiet source yields empty batches, so that its reader can checkpoint."""

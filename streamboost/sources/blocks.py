@@ -5,24 +5,23 @@ import codecs
 import gzip
 import io
 import lzma
-import queue
 import sys
-import threading
 import time
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack
 from itertools import chain
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 
 from streamboost.errors import InputError
-from streamboost.sources.paths import DATA_NAME, File
+from streamboost.sources.paths import DATA_NAME, InputFile
+from streamboost.sources.prefetch import prefetch
 
 BLOCK_BYTES = 2**21
-PATIENCE_SECONDS = 0.1
+PIPE_SECONDS = 0.1  # how long a pipe's bytes are gathered before they go on
 SPREADSHEET = "this is a spreadsheet or another office document; save it as CSV"
 NOT_ASCII = bytes(range(128, 256))
 WIDE_ENCODINGS = ["utf_32", "utf_16", "utf_16_le", "utf_16_be"]
@@ -37,21 +36,21 @@ class Unreadable(InputError):
 class Blocks:
     """Iterates over the decompressed bytes. An empty block means that a pipe is quiet."""
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: InputFile) -> None:
         self.file = file
         self.bytes_read = 0  # of the file as it is stored
         self.compressed = False
 
     def __iter__(self) -> Iterator[bytes]:
         gathered: list[bytes] = []
-        size = 0
+        size, is_pipe, due = 0, self.file.is_pipe, time.monotonic() + PIPE_SECONDS
         try:
-            for piece in _with_ticks(self._pieces()) if self.file.is_pipe else self._pieces():
-                gathered.append(piece)
-                size += len(piece)
-                if size >= BLOCK_BYTES or not piece:
+            for piece in prefetch(self._pieces(), 32, PIPE_SECONDS) if is_pipe else self._pieces():
+                gathered.append(piece or b"")
+                size += len(gathered[-1])
+                if size >= BLOCK_BYTES or not piece or (is_pipe and time.monotonic() > due):
                     yield b"".join(gathered)
-                    gathered, size = [], 0
+                    gathered, size, due = [], 0, time.monotonic() + PIPE_SECONDS
         except Unreadable:
             yield b"".join(gathered)
             raise
@@ -80,7 +79,8 @@ class Blocks:
             raise Unreadable(cause) from error
 
 
-def _decompressed(stream: Any) -> Any:
+def _decompressed(stream: io.BufferedReader) -> Any:
+    """A file object of whichever library knows the first bytes."""
     magic = stream.peek(10)
     if magic.startswith(b"\x1f\x8b"):
         return gzip.open(stream)
@@ -97,7 +97,7 @@ def _decompressed(stream: Any) -> Any:
     return stream
 
 
-def _only_member(stream: Any) -> Any:
+def _only_member(stream: io.BufferedReader) -> IO[bytes]:
     if not stream.seekable():
         raise Unreadable("a zip archive has its index at its end; name the file, or pipe `unzip -p`")
     try:
@@ -111,64 +111,52 @@ def _only_member(stream: Any) -> Any:
     raise Unreadable(SPREADSHEET if is_office else f"this zip archive holds {len(names)} files; unpack it first")
 
 
-def _with_ticks(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    """The pieces, read in a thread, with an empty one each time that patience runs out."""
-    waiting: queue.Queue[bytes | Exception | None] = queue.Queue(32)
-    abandoned = threading.Event()
-
-    def pump() -> None:
-        try:
-            for piece in pieces:
-                waiting.put(piece)
-                if abandoned.is_set():
-                    return
-            waiting.put(None)
-        except Exception as error:
-            waiting.put(error)
-
-    threading.Thread(target=pump, daemon=True).start()
-    try:
-        while True:
-            deadline = time.monotonic() + PATIENCE_SECONDS
-            with suppress(queue.Empty):
-                while (left := deadline - time.monotonic()) > 0:
-                    piece = waiting.get(timeout=left)
-                    if piece is None:
-                        return
-                    if isinstance(piece, Exception):
-                        raise piece
-                    yield piece
-            yield b""
-    finally:
-        abandoned.set()
-        while not waiting.empty():
-            waiting.get()
-
-
 def as_utf8(blocks: Iterator[bytes], encoding: str | None) -> Iterator[bytes]:
-    """The text without its byte-order mark. Bytes that are not in the encoding pass, to fail in their own record."""
-    held, starting, decoder = b"", True, None
-    for given in chain(blocks, [None]):
-        block, held, final = held + (given or b""), b"", given is None
-        if starting and len(block) < 4 and not final:
-            block, held = b"", block
-        elif encoding is None:
-            if starting and (b"\0" in block[:4] or block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))):
-                encoding = _detect(block[: min(len(block), 4096) // 4 * 4], WIDE_ENCODINGS)
-            elif (whole := block if final else block.rstrip(NOT_ASCII)).isascii():  # all narrow encodings agree so far
-                block, held = whole, block[len(whole) :]
-            else:  # one line decides, so that the answer is the same after the file has grown
-                encoding = _detect(next(line for line in whole.splitlines() if not line.isascii()), NARROW_ENCODINGS)
-        if encoding not in (None, "utf_8"):
-            decoder = decoder or codecs.getincrementaldecoder(str(encoding))("surrogateescape")
-            try:
-                block = decoder.decode(block, final).encode(errors="surrogateescape")
-            except UnicodeError as error:
-                raise Unreadable(f"the text is damaged, or in another --encoding ({error})") from error
-        if starting and block:
-            block, starting = block.removeprefix(codecs.BOM_UTF8), False
-        if block or not final:
-            yield block
+    """The text without its byte-order mark. Bytes that are not in the encoding pass, to fail in their own record.
+
+    The first block has at least four bytes, if there are so many.
+    """
+    text = _transcoded(blocks, encoding)
+    for block in text:
+        yield block.removeprefix(codecs.BOM_UTF8)
+        if block:
+            yield from text
+
+
+def _transcoded(blocks: Iterator[bytes], encoding: str | None) -> Iterator[bytes]:
+    head = next(blocks, b"")
+    if encoding is None and (b"\0" in head[:4] or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))):
+        encoding = _detect(head[: min(len(head), 4096) // 4 * 4], WIDE_ENCODINGS)
+    if encoding is None:
+        head, encoding = yield from _pass_ascii(chain([head], blocks))
+    if encoding == "utf_8":
+        yield from chain([head] if head else [], blocks)
+        return
+    decode = codecs.getincrementaldecoder(encoding)("surrogateescape").decode
+    try:
+        yield from (decode(block).encode(errors="surrogateescape") for block in chain([head], blocks))
+        if last := decode(b"", True):
+            yield last.encode(errors="surrogateescape")
+    except UnicodeError as error:
+        raise Unreadable(f"the text is damaged, or in another --encoding ({error})") from error
+
+
+def _pass_ascii(blocks: Iterator[bytes]) -> Generator[bytes, None, tuple[bytes, str]]:
+    """Yield the start, on which all narrow encodings agree, and return the bytes that follow and their encoding.
+
+    One line decides, so that the answer is the same after the file has grown.
+    """
+    held = b""
+    for block in blocks:
+        whole = (held := held + block).rstrip(NOT_ASCII)  # a block may end within a character
+        if not whole.isascii():
+            break
+        yield whole
+        held = held[len(whole) :]
+    else:
+        whole = held
+    line = next((line for line in whole.splitlines() if not line.isascii()), None)
+    return held, _detect(line, NARROW_ENCODINGS) if line else "utf_8"
 
 
 def _detect(sample: bytes, candidates: list[str]) -> str:

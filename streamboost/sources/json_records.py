@@ -1,42 +1,40 @@
-"""JSON messages to records, and records to columns, for JSON Lines and Kafka alike."""
+"""JSON to records, and records to columns: Kafka's messages, JSON Lines, and a file that is one array."""
 
 import json
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
+import numpy as np
 
-from streamboost.sources.batch import Origin, Rejected
-from streamboost.sources.options import MAX_RECORD_BYTES, too_long
+from streamboost.sources.blocks import Unreadable
+from streamboost.sources.chunks import Chunk, ParsedChunk, split_lines
+from streamboost.sources.file_options import too_long
 
-MOST_CELLS = 2**20
+MAX_SPARSE_CELLS = 2**20
 
 _decode = msgspec.json.Decoder().decode
 
-
-class Parsed(NamedTuple):
-    records: list[dict[str, Any]]
-    kept: list[int]  # for each record, the index of its message
-    rejected: list[Rejected]
+ARRAY = re.compile(rb"\s*\[\s*\{")
+MAX_ARRAY_BYTES = 2**26  # it is held whole
 
 
-def parse_messages(
-    messages: Sequence[bytes], place: Callable[[int], str], max_record_bytes: int = MAX_RECORD_BYTES
-) -> Parsed:
-    """Decode each message alone. `place` names the message at an index, and is called only for bad ones."""
-    parsed = Parsed([], [], [])
+def parse_messages(messages: Iterable[bytes], max_record_bytes: int) -> tuple[list[dict[str, Any]], dict[int, str]]:
+    """The records of the good messages, and what is wrong with the bad ones by index."""
+    records, reasons = [], {}
     for index, message in enumerate(messages):
         try:
-            parsed.records.append(parse_message(message, max_record_bytes))
-            parsed.kept.append(index)
+            records.append(_parse(message, max_record_bytes))
         except ValueError as error:
-            parsed.rejected.append(Rejected(Origin(place(index), message), str(error), len(parsed.records)))
-    return parsed
+            reasons[index] = str(error)
+    return records, reasons
 
 
-def parse_message(message: bytes, max_record_bytes: int = MAX_RECORD_BYTES) -> dict[str, Any]:
+def _parse(message: bytes, max_record_bytes: int) -> dict[str, Any]:
     """One JSON object, or a ValueError that says what is wrong with it."""
     if len(message) > max_record_bytes:
         raise ValueError(too_long(max_record_bytes))
@@ -70,4 +68,43 @@ def to_columns(records: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
 def too_sparse(records: Sequence[dict[str, Any]]) -> bool:
     """Whether the records share so few fields that their columns would dwarf them. If so, take fewer at a time."""
     cells = len(records) * len(set().union(*records))
-    return cells > MOST_CELLS and cells > 16 * sum(map(len, records))
+    return cells > MAX_SPARSE_CELLS and cells > 16 * sum(map(len, records))
+
+
+class JsonLinesParser:
+    start = 0  # there is no header
+    split = staticmethod(split_lines)
+
+    def __init__(self, max_record_bytes: int) -> None:
+        self.max_record_bytes = max_record_bytes
+
+    def parse(self, chunk: Chunk) -> Iterator[ParsedChunk]:
+        lines = [chunk.data[start:end].strip() for start, end in pairwise(chunk.edges.tolist())]
+        filled = np.flatnonzero(list(map(bool, lines)))
+        records, reasons = parse_messages(filter(None, lines), self.max_record_bytes)
+        if too_sparse(records):
+            yield from self.parse(chunk.between(0, chunk.count // 2))
+            yield from self.parse(chunk.between(chunk.count // 2, chunk.count))
+        else:
+            rejected = {int(filled[at]): reason for at, reason in reasons.items()}
+            yield ParsedChunk(chunk, to_columns(records), np.delete(filled, list(reasons)), rejected)
+
+
+def array_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """One JSON array of objects, as one object a line."""
+    whole = bytearray()
+    for block in blocks:
+        whole += block
+        if not block:
+            yield block  # a quiet pipe
+        if len(whole) > MAX_ARRAY_BYTES:
+            raise Unreadable(f"a JSON array may take up to {MAX_ARRAY_BYTES >> 20} MiB; convert it with `jq -c '.[]'`")
+    try:
+        try:
+            records: Sequence[msgspec.Raw | bytes] = msgspec.json.decode(whole, type=list[msgspec.Raw])
+        except msgspec.DecodeError:  # Python's json writes bare NaN, which only it reads back
+            records = [json.dumps(record).encode() for record in json.loads(whole)]
+    except (ValueError, RecursionError) as error:
+        raise Unreadable(f"this is not one valid JSON array: {error}") from error
+    for first in range(0, len(records), 4096):
+        yield b"".join(bytes(each).translate(None, b"\r\n") + b"\n" for each in records[first : first + 4096])

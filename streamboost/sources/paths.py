@@ -6,17 +6,18 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 from urllib.parse import unquote
 
 from streamboost.errors import InputError
 
 log = logging.getLogger("streamboost")
 
+Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 DATA_NAME = re.compile(r"\.(csv|tsv|tab|psv|jsonl|ndjson|json|parquet|pq|gz|bz2|xz|zst|lz4|zip)$", re.IGNORECASE)
 
 
-class File(NamedTuple):
+class InputFile(NamedTuple):
     path: Path
     partition: tuple[tuple[str, str], ...] = ()  # from folders such as month=3, whose column Parquet files leave out
     row_group: int | None = None  # the part of a Parquet file to read, if not all
@@ -27,20 +28,25 @@ class File(NamedTuple):
         return str(self.path) == "-" or not self.path.is_file()
 
     @property
+    def size(self) -> int:
+        return 0 if self.is_pipe else self.path.stat().st_size
+
+    @property
     def name(self) -> str:
         return "standard input" if str(self.path) == "-" else os.fsencode(self.path).decode(errors="replace")
 
 
-def find_files(paths: Iterable[str | os.PathLike[str]]) -> list[File]:
+def find_files(paths: Paths) -> list[InputFile]:
+    paths = [paths] if isinstance(paths, str | os.PathLike) else paths
     files = [file for path in paths for file in _expand(Path(os.path.expanduser(path)))]  # noqa: PTH111 (Path's raises)
     if not files:
         raise InputError("no file was named")
     return files
 
 
-def _expand(path: Path) -> list[File]:
+def _expand(path: Path) -> list[InputFile]:
     if str(path) == "-" or (os.access(path, os.F_OK) and not path.is_dir()):
-        return [File(path)]
+        return [InputFile(path)]
     if path.is_dir():
         root, found = path, _in_folder(path)
     elif re.search(r"[*?[]", str(path)):
@@ -52,7 +58,7 @@ def _expand(path: Path) -> list[File]:
         raise InputError(f"there is no file or folder {path}")
     if not found:
         raise InputError(f"found no CSV, TSV, JSON Lines or Parquet file in {path}")
-    return [File(each, _partition(each.relative_to(root))) for each in sorted(set(found), key=_natural_order)]
+    return [InputFile(each, _partition(each.relative_to(root))) for each in sorted(set(found), key=_natural_order)]
 
 
 def _in_folder(folder: Path) -> list[Path]:

@@ -14,11 +14,11 @@ import logging
 import re
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from errno import EHOSTDOWN, EHOSTUNREACH, ENETDOWN, ENETUNREACH
-from typing import Any
+from typing import Generic, TypeAlias, TypeVar
 
 from streamboost.errors import InputError
 
@@ -39,20 +39,24 @@ DATA_ERRORS = (
 NO_ROUTE = (EHOSTDOWN, EHOSTUNREACH, ENETDOWN, ENETUNREACH)
 BAD_REQUEST = (400, 404, 410, 422)  # what a healthy server says of a bad record
 
+Errors: TypeAlias = dict[int, Exception]  # by the index of the input
+Input = TypeVar("Input")
+Output = TypeVar("Output")
 
-class UserFunction:
+
+class UserFunction(Generic[Input, Output]):
     """Keep one for a whole run, since it remembers what has worked."""
 
-    def __init__(self, function: Callable[[Any], Any], name: str) -> None:
+    def __init__(self, function: Callable[[Input], Output], name: str) -> None:
         self.function, self.name = function, name
-        self._known_good: list[Any] = []  # one input, once any has worked
+        self._known_good: list[Input] = []  # one input, once any has worked
         self._lasting: set[tuple[type, int | None]] = set()  # kinds of error that waiting did not cure
         self._suspects: deque[int] = deque(maxlen=MANY)  # the numbers of the latest records blamed without proof
         self._records = 0
 
-    def map(self, inputs: Sequence[Any]) -> tuple[list[Any], dict[int, Exception]]:
+    def map(self, inputs: Sequence[Input]) -> tuple[list[Output], Errors]:
         """The results of the good inputs, and the errors of the bad ones by index. A lasting outage raises."""
-        results: list[Any] = [None] * len(inputs)
+        results: dict[int, Output] = {}
         first = []
         with suppress(Exception):  # the function may change its argument, and not all can be copied
             first = deepcopy(list(inputs[:1]))
@@ -61,16 +65,14 @@ class UserFunction:
             self._known_good = first
         if errors:
             errors = self._retry(inputs, errors, results)
-            results = [result for index, result in enumerate(results) if index not in errors]
         self._records += len(inputs)
-        return results, errors
+        return [results[index] for index in sorted(results)], errors
 
-    def _try(self, inputs: Sequence[Any], indexes: Sequence[int], results: list[Any]) -> dict[int, Exception]:
-        errors: dict[int, Exception] = {}
-        function = self.function
+    def _try(self, inputs: Sequence[Input], indexes: Sequence[int], results: dict[int, Output]) -> Errors:
+        errors: Errors = {}
         for done, index in enumerate(indexes):
             try:
-                results[index] = function(inputs[index])
+                results[index] = self.function(inputs[index])
             except Exception as error:
                 if is_from_service(error):  # each further call might wait for a timeout
                     errors |= dict.fromkeys(indexes[done:], error)
@@ -80,7 +82,7 @@ class UserFunction:
             self._known_good = [inputs[index] for index in indexes if index not in errors][:1]
         return errors
 
-    def _retry(self, inputs: Sequence[Any], errors: dict[int, Exception], results: list[Any]) -> dict[int, Exception]:
+    def _retry(self, inputs: Sequence[Input], errors: Errors, results: dict[int, Output]) -> Errors:
         tries, tries_needed, has_warned = 0, 1, False
         deadline, pause = time.monotonic() + PATIENCE_SECONDS, FIRST_PAUSE_SECONDS
         while errors:
@@ -93,7 +95,8 @@ class UserFunction:
                 deadline, pause = time.monotonic() + PATIENCE_SECONDS, FIRST_PAUSE_SECONDS
                 continue
             outage = breakdown or self._outage(errors)
-            doubt = outage or next((each for each in errors.values() if self._is_new_kind(each)), None)
+            novel = (each for each in errors.values() if not is_about_data(each) and kind_of(each) not in self._lasting)
+            doubt = outage or next(novel, None)
             if doubt is None:
                 if (tries := tries + 1) >= tries_needed:
                     break
@@ -125,7 +128,7 @@ class UserFunction:
                 return error
         return None
 
-    def _outage(self, errors: dict[int, Exception]) -> Exception | None:
+    def _outage(self, errors: Errors) -> Exception | None:
         if error := next(filter(is_from_service, errors.values()), None):
             return error
         numbers = [*self._suspects, *(new := self._suspects_in(errors))]
@@ -136,20 +139,21 @@ class UserFunction:
             raise InputError(f"the {self.name} has failed on every record so far: {error!r}") from error
         return error
 
-    def _suspects_in(self, errors: dict[int, Exception]) -> list[int]:
+    def _suspects_in(self, errors: Errors) -> list[int]:
         unproved = (index for index, error in errors.items() if not (self._known_good and is_about_data(error)))
         return [self._records + index for index in unproved]
 
-    def _is_new_kind(self, error: Exception) -> bool:
-        return not is_about_data(error) and kind_of(error) not in self._lasting
-
 
 def is_from_service(error: Exception) -> bool:
-    for cause in causes(error):
+    cause: BaseException | None = error
+    seen = set()
+    while cause is not None and id(cause) not in seen:
+        seen.add(id(cause))
         if status := http_status(cause):
             return status not in BAD_REQUEST
         if is_named(cause, SERVICE_NAMES) or getattr(cause, "errno", None) in NO_ROUTE:
             return True
+        cause = cause.__cause__ or cause.__context__
     return False
 
 
@@ -172,11 +176,3 @@ def http_status(error: BaseException) -> int | None:
             if isinstance(status := getattr(holder, name, None), int) and 400 <= status < 600:
                 return status
     return None
-
-
-def causes(error: BaseException | None) -> Iterator[BaseException]:
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__ or error.__context__

@@ -5,8 +5,8 @@ import pytest
 from scenarios.broker import PASSWORD, free_ports
 from streamboost.errors import BrokerError
 from streamboost.kafka.cluster import Cluster
-from streamboost.kafka.reader import Reader
-from streamboost.kafka.writer import Writer
+from streamboost.kafka.topic_sinks import TopicWriter
+from streamboost.kafka.topic_source import TopicReader
 from tests.kafka.helpers import sasl
 
 IMPATIENT = {"bootstrap_timeout_ms": 1500}
@@ -19,10 +19,10 @@ def test_messages_travel_over_tls_and_sasl_and_no_log_holds_the_password(broker,
     address, settings = (broker.sasl_address, sasl(broker, mechanism)) if mechanism else (broker.tls_address, tls)
     topic = broker.topic()
     with Cluster(address, settings) as cluster:
-        writer = Writer(cluster, topic)
+        writer = TopicWriter(cluster, topic)
         writer.send(b"hello")
-        writer.confirm()
-        reader, values = Reader(cluster, [topic], {}), []
+        writer.flush()
+        reader, values = TopicReader(cluster, [topic], {}), []
         while reader.lag:
             values += [message.value for message in reader.poll()]
     assert values == [b"hello"]
@@ -48,15 +48,15 @@ def test_a_certificate_that_nobody_vouches_for_is_refused(broker):
 
 def test_an_unknown_topic_is_named_and_not_made(broker, cluster):
     with pytest.raises(BrokerError, match="has no topic 'paymnets'"):
-        Reader(cluster, ["paymnets"], {})
+        TopicReader(cluster, ["paymnets"], {})
     with pytest.raises(BrokerError, match="refuses the topic 'a b'"):
-        Reader(cluster, ["a b"], {})
+        TopicReader(cluster, ["a b"], {})
     assert "paymnets" not in broker.admin.list_topics()
 
 
 def test_a_refused_message_fails_every_later_confirmation(broker, cluster):
-    writer = Writer(cluster, broker.topic(configs={"max.message.bytes": "1000"}))
+    writer = TopicWriter(cluster, broker.topic(configs={"max.message.bytes": "1000"}))
     writer.send(b"x" * 2000)
     for _ in range(2):
         with pytest.raises(BrokerError, match=r"raise its max\.message\.bytes"):
-            writer.confirm()
+            writer.flush()

@@ -7,8 +7,8 @@ from kafka import OffsetAndMetadata
 import streamboost
 from scenarios.payments import payments
 from streamboost.errors import InputError, OptionError
-from streamboost.kafka.messages import Decoder
-from streamboost.kafka.source import TopicSource
+from streamboost.kafka.messages import MessageDecoder
+from streamboost.kafka.topic_source import TopicSource
 from tests.kafka.helpers import NOON, essence, read_json, write_lines
 
 
@@ -149,7 +149,7 @@ def test_bad_messages_go_beside_the_model_and_a_mostly_bad_stream_stops(broker, 
 def test_records_that_share_no_fields_are_split_and_each_part_has_its_own_offsets(broker, cluster):
     topic = broker.topic()
     broker.send(topic, [{f"field {n} {k}": 1 for k in range(20)} for n in range(1000)])
-    batches = list(TopicSource(cluster, [topic], Decoder(None, 2**20), until_end=True).read({}))
+    batches = list(TopicSource(cluster, [topic], MessageDecoder(None, 2**20), until_end=True).read({}))
     assert max(batch.size * len(batch.columns) for batch in batches) <= 2**22
     done = 0
     for batch in batches:

@@ -11,8 +11,8 @@ from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from scenarios.broker import wait_for
 from scenarios.payments import payments
 from streamboost.kafka.cluster import LATEST
-from streamboost.kafka.models import to_message
-from streamboost.kafka.reader import Reader
+from streamboost.kafka.publishing import to_message
+from streamboost.kafka.topic_source import TopicReader
 from tests.kafka.helpers import monitor_url, read_json, scrape, trained
 
 
@@ -74,7 +74,7 @@ def test_an_open_transaction_does_not_hold_back_the_other_partitions_of_a_live_r
     topic = broker.topic(2)
     with transaction(broker, topic, payments(7)):
         broker.send(topic, [b"free"], partitions=[1])
-        reader = Reader(cluster, [topic], {})
+        reader = TopicReader(cluster, [topic], {})
         assert [message.value for message in wait_for(reader.poll)] == [b"free"] and reader.lag == 7
 
 
@@ -116,12 +116,12 @@ def test_static_membership_and_an_api_version_from_toml_work_with_a_model_topic(
 
 def test_a_lost_place_begins_again_at_start_and_the_others_go_on(broker, cluster):
     topic = broker.topic(2)
-    saved = Reader(cluster, [topic], {}).places
+    saved = TopicReader(cluster, [topic], {}).offsets
     broker.send(topic, [b"x"] * 20, partitions=[0, 1] * 10)
     broker.admin.delete_records({TopicPartition(topic, 0): 6})
-    assert Reader(cluster, [topic], saved, LATEST, accept_loss=True).places[topic]["offsets"] == [10, 0]
+    assert TopicReader(cluster, [topic], saved, LATEST, accept_loss=True).offsets[topic]["offsets"] == [10, 0]
     remade = {topic: saved[topic] | {"id": "another"}}
-    assert Reader(cluster, [topic], remade, LATEST, accept_loss=True).places[topic]["offsets"] == [10, 10]
+    assert TopicReader(cluster, [topic], remade, LATEST, accept_loss=True).offsets[topic]["offsets"] == [10, 10]
 
 
 def test_counters_start_at_zero_after_a_restart(broker, launch, learn, tmp_path):

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from kafka import TopicPartition
 
-from streamboost.kafka.merge import Lane, take_oldest
+from streamboost.kafka.merge import PartitionBuffer, take_oldest
 
 
 def merged(stamps, fetch):
     """The true times of all messages, in the order of the merge. Lane k has the times k, k + 2, k + 4, ..."""
-    lanes, order = [Lane(TopicPartition("topic", k), 0, len(each)) for k, each in enumerate(stamps)], []
+    lanes, order = [PartitionBuffer(TopicPartition("topic", k), 0, len(each)) for k, each in enumerate(stamps)], []
     while any(lane.lag for lane in lanes):
         for k, lane in enumerate(lanes):
             offsets = range(lane.fetched, min(lane.fetched + fetch, lane.end))

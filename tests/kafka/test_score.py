@@ -11,9 +11,9 @@ import streamboost
 from scenarios.broker import wait_for
 from scenarios.payments import payments
 from streamboost.errors import BrokerError
-from streamboost.kafka.models import from_message, to_message
-from streamboost.kafka.writer import Writer
-from streamboost.storage.format import MAGIC
+from streamboost.kafka.publishing import from_message, to_message
+from streamboost.kafka.topic_sinks import TopicWriter
+from streamboost.storage.model_file import MAGIC
 from tests.kafka.helpers import fetch, monitor_url, read_json, scrape, serving, trained
 
 
@@ -92,17 +92,17 @@ def test_a_worker_follows_a_path_and_its_group_resumes(broker, tmp_path):
 def test_a_worker_and_a_waiting_message_ride_out_a_broker_restart(broker, cluster):
     topic, models, output, second = broker.topic(), broker.topic(), broker.topic(), trained(200)
     broker.send(models, [to_message(trained(100))])
-    writer = Writer(cluster, topic)
+    writer = TopicWriter(cluster, topic)
     writer.send(b'{"id": "before"}')
     with serving(broker, topic, model_topic=models, predictions_topic=output, id="id") as until:
         until("records", 1)
-        writer.confirm()
+        writer.flush()
         broker.stop()
         try:
             writer.send(b'{"id": "during"}')
         finally:
             broker.start()
-        writer.confirm()
+        writer.flush()
         broker.send(models, [to_message(second)])
         until("model_version", second.version)
         wait_for(lambda: {each["id"] for each in read_json(broker, output)} == {"before", "during"})

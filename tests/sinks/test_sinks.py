@@ -13,7 +13,7 @@ import pytest
 
 from streamboost.errors import InputError, OptionError
 from streamboost.sinks import file_sink
-from streamboost.sinks.dead_letters import DeadLetterFile
+from streamboost.sinks.text_sinks import DeadLetterFile
 from streamboost.sources.batch import Origin, Rejected
 
 formats = pytest.mark.parametrize("name", ["p.csv", "p.tsv", "p.jsonl", "p.parquet", "p.csv.gz", "p.jsonl.xz"])

@@ -3,8 +3,8 @@ from dataclasses import dataclass, field
 
 import pytest
 
+from streamboost.sources.file_options import FileOptions
 from streamboost.sources.files import FileSource
-from streamboost.sources.options import FileOptions
 
 
 @dataclass

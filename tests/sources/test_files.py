@@ -6,8 +6,6 @@ import lzma
 import os
 import pickle
 import re
-import shutil
-import zipfile
 from unittest.mock import patch
 
 import lz4.frame
@@ -17,7 +15,7 @@ import pytest
 import zstandard
 
 from streamboost.errors import InputError
-from streamboost.sources import ledger
+from streamboost.sources import file_offsets
 from streamboost.sources.files import FileSource
 
 CODECS = {"gz": gzip, "bz2": bz2, "xz": lzma, "zst": zstandard, "lz4": lz4.frame}
@@ -111,7 +109,7 @@ def test_a_half_written_row_that_was_used_is_reported(read_text, caplog):
 
 def test_the_position_is_bounded_but_never_forgets_this_runs_files(read, read_text, tmp_path):
     position = {}
-    with patch.object(ledger, "SPARE_ENTRIES", 2):
+    with patch.object(file_offsets, "SPARE_ENTRIES", 2):
         for n in range(12):
             position = read_text(encoded("csv", [n]), name=f"{n}.csv", position=position).position
         assert len(position["files"]) == 4
@@ -172,60 +170,3 @@ def test_a_header_may_spell_a_field_as_words(tmp_path):
     (tmp_path / "a.csv").write_text('Zip Code,y\n"1,5",2\n')
     (batch,) = FileSource(tmp_path, fields=["zip_code"], verbatim=["zip_code"]).read({})
     assert batch.columns["zip_code"].to_pylist() == ["1,5"]
-
-
-def zipped(path, files):
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in files.items():
-            archive.writestr(name, content)
-    return path
-
-
-def test_a_zip_archive_with_one_data_file_is_read(read, tmp_path):
-    path = zipped(tmp_path / "a.zip", {"README.txt": "Hi", "d/a.csv": "n,y\n1,a\n", "__MACOSX/d/._a.csv": "\0"})
-    assert read(path).rows == [{"n": "1", "y": "a"}]
-    assert read(path, read(path).position).rows == []
-
-
-@pytest.mark.parametrize(
-    ("names", "message"), [(["a.csv", "b.csv"], "holds 2 files"), (["[Content_Types].xml"], "spreadsheet")]
-)
-def test_other_zip_archives_are_refused(read, tmp_path, names, message):
-    with pytest.raises(InputError, match=message):
-        read(zipped(tmp_path / "a.zip", dict.fromkeys(names, "n,y\n1,a\n")))
-
-
-def test_a_tar_archive_is_not_taken_for_the_text_in_it(read, tmp_path):
-    (tmp_path / "a.csv").write_text("n,y\n1,a\n")
-    with pytest.raises(InputError, match="unpack"):
-        read(shutil.make_archive(tmp_path / "a", "gztar", tmp_path, "a.csv"))
-
-
-@pytest.mark.parametrize("indent", [None, 2])
-def test_a_json_array_is_read_and_resumed(read, read_text, tmp_path, indent):
-    records = [{"n": n, "text": "a\nb", "inner": [{"m": n}]} for n in range(3)]
-    reading = read_text(json.dumps(records, indent=indent).encode("utf-16"), "a.json", batch_rows=2)
-    assert reading.rows == records
-    assert reading.places[2].endswith("a.json record 3")
-    assert read(tmp_path / "a.json", reading.checkpoints[0][2]).rows == records[2:]
-
-
-def test_a_json_array_may_have_what_python_writes(read_text):
-    assert read_text('[{"a": Infinity}, {"a": 2}]').column("a") == [float("inf"), 2]
-
-
-def test_a_json_array_has_a_limit(read_text, monkeypatch):
-    monkeypatch.setattr("streamboost.sources.json_array.MOST_ARRAY_BYTES", 10)
-    with pytest.raises(InputError, match=r"MiB.*jq"):
-        read_text('[{"a": 1}, {"a": 2}]')
-
-
-def test_partition_folders_give_their_column(read, tmp_path):
-    pq.write_to_dataset(pa.table({"n": [1, 1, 1], "y": ["a b", "c", None]}), tmp_path, partition_cols=["y"])
-    assert set(read(tmp_path).column("y")) == {"a b", "c", None}
-
-
-@pytest.mark.parametrize("name", ["absent.csv", "*.csv", ""])
-def test_nothing_to_read_is_an_error_at_once(tmp_path, name):
-    with pytest.raises(InputError, match=re.escape(str(tmp_path / name))):
-        FileSource(tmp_path / name)

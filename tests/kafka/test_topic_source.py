@@ -5,7 +5,7 @@ from kafka import KafkaProducer, TopicPartition
 from scenarios.broker import wait_for
 from streamboost.errors import BrokerError, OptionError
 from streamboost.kafka.offsets import parse_period, parse_start
-from streamboost.kafka.reader import Reader
+from streamboost.kafka.topic_source import TopicReader
 from tests.kafka.helpers import NOON
 
 
@@ -36,9 +36,9 @@ def test_a_backlog_over_topics_and_partitions_comes_in_timestamp_order_across_a_
     for topic, chosen in zip(topics, [np.flatnonzero(lanes < 3), np.flatnonzero(lanes == 3)], strict=True):
         values = [b"%100d" % number for number in chosen]
         broker.send(topic, values, times=(NOON + chosen).tolist(), partitions=(lanes[chosen] % 3).tolist())
-    reader = Reader(cluster, topics, {})
+    reader = TopicReader(cluster, topics, {})
     first = [message.value for message in wait_for(reader.poll)]
-    rest = take(Reader(cluster, topics, reader.places), count - len(first))
+    rest = take(TopicReader(cluster, topics, reader.offsets), count - len(first))
     assert rest and [int(value) for value in first + rest] == list(range(count))
 
 
@@ -46,7 +46,7 @@ def test_every_codec_is_read(broker, cluster):
     topic, codecs = broker.topic(), ["gzip", "snappy", "lz4", "zstd"]
     for codec in codecs:
         broker.send(topic, [codec.encode() * 100] * 5, compression_type=codec)
-    assert take(Reader(cluster, [topic], {}), 20) == [codec.encode() * 100 for codec in codecs for _ in range(5)]
+    assert take(TopicReader(cluster, [topic], {}), 20) == [codec.encode() * 100 for codec in codecs for _ in range(5)]
 
 
 def test_aborted_transactions_are_not_read_and_their_gaps_do_not_hide_the_end(broker, cluster):
@@ -58,7 +58,7 @@ def test_aborted_transactions_are_not_read_and_their_gaps_do_not_hide_the_end(br
             producer.send(topic, value).get(60)
             finish()
     wait_for(lambda: broker.count(topic) == 4)
-    assert take(Reader(cluster, [topic], {}), 1) == [b"kept"]
+    assert take(TopicReader(cluster, [topic], {}), 1) == [b"kept"]
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_aborted_transactions_are_not_read_and_their_gaps_do_not_hide_the_end(br
 def test_start_places_a_topic_that_has_no_saved_offsets(broker, cluster, start, first):
     topic = broker.topic()
     broker.send(topic, numbered(10), times=[NOON + 1000 * second for second in range(10)])
-    assert Reader(cluster, [topic], {}, parse_start(start)).places[topic]["offsets"] == [first]
+    assert TopicReader(cluster, [topic], {}, parse_start(start)).offsets[topic]["offsets"] == [first]
 
 
 def test_times_that_make_no_sense_are_refused():
@@ -80,47 +80,47 @@ def test_times_that_make_no_sense_are_refused():
 
 def test_a_partition_added_later_is_read_from_its_beginning(broker, cluster):
     topic = broker.topic()
-    reader = Reader(cluster, [topic], {}, parse_start("latest"))
-    saved = reader.places
+    reader = TopicReader(cluster, [topic], {}, parse_start("latest"))
+    saved = reader.offsets
     broker.admin.create_partitions({topic: 2})
     broker.admin.wait_for_topics([topic])
     wait_for(lambda: len(broker.partitions(topic)) == 2)
     broker.send(topic, numbered(3), partitions=[1, 1, 1])
     assert take(reader, 3) == numbered(3)
-    assert take(Reader(cluster, [topic], saved, parse_start("latest")), 3) == numbered(3)
+    assert take(TopicReader(cluster, [topic], saved, parse_start("latest")), 3) == numbered(3)
 
 
 def test_offsets_lost_to_retention_stop_the_reader_unless_it_is_told_to_go_on(broker, cluster):
     topic = broker.topic()
     broker.send(topic, numbered(10))
-    running = Reader(cluster, [topic], {})
-    saved = running.places
+    running = TopicReader(cluster, [topic], {})
+    saved = running.offsets
     broker.admin.delete_records({TopicPartition(topic, 0): 6})
-    for read in (lambda: take(running, 1), lambda: Reader(cluster, [topic], saved)):
+    for read in (lambda: take(running, 1), lambda: TopicReader(cluster, [topic], saved)):
         with pytest.raises(BrokerError, match=f"6 messages from {topic} partition 0 offset 0 .* --accept-loss"):
             read()
-    assert take(Reader(cluster, [topic], saved, accept_loss=True), 4) == numbered(6, 10)
+    assert take(TopicReader(cluster, [topic], saved, accept_loss=True), 4) == numbered(6, 10)
 
 
 def test_a_remade_topic_stops_the_reader_even_if_its_offsets_fit(broker, cluster, monkeypatch):
-    monkeypatch.setattr("streamboost.kafka.reader.SURVEY_SECONDS", 0)
+    monkeypatch.setattr("streamboost.kafka.topic_source.REFRESH_SECONDS", 0)
     topic = broker.topic()
     broker.send(topic, numbered(3))
-    running = Reader(cluster, [topic], {})
+    running = TopicReader(cluster, [topic], {})
     take(running, 3)
-    saved = running.places
+    saved = running.offsets
     remake(broker, topic)
     broker.send(topic, numbered(10, 20))
-    for read in (lambda: take(running, 1), lambda: Reader(cluster, [topic], saved)):
+    for read in (lambda: take(running, 1), lambda: TopicReader(cluster, [topic], saved)):
         with pytest.raises(BrokerError, match=r"deleted and made again.* --accept-loss"):
             read()
-    assert take(Reader(cluster, [topic], saved, accept_loss=True), 10) == numbered(10, 20)
+    assert take(TopicReader(cluster, [topic], saved, accept_loss=True), 10) == numbered(10, 20)
 
 
 def test_shedding_bounds_the_lag_and_counts_what_it_jumps_over(broker, cluster):
     topic = broker.topic(2)
     broker.send(topic, numbered(1000), partitions=[0, 0, 0, 1] * 250)
-    reader = Reader(cluster, [topic], {})
+    reader = TopicReader(cluster, [topic], {})
     assert reader.shed(1000, [topic]) == 0
     skipped = reader.shed(200, [topic])
     assert 0 < reader.lag <= 200

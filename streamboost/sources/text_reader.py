@@ -1,4 +1,4 @@
-"""Reads one CSV or JSON Lines file into batches, from wherever the ledger says that it was left."""
+"""Reads one CSV or JSON Lines file into batches, from wherever an earlier run left it."""
 
 import logging
 import re
@@ -12,15 +12,15 @@ import numpy as np
 from streamboost.encoding.fields import Column
 from streamboost.encoding.spelling import Spelling
 from streamboost.errors import InputError
-from streamboost.sources.batch import Batch, Origin, Position, Rejected
+from streamboost.sources.batch import Batch, Origin, Rejected, empty_batch
 from streamboost.sources.blocks import Blocks, Unreadable, as_utf8
-from streamboost.sources.formats import Delimited, JsonLines, Records, Rows
-from streamboost.sources.json_array import ARRAY, array_lines
-from streamboost.sources.layout import SAMPLE_LINES, find_layout
-from streamboost.sources.ledger import Ledger, Prefix
-from streamboost.sources.options import FileOptions, Uses, too_long
-from streamboost.sources.paths import File
-from streamboost.sources.splitting import count_lines, split_lines
+from streamboost.sources.chunks import Chunk, ParsedChunk, count_lines, split_lines
+from streamboost.sources.csv_dialect import SAMPLE_LINES, find_dialect
+from streamboost.sources.csv_parser import CsvParser
+from streamboost.sources.file_offsets import FileOffsets, Prefix
+from streamboost.sources.file_options import ColumnUses, FileOptions, too_long
+from streamboost.sources.json_records import ARRAY, JsonLinesParser, array_lines
+from streamboost.sources.paths import InputFile
 
 log = logging.getLogger("streamboost")
 
@@ -28,9 +28,9 @@ SAMPLE_ROWS = 1000
 
 
 class TextReader:
-    """The number that it keeps in the ledger is the length of a last line that had no end: negative if rejected."""
+    """Beside its offset it keeps the length of a last line that had no end: negative if rejected."""
 
-    def __init__(self, file: File, blocks: Iterator[bytes], options: FileOptions, uses: Uses) -> None:
+    def __init__(self, file: InputFile, blocks: Iterator[bytes], options: FileOptions, uses: ColumnUses) -> None:
         self.file, self.options, self.uses = file, options, uses
         self.blocks, self.unit = self._text(blocks), "line"
         self.prefix = Prefix()
@@ -42,36 +42,36 @@ class TextReader:
         """Of the bytes taken from the file so far."""
         return self.bytes_passed / max(1, self.bytes_seen)
 
-    def read(self, ledger: Ledger | None, batch_rows: int) -> Iterator[Batch]:
+    def read(self, offsets: FileOffsets | None, batch_rows: int) -> Iterator[Batch]:
         try:
-            yield from self._read(ledger, batch_rows)
+            yield from self._read(offsets, batch_rows)
         except Unreadable as error:
             place = f"{self.file.name} line {self.lines_passed + 1}" if self.bytes_seen else self.file.name
             raise InputError(f"cannot read {place}: {error}") from error
 
-    def _read(self, ledger: Ledger | None, batch_rows: int) -> Iterator[Batch]:
+    def _read(self, offsets: FileOffsets | None, batch_rows: int) -> Iterator[Batch]:
         known, tail = 0, 0
-        if ledger and ledger.entries:
-            known, tail, self.was_finished = ledger.longest_prefix(self._from_the_start())
+        if offsets and offsets.entries:
+            known, tail, self.was_finished = offsets.longest_prefix(self._from_the_start())
         self.was_begun = known > 0
         if self.was_finished:
             return
-        found = yield from self._find_format()
+        found = yield from self._find_parser()
         if found is None:
             return
-        self.format = found
+        self.parser = found
         spelling = self._spelling()
-        for records in self._records(max(known - abs(tail), found.start), ledger):
-            if tail > 0 and records.count:
-                records, tail = self._without_first(records, tail, ledger), 0
-            if not records.count:
-                yield quiet_batch({})
-            for first in range(0, records.count, batch_rows):
-                for rows in found.parse(records.between(first, first + batch_rows)):
-                    batch = self._batch(rows)
+        for chunk in self._chunks(max(known - abs(tail), found.start), offsets):
+            if tail > 0 and chunk.count:
+                chunk, tail = self._without_first(chunk, tail, offsets), 0
+            if not chunk.count:
+                yield empty_batch({})
+            for first in range(0, chunk.count, batch_rows):
+                for parsed in found.parse(chunk.between(first, first + batch_rows)):
+                    batch = self._batch(parsed)
                     batch.columns = spelling.rewrite(batch.columns, batch.place)
                     batch.formats = spelling.formats
-                    self._pass(rows.records.text, ledger, rows)
+                    self._pass(parsed.chunk.text, offsets, parsed)
                     yield batch
 
     def _text(self, stored: Iterator[bytes]) -> Iterator[bytes]:
@@ -93,30 +93,30 @@ class TextReader:
         except Unreadable:
             yield b"\0"  # more than any known prefix, so that the file is not taken as finished
 
-    def _find_format(self) -> Generator[Batch, None, Delimited | JsonLines | None]:
+    def _find_parser(self) -> Generator[Batch, None, CsvParser | JsonLinesParser | None]:
         """Takes blocks until they show the format, then puts them back."""
         self.head, found, rest = b"", None, self.blocks
         try:
             for block in rest:
                 self.head += block
                 enough = count_lines(self.head) > SAMPLE_LINES or len(self.head) > 4 * self.options.max_record_bytes
-                if block and (enough or self.file.is_pipe) and (found := self._format_of_head(False, enough)):
+                if block and (enough or self.file.is_pipe) and (found := self._parser_for_head(False, enough)):
                     break
                 if len(self.head) > self._longest_line:
                     raise Unreadable(too_long(self.options.max_record_bytes))
                 if not block:
-                    yield quiet_batch({})
+                    yield empty_batch({})
         except Unreadable as error:
-            if not (found := self._format_of_head(False, True)):
+            if not (found := self._parser_for_head(False, True)):
                 raise
             rest = _failing(error)
         self.blocks = chain([self.head], rest)
-        found = found or self._format_of_head(True, True)
+        found = found or self._parser_for_head(True, True)
         if found is None and re.search(rb"\w", self.head):
             raise Unreadable("found no header where one was expected; give its line with --header-line")
         return found
 
-    def _format_of_head(self, final: bool, enough: bool) -> Delimited | JsonLines | None:
+    def _parser_for_head(self, final: bool, enough: bool) -> CsvParser | JsonLinesParser | None:
         limit = self.options.max_record_bytes
         if ARRAY.match(self.head) or re.match(rb'\s*\{\s*\n\s*"', self.head):
             raise Unreadable("this is one JSON document, not one object a line; convert it with `jq -c`")
@@ -124,44 +124,45 @@ class TextReader:
             raise Unreadable("this is a frame saved by column; use to_json(orient='records', lines=True)")
         named_json = {".jsonl", ".ndjson"} & {suffix.lower() for suffix in self.file.path.suffixes[-2:]}
         if named_json or re.match(rb'(\s*(//|#|```).*\n)*\s*\{\s*["}]', self.head):
-            return JsonLines(limit)
+            return JsonLinesParser(limit)
         if re.match(rb"[^\r\n\0]*\0", self.head):
             raise Unreadable("this is not text or Parquet; unpack an archive such as tar, or export the table as CSV")
         try:
-            layout = find_layout(self.head, final, self.options)
+            dialect = find_dialect(self.head, final, self.options)
         except InputError as error:
             raise InputError(f"{self.file.name} {error}") from None
-        return Delimited(layout, limit) if layout and (enough or layout.confirmed) else None
+        return CsvParser(dialect, limit) if dialect and (enough or dialect.confirmed) else None
 
     def _spelling(self) -> Spelling:
         """Conventions are judged from the top of the file, wherever this run begins and however small its batches."""
         delimiter = None
-        if isinstance(self.format, Delimited):
-            layout = self.format.layout
-            delimiter = layout.delimiter
-            if layout.titled:
-                log.info("%s: the header is on line %d; what is above it is left out", self.file.name, layout.line)
-            if not layout.names[0]:
+        if isinstance(self.parser, CsvParser):
+            dialect = self.parser.dialect
+            delimiter = dialect.delimiter
+            if dialect.titled:
+                log.info("%s: the header is on line %d; what is above it is left out", self.file.name, dialect.line)
+            if not dialect.names[0]:
                 log.info("%s: the first column has no name, so it is left out as an index", self.file.name)
         spelling = Spelling(delimiter, self.options.decimal, self.options.date_order, self._look_ahead, *self.uses)
-        for rows in self.format.parse(self._split(self.head[self.format.start :], False).between(0, SAMPLE_ROWS)):
-            spelling.observe(rows.columns)
+        top = self.parser.split(self.head[self.parser.start :], False)
+        for parsed in self.parser.parse(top.between(0, SAMPLE_ROWS)):
+            spelling.observe(parsed.columns)
         return spelling
 
     def _look_ahead(self) -> Iterator[dict[str, Column]]:
         """The whole file, or what there is of a pipe, for a value that settles an ambiguity."""
         scout = TextReader(self.file, iter(()), self.options, self.uses)
-        scout.blocks, scout.format = iter([self.head]) if self.file.is_pipe else self._from_the_start(), self.format
+        scout.blocks, scout.parser = iter([self.head]) if self.file.is_pipe else self._from_the_start(), self.parser
         with suppress(Unreadable):
-            for records in scout._records(self.format.start, None):
-                if records.count:
-                    yield from (rows.columns for rows in self.format.parse(records))
+            for chunk in scout._chunks(self.parser.start, None):
+                if chunk.count:
+                    yield from (parsed.columns for parsed in self.parser.parse(chunk))
 
     @property
     def _longest_line(self) -> int:
         return 16 * max(self.options.max_record_bytes, 2**20)
 
-    def _records(self, start: int, ledger: Ledger | None) -> Iterator[Records]:
+    def _chunks(self, start: int, offsets: FileOffsets | None) -> Iterator[Chunk]:
         """The whole records of each block, from an offset on."""
         pending = b""
         for block in self.blocks:
@@ -169,65 +170,57 @@ class TextReader:
             pending += block
             if (wanted := start - self.bytes_passed) > 0:
                 cut = min(wanted, len(pending) - pending.endswith(b"\r"))  # never between CR and LF
-                self._pass(pending[:cut], ledger)
+                self._pass(pending[:cut], offsets)
                 pending = pending[cut:]
             if self.bytes_passed >= start:
-                records = self._split(pending, False)
-                totals = self.format.row_of_totals(records) if block and isinstance(self.format, Delimited) else None
+                chunk = self.parser.split(pending, False)
+                totals = self.parser.row_of_totals(chunk) if block and isinstance(self.parser, CsvParser) else None
                 if totals is not None:  # it waits until it is known to be the last row or not
-                    records = records.between(0, totals)
-                pending = pending[records.edges[-1] :]
-                yield records
+                    chunk = chunk.between(0, totals)
+                pending = pending[chunk.edges[-1] :]
+                yield chunk
             if len(pending) > self._longest_line:
                 raise Unreadable(too_long(self.options.max_record_bytes))
         if pending and self.bytes_passed >= start:
-            yield self._split(pending, True)
+            yield self.parser.split(pending, True)
 
-    def _split(self, data: bytes, final: bool) -> Records:
-        ends, unclosed = self.format.split(data, final)
-        return Records(data, np.concatenate([[0], ends]), unclosed, final)
-
-    def _without_first(self, records: Records, size: int, ledger: Ledger | None) -> Records:
+    def _without_first(self, chunk: Chunk, size: int, offsets: FileOffsets | None) -> Chunk:
         """Pass the line that an earlier run used although it had no end yet."""
-        if len(records.record(0).rstrip(b"\r\n")) > size:
+        if len(chunk.record(0).rstrip(b"\r\n")) > size:
             message = "%s line %d was only half written when an earlier run used it, and is not read again"
             log.warning(message, self.file.name, self.lines_passed + 1)
-        self._pass(records.record(0), ledger)
-        if ledger:
-            ledger.advance(self.prefix.key, 0 if records.record(0).endswith((b"\r", b"\n")) else len(records.record(0)))
-        return records.between(1, records.count)
+        self._pass(chunk.record(0), offsets)
+        if offsets:
+            offsets.advance(self.prefix.key, 0 if chunk.record(0).endswith((b"\r", b"\n")) else len(chunk.record(0)))
+        return chunk.between(1, chunk.count)
 
-    def _pass(self, text: bytes, ledger: Ledger | None, rows: Rows | None = None) -> None:
+    def _pass(self, text: bytes, offsets: FileOffsets | None, parsed: ParsedChunk | None = None) -> None:
         self.bytes_passed += len(text)
         self.lines_passed += count_lines(text)
-        if ledger:
+        if offsets:
             self.prefix.extend(text)
-        if ledger and rows:
-            last = rows.records.count - 1
-            tail = 0 if text.endswith((b"\r", b"\n")) else len(rows.records.record(last))
-            ledger.advance(self.prefix.key, tail if last in rows.kept[-1:] else -tail)
+        if offsets and parsed:
+            last = parsed.chunk.count - 1
+            tail = 0 if text.endswith((b"\r", b"\n")) else len(parsed.chunk.record(last))
+            offsets.advance(self.prefix.key, tail if last in parsed.kept[-1:] else -tail)
 
-    def _batch(self, rows: Rows) -> Batch:
-        records, kept, name, lines_before = rows.records, rows.kept, self.file.name, self.lines_passed
-        line_ends = cache(lambda: split_lines(records.text, True).ends + records.edges[0])
+    def _batch(self, parsed: ParsedChunk) -> Batch:
+        chunk, kept, name, lines_before = parsed.chunk, parsed.kept, self.file.name, self.lines_passed
+        line_ends = cache(lambda: split_lines(chunk.text, True).edges[1:] + chunk.edges[0])
 
         def origin(index: int) -> Origin:
-            before, last = lines_before + np.searchsorted(line_ends(), records.edges[index : index + 2], "right")
+            before, last = lines_before + np.searchsorted(line_ends(), chunk.edges[index : index + 2], "right")
             lines = f"{self.unit} {last}" if last == before + 1 else f"lines {before + 1} to {last}"
-            return Origin(f"{name} {lines}", records.record(index).rstrip(b"\r\n"))
+            return Origin(f"{name} {lines}", chunk.record(index).rstrip(b"\r\n"))
 
         rejected = [
             Rejected(origin(index), reason, int(np.searchsorted(kept, index)))
-            for index, reason in sorted(rows.reasons.items())
+            for index, reason in sorted(parsed.reasons.items())
         ]
-        return Batch(rows.columns, len(kept), lambda row: origin(kept[row]), {}, rejected)
+        has_header = isinstance(self.parser, CsvParser) and bool(parsed.columns)
+        return Batch(parsed.columns, len(kept), lambda row: origin(kept[row]), {}, rejected, has_header)
 
 
 def _failing(error: Exception) -> Iterator[bytes]:
     yield from ()
     raise error
-
-
-def quiet_batch(position: Position) -> Batch:
-    origins: list[Origin] = []
-    return Batch({}, 0, origins.__getitem__, position)

@@ -1,7 +1,7 @@
 import pytest
 
 from streamboost.errors import OptionError
-from streamboost.kafka.settings import gather_settings
+from streamboost.kafka.client_settings import gather_settings
 
 
 def test_the_environment_wins_and_its_text_gets_the_type_of_the_setting(monkeypatch):

@@ -1,6 +1,5 @@
 """Model files on disk: whole or not at all, and with one writer."""
 
-import fcntl
 import glob
 import os
 import secrets
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import TypeAlias, TypeVar
 
 from streamboost.errors import ModelFileError
-from streamboost.storage.format import Contents, from_file, to_chunks
+from streamboost.storage.model_file import Contents, from_file, to_chunks
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Loaded = TypeVar("Loaded")
@@ -18,7 +17,7 @@ PRIVATE, PUBLIC = 0o600, 0o666  # less the umask
 
 
 @contextmanager
-def taking_the_place_of(target: Path, draft: Path) -> Iterator[None]:
+def atomic_replace(target: Path, draft: Path) -> Iterator[None]:
     """After a crash or a full disk, the target holds the old file or the whole draft."""
     try:
         yield
@@ -42,7 +41,7 @@ def write(path: PathLike, contents: Contents, mode: int = PRIVATE) -> None:
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.draft")
     try:
         draft.touch(mode, exist_ok=False)
-        with taking_the_place_of(target, draft), draft.open("wb") as file:
+        with atomic_replace(target, draft), draft.open("wb") as file:
             file.writelines(to_chunks(contents))
     except OSError as error:
         raise ModelFileError(f"cannot write the model {path}: {error.strerror}") from error
@@ -62,18 +61,22 @@ def read(path: PathLike, build: Callable[[Contents], Loaded]) -> Loaded:
 @contextmanager
 def lock(path: PathLike) -> Iterator[None]:
     """Be the only learner that writes this model. The lock ends with the process, however that ends."""
+    from filelock import FileLock, Timeout  # slow to import
+
     target = Path(path).resolve()
+    name = target.with_name(f".{target.name}.lock")
+    # A soft lock, the library's fallback on a file system without real ones, could outlive a killed process.
+    held = FileLock(name, mode=PRIVATE, thread_local=False, blocking=False, fallback_to_soft=False)
     try:
-        descriptor = os.open(target.with_name(f".{target.name}.lock"), os.O_RDWR | os.O_CREAT, PRIVATE)
+        target.parent.stat()  # or the library would make a mistyped folder
+        held.acquire()
+    except Timeout:
+        raise ModelFileError(f"another learner is using the model {path}") from None
     except OSError as error:
         raise ModelFileError(f"cannot write the model {path}: {error.strerror}") from error
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ModelFileError(f"another learner is using the model {path}") from None
         for draft in target.parent.glob(f".{glob.escape(target.name)}.{'?' * 8}.draft"):  # left by a kill
             draft.unlink()
         yield
     finally:
-        os.close(descriptor)
+        held.release()

@@ -33,14 +33,14 @@ class Contents(NamedTuple):
         return cls(msgspec.to_builtins(header, enc_hook=_plain), arrays)
 
 
-class _Entry(msgspec.Struct):
+class _ArrayEntry(msgspec.Struct):
     dtype: Annotated[str, msgspec.Meta(pattern=r"\A(\|[biu]1|<[iu][248]|<f[48])\Z")]
     shape: Annotated[list[Annotated[int, msgspec.Meta(ge=0, le=2**40)]], msgspec.Meta(max_length=8)]
 
 
-class _Header(msgspec.Struct):
+class _FileHeader(msgspec.Struct):
     model: dict[str, Any]
-    arrays: dict[str, _Entry]
+    arrays: dict[str, _ArrayEntry]
 
 
 def _plain(value: np.generic) -> Any:
@@ -62,7 +62,7 @@ def parse(data: Any, shape: type[Shape]) -> Shape:
 def to_chunks(contents: Contents) -> Iterator[bytes | memoryview]:
     arrays = {name: np.asarray(array, order="C") for name, array in sorted(contents.arrays.items())}
     entries = {name: {"dtype": array.dtype.str, "shape": array.shape} for name, array in arrays.items()}
-    parse(entries, dict[str, _Entry])  # never write what could not be read
+    parse(entries, dict[str, _ArrayEntry])  # never write what could not be read
     header = json.dumps({"model": contents.header, "arrays": entries}, separators=(",", ":")).encode()
     checksum = 0
     prefix = PREFIX.pack(MAGIC, FORMAT, len(header))
@@ -91,7 +91,7 @@ def from_file(file: BinaryIO, size: int) -> Contents:
         decoded = json.loads(text)
     except (ValueError, RecursionError):
         raise ModelFileError("its header is corrupt") from None
-    header = parse(decoded, _Header)
+    header = parse(decoded, _FileHeader)
     needed = sum(math.prod(entry.shape) * np.dtype(entry.dtype).itemsize for entry in header.arrays.values())
     if needed != room:
         raise ModelFileError("it is truncated" if needed > room else "it is corrupt: it is longer than it should be")

@@ -2,10 +2,9 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from streamboost.encoding.fields import Format
-from streamboost.encoding.fields import folded as folded
 from streamboost.options import check_options, choice, option, whole
 
 MAX_RECORD_BYTES = 2**20
@@ -15,20 +14,20 @@ def too_long(limit: int) -> str:
     return f"the record is longer than {limit:,} bytes; raise --max-record-bytes to allow it"
 
 
-def _is_delimiter(value: Any) -> bool:
+def _is_delimiter(value: object) -> bool:
     return value in ("tab", r"\t") or (
         isinstance(value, str) and len(value) == 1 and value.isascii() and value not in '"\r\n\0'
     )
 
 
-def _is_encoding(value: Any) -> bool:
+def _is_encoding(value: str) -> bool:
     try:
         return bool("a".encode(value))
     except (LookupError, TypeError, ValueError):
         return False
 
 
-class Uses(NamedTuple):
+class ColumnUses(NamedTuple):
     """What a run does with some columns, which decides whether their spelling is kept."""
 
     verbatim: Collection[str] = ()  # ids, categories and ignored fields

@@ -3,23 +3,17 @@
 import hashlib
 import logging
 import zlib
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
-
-import numpy as np
 
 from streamboost.sources.batch import Batch, Position
-from streamboost.sources.exports import EDGE_ROWS, Sketch, first_rows, name_checksum
-from streamboost.sources.slicing import slice_batch
+from streamboost.sources.sketches import EDGE_ROWS, Sketch, SketchIndex, first_rows, name_checksum
 
 log = logging.getLogger("streamboost")
 
 HEAD_BYTES = 4096
 SPARE_ENTRIES, SPARE_SKETCHES = 10_000, 1_000
-MAX_SUSPECTS = 3  # sketches that one file is compared with, since each may take a pass over it
 
 
 @dataclass
@@ -44,40 +38,13 @@ def _digest(head: bytes) -> str:
     return hashlib.blake2b(head, digest_size=8).hexdigest()
 
 
-class Sketches:
-    """As text, by the key of the longest prefix that was read, least recently seen first."""
-
-    def __init__(self, texts: dict[str, str]) -> None:
-        self.texts = texts
-        self.unindexed = list(texts)
-        self.by_name: dict[int, str] = {}
-        self.by_landmark: dict[int, dict[bytes, list[str]]] = {}  # by its length
-
-    def suspects(self, name: str, head: np.ndarray) -> list[str]:
-        """The keys of the files that share the most landmarks with these first rows, and of the last of this name."""
-        for key in filter(self.texts.__contains__, self.unindexed):
-            sketch = Sketch.from_text(self.texts[key])
-            self.by_name[sketch.name] = key
-            for landmark in sketch.landmarks():
-                self.by_landmark.setdefault(len(landmark), {}).setdefault(landmark, []).append(key)
-        self.unindexed, data = [], head.tobytes()
-        votes = Counter(
-            key
-            for size, landmarks in self.by_landmark.items()
-            for run in dict.fromkeys(data[at : at + size] for at in range(0, len(data), head.itemsize))
-            for key in landmarks.get(run, ())[::-1][:MAX_SUSPECTS]
-        )
-        keys = [*(key for key, _ in votes.most_common(MAX_SUSPECTS)), self.by_name.get(name_checksum(name))]
-        return [key for key in dict.fromkeys(keys) if key in self.texts]
-
-
-class Ledger:
+class FileOffsets:
     """From prefixes' keys to a number that the file's reader understands, least recently seen first."""
 
     def __init__(self, position: Position, n_files: int) -> None:
         self.entries: dict[str, int] = dict(position.get("files", []))
         self.capacity = SPARE_ENTRIES + 2 * n_files  # each file of this run may bring an old entry and a new one
-        self.sketches, self.sketch_capacity = Sketches(dict(position.get("sketches", []))), SPARE_SKETCHES + n_files
+        self.sketches, self.sketch_capacity = SketchIndex(dict(position.get("sketches", []))), SPARE_SKETCHES + n_files
         self.current: str | None = None
         self.begin_file("", lambda _: iter(()))
         self.sizes: dict[str, set[int]] = {}  # by digest of the head
@@ -121,21 +88,21 @@ class Ledger:
         done = self._look_up(key) or 0
         return done if done == n_rows or self._goes_on_from(key if done else None, done) else 0
 
-    def _goes_on_from(self, key: str | None, most_rows: int) -> bool:
+    def _goes_on_from(self, key: str | None, max_rows: int) -> bool:
         """False if the file is an earlier one exported again. It is then read from its start, and `take` skips rows."""
         texts = self.sketches.texts
         if key in texts:
             self.sketch, self.sketch_key = replace(Sketch.from_text(texts[key]), name=self.sketch.name), key
         elif key or texts:
             head = first_rows(self.reread(2 * EDGE_ROWS))
-            for suspect in self.sketches.suspects(self.name, head):
-                if known := Sketch.from_text(texts[suspect]).rows_known(self.name, head, self.reread(2**14)):
+            for candidate in self.sketches.candidates(self.name, head):
+                if known := Sketch.from_text(texts[candidate]).rows_known(self.name, head, self.reread(2**14)):
                     message = "%s is a file that has been learned, exported again, so its first %s rows are skipped"
                     log.warning(message, self.name, f"{known:,}")
-                    self.rows_to_skip, self.sketch_key = known, suspect
+                    self.rows_to_skip, self.sketch_key = known, candidate
                     return False
             if key:  # its sketch was never made, or is forgotten
-                self.sketch = Sketch(self.sketch.name, most_rows, head[:EDGE_ROWS])
+                self.sketch = Sketch(self.sketch.name, max_rows, head[:EDGE_ROWS])
         return True
 
     def take(self, batch: Batch) -> Batch | None:
@@ -145,13 +112,10 @@ class Ledger:
         self.rows_to_skip -= skipped
         if self.rows_to_skip:
             return None
-        self._keep_sketch()
-        return slice_batch(batch, skipped, batch.size)
-
-    def _keep_sketch(self) -> None:
         if self.current:
             self.sketches.texts.pop(self.sketch_key or "", None)
             self.sketches.texts[self.current], self.sketch_key = self.sketch.to_text(), self.current
+        return batch.slice(skipped, batch.size)
 
     def _look_up(self, key: str) -> int | None:
         if key in self.sketches.texts:
@@ -179,5 +143,5 @@ class Ledger:
         return {"files": files, "sketches": sketches} if files else {}
 
 
-def _latest(entries: dict[str, Any], count: int) -> list[list[Any]]:
+def _latest(entries: Mapping[str, object], count: int) -> list[list[object]]:
     return list(map(list, islice(entries.items(), max(0, len(entries) - count), None)))

@@ -1,4 +1,7 @@
-"""How a frozen predictor gets from the learner to the score workers: through a compacted topic or a path."""
+"""How a frozen predictor gets from the learner to the score workers: through a compacted topic or a path.
+
+A learner that lost its checkpoint starts again from nothing, so not every model may take the place of another.
+"""
 
 import io
 import logging
@@ -16,23 +19,26 @@ from kafka.consumer.fetcher import ConsumerRecord
 
 from streamboost.errors import BrokerError, ModelFileError
 from streamboost.kafka.cluster import EARLIEST, LATEST, Cluster, describe_place
-from streamboost.kafka.succession import ENOUGH, labels_learned, last_standing, objection
-from streamboost.kafka.writer import Writer
+from streamboost.kafka.topic_sinks import TopicWriter
 from streamboost.loading import load
 from streamboost.model.predictor import Predictor
-from streamboost.storage.format import from_file, to_chunks
+from streamboost.storage.model_file import from_file, to_chunks
 
 log = logging.getLogger("streamboost")
 
-KEY = b"model"  # compaction keeps the last message of a key
+MODEL_KEY = b"model"  # compaction keeps the last message of a key
 # Of a model topic that we make. Compaction spares the newest segment, so small ones keep the topic small.
 TOPIC_CONFIGS = {"cleanup.policy": "compact", "segment.bytes": str(2**26), "max.message.bytes": "8000000"}
-PAGE = 5  # models fetched at a time
+MODELS_PER_POLL = 5
 MAX_HISTORY = 500  # how far back to look, in case the newest models are damaged or untrained
-MOST_MODEL_BYTES = 2**30
+MAX_MODEL_BYTES = 2**30
 LOOK_SECONDS = 0.2
 
 Loader = Callable[[], Predictor]
+
+MIN_LABEL_SHARE = 0.2  # of the labels behind the model in service, which a successor must have learned
+ENOUGH_LABELS = 10_000  # however many that model has
+ENOUGH_FOR_ROLLBACK = 1_000
 
 
 def to_message(predictor: Predictor) -> bytes:
@@ -42,7 +48,7 @@ def to_message(predictor: Predictor) -> bytes:
 
 def from_message(message: bytes) -> Predictor:
     try:
-        if not 0 <= zstandard.frame_content_size(message) <= MOST_MODEL_BYTES:
+        if not 0 <= zstandard.frame_content_size(message) <= MAX_MODEL_BYTES:
             raise ModelFileError("it is not a streamboost model")
         data = zstandard.decompress(message)
     except zstandard.ZstdError as error:
@@ -50,15 +56,15 @@ def from_message(message: bytes) -> Predictor:
     return Predictor(from_file(io.BytesIO(data), len(data)))
 
 
-class ModelPublisher:
+class ModelPublisher(TopicWriter):
     def __init__(self, cluster: Cluster, topic: str) -> None:
-        self.writer = Writer(cluster, topic, TOPIC_CONFIGS)
+        super().__init__(cluster, topic, TOPIC_CONFIGS)
 
     def publish(self, predictor: Predictor) -> None:
         message = to_message(predictor)
-        self.writer.send(message, KEY, partition=0, headers=[("version", predictor.version.encode())])
+        self.send(message, MODEL_KEY, partition=0, headers=[("version", predictor.version.encode())])
         try:
-            self.writer.confirm()
+            self.flush()
         except BrokerError as error:
             raise BrokerError(f"cannot publish a model of {len(message):,} bytes: {error}") from None
 
@@ -73,8 +79,8 @@ class ModelTopic:
 
     def history(self) -> Iterator[Loader]:
         """What had been published at the start, newest first."""
-        for end in range(self.end, max(self.first, self.end - MAX_HISTORY), -PAGE):
-            self.consumer.seek(self.partition, max(self.first, end - PAGE))
+        for end in range(self.end, max(self.first, self.end - MAX_HISTORY), -MODELS_PER_POLL):
+            self.consumer.seek(self.partition, max(self.first, end - MODELS_PER_POLL))
             page: list[ConsumerRecord] = []
             while (self.consumer.position(self.partition, timeout_ms=0) or 0) < end:
                 page += [message for message in self._poll() if message.offset < end]
@@ -86,7 +92,7 @@ class ModelTopic:
         return [partial(self._load, message) for message in self._poll()]
 
     def _poll(self) -> list[ConsumerRecord]:
-        polled = self.consumer.poll(LOOK_SECONDS * 1000, PAGE).get(self.partition, [])
+        polled = self.consumer.poll(LOOK_SECONDS * 1000, MODELS_PER_POLL).get(self.partition, [])
         return [message for message in polled if message.value is not None]
 
     def _load(self, message: ConsumerRecord) -> Predictor:
@@ -128,11 +134,14 @@ def in_service(history: Iterable[Loader]) -> tuple[Predictor | None, list[Loader
         with suppress(ModelFileError):
             versions[index] = (predictor := loader()).version
             loaders[index] = partial(lambda each: each, predictor)  # a path may hold another by the next reading
-            if labels_learned(predictor.version) >= ENOUGH:  # nothing older can stand against it
+            if labels_learned(predictor.version) >= ENOUGH_LABELS:  # nothing older can stand against it
                 break
     if not versions:
         return None, loaders[::-1]
-    chosen = list(reversed(versions))[last_standing(reversed(versions.values()))]
+    chosen, serving = 0, ""
+    for index, version in reversed(versions.items()):
+        if not objection(version, serving):
+            chosen, serving = index, version
     return loaders[chosen](), loaders[:chosen][::-1]
 
 
@@ -179,13 +188,27 @@ class NewestModel:
         old = self.predictor
         if old and new.task != old.task:
             raise ModelFileError(f"{new.version} is a {new.task}, and this worker's readers expect a {old.task}")
-        if (
-            old
-            and old.encoder.schema.fields
-            and not old.encoder.schema.fields.keys() & new.encoder.schema.fields.keys()
-        ):
+        if old and (fields := old.encoder.schema.fields) and fields.keys().isdisjoint(new.encoder.schema.fields):
             raise ModelFileError(f"{new.version} has none of the fields that this worker's records have")
         if old and (reason := objection(new.version, old.version)):
             raise ModelFileError(reason)
         self.predictor = new
         log.info("serving the model %s", new.version)
+
+
+def labels_learned(version: str) -> int:
+    count = version.rpartition("-")[2]
+    return int(count) if count.isdecimal() else 0
+
+
+def objection(new: str, old: str, may_be_rollback: bool = True) -> str | None:
+    """Why the version `new` is too untrained to replace `old`, if it is.
+
+    A lineage is named for the options and the first record, so a learner that reads its topic again keeps the name.
+    Only that learner knows that it is no rollback.
+    """
+    is_rollback = may_be_rollback and new.rpartition("-")[0] == old.rpartition("-")[0]
+    needed = min(int(MIN_LABEL_SHARE * labels_learned(old)), ENOUGH_FOR_ROLLBACK if is_rollback else ENOUGH_LABELS)
+    if labels_learned(new) >= needed:
+        return None
+    return f"{new} is untrained: it has learned {labels_learned(new):,} labels, and needs {needed:,} to replace {old}"

@@ -1,55 +1,93 @@
-"""Predictions and dead letters as messages. A topic cannot be cut back, so a resumed run may repeat some."""
+"""Sending to topics, with proof of delivery. A topic cannot be cut back, so a resumed run may repeat messages."""
 
 import hashlib
 import logging
 import math
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from kafka import TopicPartition
+from kafka import TopicPartition, errors
 
 from streamboost.encoding.fields import Column
+from streamboost.errors import BrokerError
 from streamboost.kafka.cluster import Cluster, describe_place
 from streamboost.kafka.messages import KEY
-from streamboost.kafka.writer import Writer
-from streamboost.sinks.columns import to_json
-from streamboost.sinks.text import JsonLines
+from streamboost.sinks.tables import to_json
+from streamboost.sinks.text_formats import JsonLinesFormat
 from streamboost.sources.batch import Position, Rejected
 
 log = logging.getLogger("streamboost")
+
+MAX_UNCONFIRMED = 20_000  # kafka-python's own buffer has no bound
+PATIENCE_SECONDS = 30
+USUAL_MAX_BYTES = 2**20  # for a topic that does not show its limit
+FRAMING_BYTES = 128  # round a key, a value and headers
+
 
 MAX_REASON_BYTES = 2_000
 SMALL_BYTES = 200  # a part of a prediction that is never left out
 NOT_JSON = (TypeError, ValueError, OverflowError, RecursionError)
 
 
-def to_messages(columns: dict[str, Column]) -> list[bytes]:
-    """Each row as a JSON object."""
-    return JsonLines().lines(columns, list(columns)).splitlines()
+class TopicWriter:
+    """All of a sink but `write`. Makes its topic if it is missing, with the broker's defaults and `configs`."""
 
+    def __init__(self, cluster: Cluster, topic: str, configs: Mapping[str, str] | None = None) -> None:
+        cluster.create_if_missing(topic, configs)
+        self.topic = topic
+        self.configs = cluster.configs(topic)
+        limit = min(int(self.configs.get("max.message.bytes", USUAL_MAX_BYTES)), cluster.max_request_bytes)
+        # For the key, value and headers of one message. Compression can make random bytes a little longer.
+        self.max_bytes = limit - limit // 100 - FRAMING_BYTES
+        self._producer = cluster.producer(limit)
+        self._producer.partitions_for(topic)  # or the first send would ask, perhaps during an outage
+        self._unconfirmed: deque[Any] = deque()
 
-class TopicOutput:
-    def __init__(self, cluster: Cluster, topic: str) -> None:
-        self.writer = Writer(cluster, topic)
+    def send(self, value: bytes, key: bytes | None = None, **details: Any) -> None:
+        self._unconfirmed.append(self._producer.send(self.topic, value, key, **details))
+        while self._unconfirmed and (self._unconfirmed[0].is_done or len(self._unconfirmed) > MAX_UNCONFIRMED):
+            self._confirm_oldest()
 
     def open(self, position: Position) -> None:
         """There is nothing to restore."""
 
-    def flush(self) -> Position:
-        self.writer.confirm()
-        return {}
-
     def close(self) -> None:
         """The cluster closes its clients."""
 
+    def flush(self) -> Position:
+        """Return once the broker holds everything sent. The producer's flush() would hide a failure."""
+        while self._unconfirmed:
+            self._confirm_oldest()
+        return {}
 
-class PredictionTopic(TopicOutput):
+    def _confirm_oldest(self) -> None:
+        delivery = self._unconfirmed[0]  # a failure stays in the queue, so that no later call can succeed
+        while not delivery.is_done:
+            try:
+                delivery.get(PATIENCE_SECONDS)
+            except errors.KafkaError:
+                if not delivery.is_done:
+                    log.warning("Still waiting for Kafka to take a message for the topic %r.", self.topic)
+        if isinstance(delivery.exception, errors.MessageSizeTooLargeError):
+            raise BrokerError(f"a message is too large for the topic {self.topic!r}: raise its max.message.bytes")
+        if delivery.failed():
+            raise BrokerError(f"Kafka refused a message for the topic {self.topic!r}: {delivery.exception}")
+        self._unconfirmed.popleft()
+
+
+def to_messages(columns: dict[str, Column]) -> list[bytes]:
+    """Each row as a JSON object."""
+    return JsonLinesFormat().lines(columns, list(columns)).splitlines()
+
+
+class PredictionTopic(TopicWriter):
     """Each prediction has its record's key, and so stays in order with the others of that key."""
 
     def __init__(self, cluster: Cluster, topic: str) -> None:
         super().__init__(cluster, topic)
         # A compacted topic refuses a message without a key, and one that does not show its policy may be compacted.
-        self.needs_keys = "compact" in self.writer.configs.get("cleanup.policy", "compact")
+        self.needs_keys = "compact" in self.configs.get("cleanup.policy", "compact")
         self.shortened = 0
 
     def write(self, columns: dict[str, Column]) -> None:
@@ -65,15 +103,15 @@ class PredictionTopic(TopicOutput):
             values: list[Any] = to_messages(columns)
         except NOT_JSON:
             values = [None] * len(keys)
-        room = self.writer.max_bytes
+        room = self.max_bytes
         for row, (value, key) in enumerate(zip(values, keys, strict=True)):
             if value is None or len(value) + len(key or b"") > room:
                 value, key = self._shorten({name: column[row : row + 1] for name, column in columns.items()}, key)
-            self.writer.send(value, key)
+            self.send(value, key)
 
     def _shorten(self, row: dict[str, Column], key: bytes | None) -> tuple[bytes, bytes | None]:
         """Leave out what is no JSON, and then the largest fields until the rest fit. `omitted` names them."""
-        room, sizes = self.writer.max_bytes, {name: json_size(name, cell) for name, cell in row.items()}
+        room, sizes = self.max_bytes, {name: json_size(name, cell) for name, cell in row.items()}
         if key and len(key) > max(SMALL_BYTES, room - SMALL_BYTES * len(row)):
             key = hashlib.sha256(key).hexdigest().encode()
         room -= len(key or b"")
@@ -99,14 +137,14 @@ def json_size(name: str, cell: Column) -> float:
         return math.inf
 
 
-class DeadLetterTopic(TopicOutput):
+class DeadLetterTopic(TopicWriter):
     """The value is the bad message, or as much as fits. The headers say where it was and what is wrong."""
 
     def write(self, rejected: Iterable[Rejected]) -> None:
-        room = self.writer.max_bytes
+        room = self.max_bytes
         for (place, data), reason, _ in rejected:
             key = place.encode()  # which no other letter has, so compaction drops only repeats
             cause = reason.encode(errors="backslashreplace")[: min(MAX_REASON_BYTES, room // 4)]
             headers = {"place": key, "reason": cause.decode(errors="ignore").encode(), "bytes": b"%d" % len(data)}
             used = len(key) + sum(len(name) + len(value) for name, value in headers.items())
-            self.writer.send(data[: max(0, room - used)], key, headers=list(headers.items()))
+            self.send(data[: max(0, room - used)], key, headers=list(headers.items()))

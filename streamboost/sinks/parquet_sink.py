@@ -10,31 +10,23 @@ import pyarrow.parquet as pq
 
 from streamboost.encoding.fields import Column
 from streamboost.encoding.labels import of_one_type
-from streamboost.sinks.columns import merged, to_table, to_text, with_columns
-from streamboost.sinks.journal import Journal, holds, make_way, replacing
+from streamboost.sinks.journal import FileSink
+from streamboost.sinks.tables import as_strings, merged, to_table, with_columns
 from streamboost.sources.batch import Position
 
 ROW_GROUP_BYTES = 2**24
 MARK = b"streamboost.first_rows"
 
 
-class ParquetSink:
+class ParquetSink(FileSink):
+    is_staged = True
+
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self.rows = 0
-        self.mark = ""  # a checksum of the first rows, by which a resumed run knows its finished file
+        super().__init__(path)
+        # The mark is a checksum of the first rows, by which a resumed run knows its finished file.
+        self.state = {"rows": 0, "mark": ""}
 
-    def open(self, position: Position) -> None:
-        self.journal = Journal(self.path.with_name(f".{self.path.name}.partial"))
-        resumed = holds(self.journal.path, position)
-        self.journal.cut(position if resumed else {})
-        if resumed or self._unpack(position):
-            self.rows, self.mark = position.get("rows", 0), position.get("mark", "")
-        elif position.get("bytes"):
-            make_way(self.path)
-
-    def _unpack(self, position: Position) -> bool:
-        """Put the checkpoint's rows back in the journal, if the file that an earlier run finished has them."""
+    def _rebuild(self, position: Position) -> bool:
         try:
             file = pq.ParquetFile(self.path, pre_buffer=False)
         except (OSError, pa.ArrowException):
@@ -44,6 +36,7 @@ class ParquetSink:
             mark = (file.metadata.metadata or {}).get(MARK, b"").decode()
             if mark != position.get("mark") or file.metadata.num_rows < wanted:
                 return False
+            self.journal.rewind({})
             for batch in file.iter_batches():
                 if wanted > 0:
                     self.journal.append(_serialised(pa.table(batch.slice(0, wanted))))
@@ -56,19 +49,13 @@ class ParquetSink:
         table = to_table(columns)
         data = _serialised(table)
         self.journal.append(data)
-        if not self.rows:
-            self.mark = f"{zlib.crc32(data):08x}"
-        self.rows += len(table)
+        if not self.state["rows"]:
+            self.state["mark"] = f"{zlib.crc32(data):08x}"
+        self.state["rows"] += len(table)
 
-    def flush(self) -> Position:
-        return self.journal.flush() | {"rows": self.rows, "mark": self.mark}
-
-    def close(self) -> None:
-        if self.journal.file.closed:
-            return
-        self.journal.close()
+    def _finish(self, draft: Path) -> None:
         schema = self._schema()
-        with replacing(self.path) as temporary, pq.ParquetWriter(temporary, schema) as writer:
+        with pq.ParquetWriter(draft, schema) as writer:
             group, size = [], 0
             for table in self._tables():
                 group.append(_conformed(table, schema))
@@ -78,7 +65,6 @@ class ParquetSink:
                     group, size = [], 0
             if group:
                 writer.write_table(pa.concat_tables(group))
-        self.journal.path.unlink()
 
     def _tables(self) -> Iterator[pa.Table]:
         with pa.OSFile(str(self.journal.path)) as file:
@@ -92,7 +78,7 @@ class ParquetSink:
             names = merged(names, table.column_names)
             for field in table.schema:
                 types.setdefault(field.name, set()).add(field.type)
-        return pa.schema([(name, _common_type(types[name])) for name in names], {MARK: self.mark})
+        return pa.schema([(name, _common_type(types[name])) for name in names], {MARK: self.state["mark"]})
 
 
 def _typed(labels: list[Any]) -> Column:
@@ -118,5 +104,5 @@ def _common_type(types: set[pa.DataType]) -> pa.DataType:
 
 def _conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
     pairs = zip(with_columns(table, schema.names).columns, schema.types, strict=True)
-    arrays = [to_text(column) if kind == pa.string() else column.cast(kind, safe=False) for column, kind in pairs]
+    arrays = [as_strings(column) if kind == pa.string() else column.cast(kind, safe=False) for column, kind in pairs]
     return pa.table(arrays, schema=schema)

@@ -160,7 +160,7 @@ def test_a_position_without_sketches_goes_on_and_gains_one(export, kind):
 
 
 def test_sketches_are_bounded(export, monkeypatch):
-    monkeypatch.setattr("streamboost.sources.ledger.SPARE_SKETCHES", 3)
+    monkeypatch.setattr("streamboost.sources.file_offsets.SPARE_SKETCHES", 3)
     earlier = None
     for seed in range(8):
         earlier = export(table(200, seed), after=earlier)

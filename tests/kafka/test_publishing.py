@@ -4,8 +4,7 @@ import pytest
 
 import streamboost
 from scenarios.payments import payments
-from streamboost.kafka.models import from_message, to_message
-from streamboost.kafka.succession import objection
+from streamboost.kafka.publishing import from_message, objection, to_message
 from tests.kafka.helpers import serving, trained
 
 

@@ -25,7 +25,7 @@ def _to_array(column: Column) -> pa.Array:
     return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
 
 
-def to_text(array: pa.Array) -> pa.Array:
+def as_strings(array: pa.Array) -> pa.Array:
     try:
         return array.cast(pa.string())
     except pa.ArrowException:

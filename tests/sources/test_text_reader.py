@@ -149,7 +149,7 @@ def test_whatever_python_writes_is_read_back_from_any_checkpoint(
         csv.writer(line := io.StringIO(), delimiter=delimiter, quoting=quoting).writerow(row)
         lines.append(line.getvalue()[:-2] + line_end)
     path.write_bytes("".join(lines).encode(encoding))
-    with patch.object(blocks, "BLOCK_BYTES", block_bytes), patch("streamboost.sources.text.SAMPLE_LINES", 14):
+    with patch.object(blocks, "BLOCK_BYTES", block_bytes), patch("streamboost.sources.text_reader.SAMPLE_LINES", 14):
         whole = read(path, batch_rows=batch_rows)
         assert [[row["left"], row["right"]] for row in whole.rows] == rows and not whole.rejected
         for done, _, position in whole.checkpoints[-6:]:

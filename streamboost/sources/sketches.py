@@ -15,22 +15,22 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from difflib import Match, SequenceMatcher
 from itertools import chain
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from streamboost.encoding.cells import Cells
+from streamboost.encoding.fields import Column
 from streamboost.encoding.kinds import NUMBER
 from streamboost.encoding.values import category_hash, to_text
 from streamboost.errors import InputError
 from streamboost.sources.batch import Batch
-from streamboost.sources.slicing import slice_batch
 
 EDGE_ROWS = 64  # kept from each end of a file
 EVIDENCE_BITS = 32  # in a run of equal rows that is no coincidence
 SAME_SHARE = 0.75  # of an end's rows, for it to count as found
 MAX_EDITS = 4  # rows that may be changed at the two ends, or inserted, in a file that is passed over without asking
+MAX_CANDIDATES = 3  # sketches that one file is compared with, since each may take a pass over it
 HASH = np.dtype("<u2")
 NO_ROWS = np.empty(0, HASH)
 
@@ -38,13 +38,13 @@ NO_ROWS = np.empty(0, HASH)
 def hash_rows(batch: Batch) -> np.ndarray:
     """The same in any format and order of columns, and for 1, 1.0 and "1.00". A missing value counts for nothing."""
     # Reading a column has a fixed cost, so short ones of one type are read together.
-    groups: dict[Any, list[str]] = defaultdict(list)
+    groups: dict[object, list[str]] = defaultdict(list)
     for name, column in batch.columns.items():
-        groups[name if batch.size > 2 * EDGE_ROWS else getattr(column, "type", list)].append(name)
+        groups[name if batch.size > 2 * EDGE_ROWS else column.type if batch.has_header else None].append(name)
     sums = np.zeros(batch.size, np.uint64)
     for names in groups.values():
         columns = [batch.columns[name] for name in names]
-        values = _read(pa.concat_arrays(columns) if isinstance(columns[0], pa.Array) else list(chain(*columns)))
+        values = _read(pa.concat_arrays(columns) if batch.has_header else list(chain(*columns)))
         values = values.reshape(len(names), batch.size)
         # The last bits are dropped, since programs that read and write floats do not agree on them.
         bits = (values + 0.0).view(np.uint64) + np.uint64(2**11) >> np.uint64(12)
@@ -56,15 +56,15 @@ def hash_rows(batch: Batch) -> np.ndarray:
     return sums.astype(HASH)
 
 
-def _read(column: Any) -> np.ndarray:
+def _read(column: Column) -> np.ndarray:
     """Numbers as they are, and a checksum of anything else."""
     cells = Cells(column)
-    numbers, misfits, _ = cells.read(NUMBER)
+    numbers, mismatches, _ = cells.read(NUMBER)
     numbers = numbers.astype(float)
-    if len(misfits):
+    if len(mismatches):
         values, indexes = cells.distinct()
-        needed, places = np.unique(indexes[misfits], return_inverse=True)
-        numbers[misfits] = np.array([category_hash(to_text(values[index])) for index in needed.tolist()])[places]
+        needed, places = np.unique(indexes[mismatches], return_inverse=True)
+        numbers[mismatches] = np.array([category_hash(to_text(values[index])) for index in needed.tolist()])[places]
     return numbers
 
 
@@ -80,9 +80,9 @@ class Sketch:
     def extend(self, batch: Batch) -> None:
         if not batch.size:
             return
-        last = hash_rows(slice_batch(batch, max(0, batch.size - EDGE_ROWS), batch.size))
+        last = hash_rows(batch.slice(max(0, batch.size - EDGE_ROWS), batch.size))
         if (wanted := EDGE_ROWS - len(self.head)) and self.rows == len(self.head):
-            first = last if len(last) == batch.size else hash_rows(slice_batch(batch, 0, wanted))
+            first = last if len(last) == batch.size else hash_rows(batch.slice(0, wanted))
             self.head = np.concatenate([self.head, first[:wanted]])
         self.tail = np.concatenate([self.tail, last])[-EDGE_ROWS:]
         self.rows += batch.size
@@ -157,6 +157,33 @@ class Sketch:
         return best_end - size - MAX_EDITS + matches[-1].b + matches[-1].size, matches, is_unique
 
 
+class SketchIndex:
+    """As text, by the key of the longest prefix that was read, least recently seen first."""
+
+    def __init__(self, texts: dict[str, str]) -> None:
+        self.texts = texts
+        self.unindexed = list(texts)
+        self.by_name: dict[int, str] = {}
+        self.by_landmark: dict[int, dict[bytes, list[str]]] = {}  # by its length
+
+    def candidates(self, name: str, head: np.ndarray) -> list[str]:
+        """The keys of the files that share the most landmarks with these first rows, and of the last of this name."""
+        for key in filter(self.texts.__contains__, self.unindexed):
+            sketch = Sketch.from_text(self.texts[key])
+            self.by_name[sketch.name] = key
+            for landmark in sketch.landmarks():
+                self.by_landmark.setdefault(len(landmark), {}).setdefault(landmark, []).append(key)
+        self.unindexed, data = [], head.tobytes()
+        votes = Counter(
+            key
+            for size, landmarks in self.by_landmark.items()
+            for run in dict.fromkeys(data[at : at + size] for at in range(0, len(data), head.itemsize))
+            for key in landmarks.get(run, ())[::-1][:MAX_CANDIDATES]
+        )
+        keys = [*(key for key, _ in votes.most_common(MAX_CANDIDATES)), self.by_name.get(name_checksum(name))]
+        return [key for key in dict.fromkeys(keys) if key in self.texts]
+
+
 def name_checksum(name: str) -> int:
     return zlib.crc32(ascii(name).encode())
 
@@ -191,10 +218,10 @@ def _align(known: np.ndarray, rows: np.ndarray) -> list[Match]:
     return SequenceMatcher(None, known.tolist(), rows.tolist(), autojunk=False).get_matching_blocks()[:-1]
 
 
-def _is_found(known: np.ndarray, matches: list[Match], least_bits: int = EVIDENCE_BITS) -> bool:
+def _is_found(known: np.ndarray, matches: list[Match], min_bits: int = EVIDENCE_BITS) -> bool:
     """Most of the rows are there, and among them is a run that is no coincidence."""
     bits = _surprise(known)
-    is_telling = any(bits[each.a : each.a + each.size].sum() >= least_bits for each in matches)
+    is_telling = any(bits[each.a : each.a + each.size].sum() >= min_bits for each in matches)
     return is_telling and sum(each.size for each in matches) >= SAME_SHARE * len(known)
 
 

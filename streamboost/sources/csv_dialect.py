@@ -8,18 +8,18 @@ from statistics import median_high
 from typing import NamedTuple
 
 from streamboost.errors import InputError
-from streamboost.sources.options import FileOptions
-from streamboost.sources.splitting import LINE, QUOTE, count_lines, split_rows
+from streamboost.sources.chunks import LINE, QUOTE, count_lines, split_rows
+from streamboost.sources.file_options import FileOptions
 
 SAMPLE_LINES = 200
-MOST_FIELDS = 60_000
+MAX_FIELDS = 60_000
 INDEX_READ_BACK = "Unnamed: 0"  # pandas' name for it
 NUMERIC = re.compile(r"\W*\d[\d\W]*([eE][-+]?\d+)?")
 TOTAL = re.compile(rb'[ ",;\t|]*(grand )?totals?:?"? *[,;\t|]', re.IGNORECASE)
 MISSING = re.compile(r"[-?.]*|\\N|\W*(n/?a|nan|null|none|nil|missing|unknown|inf|infinity)\W*", re.IGNORECASE)
 
 
-class Layout(NamedTuple):
+class CsvDialect(NamedTuple):
     delimiter: str
     spaced: bool  # a space follows each delimiter
     names: list[str]  # empty where a column has none
@@ -38,7 +38,7 @@ class _Row(NamedTuple):
     end: int
 
 
-def find_layout(head: bytes, final: bool, options: FileOptions) -> Layout | None:
+def find_dialect(head: bytes, final: bool, options: FileOptions) -> CsvDialect | None:
     """None if there is no header in these first bytes."""
     lines = list(islice(LINE.finditer(head), SAMPLE_LINES + (options.header_line or 0)))
     head, final = head[: lines[-1].end()], final and lines[-1].end() == len(head)
@@ -51,8 +51,8 @@ def find_layout(head: bytes, final: bool, options: FileOptions) -> Layout | None
     if not rows:
         return None
     width = _usual_width(rows)[0]
-    if width > MOST_FIELDS:
-        raise InputError(f"has {width:,} columns, and --max-fields goes no higher than {MOST_FIELDS:,}")
+    if width > MAX_FIELDS:
+        raise InputError(f"has {width:,} columns, and --max-fields goes no higher than {MAX_FIELDS:,}")
     at = 0 if options.header_line else _header_index(rows, width)
     header, body = rows[at], [row for row in rows[at + 1 :] if len(row.cells) == width]
     names = ["", *header.cells[1:]] if header.cells[0] == INDEX_READ_BACK else header.cells
@@ -73,17 +73,17 @@ def find_layout(head: bytes, final: bool, options: FileOptions) -> Layout | None
     spaced = delimiter != " " and f"{delimiter} ".encode() in text
     confirmed = bool(body) and (width > 1 or len(body) > 10)
     total_is_a_name = any(TOTAL.match(head, row.start) for row in body[:-1])
-    return Layout(delimiter, spaced, names, text, header.end, line, at > 0, units, total_is_a_name, confirmed)
+    return CsvDialect(delimiter, spaced, names, text, header.end, line, at > 0, units, total_is_a_name, confirmed)
 
 
 def _rows(head: bytes, final: bool, delimiter: str, options: FileOptions) -> list[_Row]:
     """The rows that are not blank, from the header's line if that is given."""
     spaced = delimiter != " "
-    ends = split_rows(head, final, delimiter.encode(), spaced, options.max_record_bytes).ends.tolist()
+    edges = split_rows(head, final, delimiter.encode(), spaced, options.max_record_bytes).edges.tolist()
     plain = f'[^"{re.escape(delimiter)}]'
     long_run = re.compile(f"(?<!{plain})({plain}{{999}}){plain}+")  # cut, because the csv module refuses a long cell
     rows = []
-    for start, end in pairwise([0, *ends]):
+    for start, end in pairwise(edges):
         if options.header_line and count_lines(head[:start]) + 1 < options.header_line:
             continue
         text = long_run.sub(r"\1", head[start:end].decode(errors="replace"))
@@ -149,10 +149,10 @@ def _header_index(rows: list[_Row], width: int) -> int:
     return next(iter(mostly_filled), 0)
 
 
-def _heads_numbers(rows: list[_Row], width: int, least_columns: int = 1) -> bool:
+def _heads_numbers(rows: list[_Row], width: int, min_columns: int = 1) -> bool:
     """Whether the first row has no number, and has words above columns that hold only numbers."""
     if len(rows[0].cells) != width or any(map(NUMERIC.fullmatch, rows[0].cells)):
         return False
     columns = zip(*(row.cells for row in rows[:30] if len(row.cells) == width), strict=True)
     tops = [top for top, *rest in columns if any(rest) and all(NUMERIC.fullmatch(cell) for cell in rest if cell)]
-    return len(tops) >= least_columns and not all(map(MISSING.fullmatch, tops))
+    return len(tops) >= min_columns and not all(map(MISSING.fullmatch, tops))
