@@ -37,6 +37,8 @@ def compare_replays(rows: int, folder: Path) -> None:
 
 
 class Stream:
+    share_done = None
+
     def __init__(self, rows: int) -> None:
         self.rows = rows
         self.seconds = 0.0  # spent making records, which is not the learner's time
@@ -46,7 +48,7 @@ class Stream:
         for block in blocks(self.rows):
             columns = {name: block[name].combine_chunks() for name in block.column_names}
             self.seconds += time.perf_counter() - began
-            yield Batch(columns, len(block), lambda row: Origin("the stream", b""), {})
+            yield Batch(columns, len(block), lambda row: Origin("the stream", b""), {}, has_header=True)
             began = time.perf_counter()
 
 

@@ -22,8 +22,8 @@ from streamboost.errors import ModelFileError, OptionError
 from streamboost.estimators import OPTIONS, StreamBoost, as_estimator
 from streamboost.kernels.simd import fill_uniform
 from streamboost.model.persistence import restore, snapshot
-from streamboost.storage import files
-from streamboost.storage.format import Contents, parse
+from streamboost.storage import disk
+from streamboost.storage.model_file import Contents, parse
 
 FIXED = "a bag's options are fixed when it is made; make a new Bag of a model that has the options you want"
 
@@ -116,11 +116,11 @@ class Bag(base.Estimator):
             pieces = first.pieces(encoded) if first.classes else [encoded]
             return Predictions.join(map(combined, pieces), encoded.size, first.classes, probabilities)
 
-    def save(self, path: files.PathLike) -> None:
+    def save(self, path: disk.PathLike) -> None:
         with self._lock:
             parts = [snapshot(each.model) for each in (self.model.clone(), *self.members)]
         sections = {str(place): part.arrays for place, part in enumerate(parts)}
-        files.write(path, Contents.of(_Header([part.header for part in parts]), **sections))
+        disk.write(path, Contents.of(_Header([part.header for part in parts]), **sections))
 
     @classmethod
     def restore(cls, contents: Contents) -> Self:

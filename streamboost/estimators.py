@@ -19,7 +19,7 @@ from streamboost.model.model import Model
 from streamboost.model.persistence import Extra, restore, save_model, snapshot
 from streamboost.model.predictor import Predictor
 from streamboost.options import Options
-from streamboost.storage.files import PathLike
+from streamboost.storage.disk import PathLike
 
 OPTIONS = frozenset(each.name for each in fields(Options))
 CHANGEABLE = ("threads", "max_")  # they bound or speed up the work, and never alter what has been learned

@@ -6,14 +6,14 @@ from streamboost.bagging import Bag
 from streamboost.estimators import as_estimator
 from streamboost.model.persistence import restore
 from streamboost.model.predictor import Predictor
-from streamboost.storage import files
-from streamboost.storage.format import Contents, parse
+from streamboost.storage import disk
 from streamboost.storage.header import Header
+from streamboost.storage.model_file import Contents, parse
 
 
-def load(path: files.PathLike) -> Any:
+def load(path: disk.PathLike) -> Any:
     """An estimator that goes on exactly where it stopped, or a frozen predictor. Nothing in the file is executed."""
-    return files.read(path, _build)
+    return disk.read(path, _build)
 
 
 def _build(contents: Contents) -> Any:

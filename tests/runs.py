@@ -61,6 +61,7 @@ class Messages:
     records: list
     batch_rows: int
     has_labels: bool
+    share_done = None
 
     def read(self, position):
         for start in range(position.get("next", 0), len(self.records), self.batch_rows):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamboost.model.persistence import snapshot
-from streamboost.storage.format import to_chunks
+from streamboost.storage.model_file import to_chunks
 
 
 def saved_bytes(model):

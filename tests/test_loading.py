@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from streamboost import StreamBoostClassifier, StreamBoostRegressor, load
 from streamboost.errors import InputError, ModelFileError
 from streamboost.model.persistence import Extra, load_model, save_model, snapshot
-from streamboost.storage import files
-from streamboost.storage.format import MAGIC, Contents
+from streamboost.storage import disk
+from streamboost.storage.model_file import MAGIC, Contents
 from tests.support import changing_stream, saved_bytes
 
 RECORDS, CLASSES, AMOUNTS = changing_stream(600)
@@ -114,7 +114,7 @@ def test_a_wrong_file_with_a_right_checksum_is_refused_or_works(tmp_path, classi
         with np.errstate(all="ignore"):
             wrong = np.array(rng.choice([-1, 0, 1, 200, 1e6, 1e18, np.nan])).astype(arrays[name].dtype)
         arrays[name].flat[rng.integers(min(arrays[name].size, 8))] = wrong
-    files.write(tmp_path / "model", Contents(header, arrays))
+    disk.write(tmp_path / "model", Contents(header, arrays))
     try:
         loaded = load(tmp_path / "model")
         assert len(loaded.predict_many(RECORDS[:20])) == 20

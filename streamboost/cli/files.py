@@ -14,7 +14,7 @@ from streamboost.cli.results import show
 from streamboost.errors import OptionError
 from streamboost.options import Options
 from streamboost.runtime.settings import Replaying, Scanning, ScoringFiles
-from streamboost.sources.options import FileOptions
+from streamboost.sources.file_options import FileOptions
 
 INTERRUPTED = 130  # what a shell reports after Ctrl-C
 FileNames = Annotated[

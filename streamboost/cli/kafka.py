@@ -9,7 +9,7 @@ from streamboost.cli.progress import progress
 from streamboost.cli.results import show
 from streamboost.options import Options
 from streamboost.runtime.topic_settings import Consuming, Producing, Scoring
-from streamboost.sources.options import FileOptions
+from streamboost.sources.file_options import FileOptions
 
 Topics = Annotated[list[str], typer.Argument(metavar="TOPIC", help="Topics of JSON objects.")]
 Servers = Annotated[

@@ -13,13 +13,12 @@ from kafka.errors import TopicAuthorizationFailedError
 
 from streamboost.errors import OptionError
 from streamboost.kafka.cluster import Cluster
-from streamboost.kafka.group import Bookmark
-from streamboost.kafka.messages import Decoder, Deserializer
-from streamboost.kafka.models import ModelPath, ModelPublisher, ModelTopic, in_service
+from streamboost.kafka.group import OffsetCommitter
+from streamboost.kafka.messages import Deserializer, MessageDecoder
 from streamboost.kafka.offsets import parse_period, parse_start
-from streamboost.kafka.sinks import DeadLetterTopic, PredictionTopic
-from streamboost.kafka.source import PLACES, TopicSource
-from streamboost.kafka.succession import ENOUGH, objection
+from streamboost.kafka.publishing import ENOUGH_LABELS, ModelPath, ModelPublisher, ModelTopic, in_service, objection
+from streamboost.kafka.topic_sinks import DeadLetterTopic, PredictionTopic
+from streamboost.kafka.topic_source import OFFSETS, TopicSource
 from streamboost.model.predictor import Predictor
 from streamboost.options import Options
 from streamboost.runtime.loop import Run
@@ -57,7 +56,7 @@ def consume(
     ):
         settings = run.settings
         distinct_topics(topics, settings)
-        if run.model and run.model.engine.learned and PLACES not in run.position and settings.start is None:
+        if run.model and run.model.engine.learned and OFFSETS not in run.position and settings.start is None:
             raise OptionError(
                 f"{run.path} was not trained on a topic, so it may have learned these messages already. "
                 "Say where to begin with --start earliest, --start latest or --start TIME"
@@ -77,7 +76,7 @@ def consume(
             predictions=settings.predictions_topic and PredictionTopic(cluster, settings.predictions_topic),
             dead_letters=settings.dead_letter_topic and DeadLetterTopic(cluster, settings.dead_letter_topic),
             transform=transform,
-            committed=Bookmark(cluster, learner.source.topics, group).move,
+            committed=OffsetCommitter(cluster, learner.source.topics, group).commit,
             watch=after_batch,
             stop=stop,
         )
@@ -94,7 +93,7 @@ def topic_source(
     return TopicSource(
         cluster,
         everything,
-        Decoder(deserializer, settings.max_record_bytes, settings.labels_topic),
+        MessageDecoder(deserializer, settings.max_record_bytes, settings.labels_topic),
         start=parse_start(settings.start or "earliest"),
         accept_loss=settings.accept_loss,
         until_end=settings.until_end,
@@ -130,7 +129,7 @@ class TopicRun:
         self.has_start_to_save = settings.start is not None
 
     def _incumbent(self, open_feed: Callable[[], ModelTopic | ModelPath]) -> str:
-        if self.run.model and self.run.model.engine.learned >= ENOUGH:
+        if self.run.model and self.run.model.engine.learned >= ENOUGH_LABELS:
             return ""
         try:
             predictor, _ = in_service(open_feed().history())

@@ -8,11 +8,11 @@ from typing import Any
 from river.datasets import ImageSegments
 from river.datasets.synth import Agrawal
 
-from streamboost.runtime.files import paced
 from streamboost.runtime.loop import Run
 from streamboost.runtime.settings import Streaming
 from streamboost.sources.batch import Batch, Origin, Position
 from streamboost.sources.json_records import to_columns
+from streamboost.sources.prefetch import paced
 
 BATCH_RECORDS = 64
 CHANGE_AT = 8192

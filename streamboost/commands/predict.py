@@ -31,9 +31,20 @@ def predict(
     predicting = open_model(model)[0]
     verbatim = as_spelled(predicting.options, *settings.copied)
     fields = None if transform else predicting.encoder.schema.fields  # a transform expects the file's own names
-    source = Files(files, file_options, verbatim, remember=False, fields=fields, formats=predicting.formats())
-    source.protect_from(
-        model=model if is_path(model) else None, output=settings.output, dead_letters=settings.dead_letters
+    source = FileSource(
+        files,
+        file_options,
+        verbatim=verbatim,
+        remember=False,
+        prefetch=True,
+        fields=fields,
+        formats=predicting.formats(),
+    )
+    refuse_overwriting(
+        source.paths,
+        model=model if is_path(model) else None,
+        output=settings.output,
+        dead_letters=settings.dead_letters,
     )
     scorer = FileScorer(source, settings)
     with closing(source.read({})) as batches, ExitStack() as open_sinks:

@@ -6,12 +6,13 @@ from typing import Any
 
 from streamboost.options import Options
 from streamboost.runtime.aside import dead_letter_file
-from streamboost.runtime.files import Files, Paths, as_spelled
 from streamboost.runtime.loop import Run
-from streamboost.runtime.settings import Replaying, divide, given
+from streamboost.runtime.settings import Replaying, divide, given, refuse_overwriting
 from streamboost.runtime.transform import Transform
 from streamboost.sinks import file_sink
-from streamboost.sources.options import FileOptions
+from streamboost.sources.file_options import FileOptions
+from streamboost.sources.files import FileSource, as_spelled
+from streamboost.sources.paths import Paths
 
 
 def replay(
@@ -32,15 +33,25 @@ def replay(
         settings, file_options = run.settings, FileOptions(**given(run.keywords, FileOptions))
         verbatim = as_spelled(run.options, *settings.copied)
         fields = run.model.encoder.schema.fields if run.model and not transform else None
-        known = {
+        known: dict[str, Any] = {
             "fields": fields,
             "formats": run.model.formats() if run.model else {},
             "target": run.settings.target,
             "task": run.model.task if run.model else settings.task,
         }
-        source = Files(files, file_options, verbatim, settings.model is not None, settings.rate, **known)
+        source = FileSource(
+            files,
+            file_options,
+            verbatim=verbatim,
+            remember=settings.model is not None,
+            prefetch=True,
+            rate=settings.rate,
+            **known,
+        )
         is_live = settings.model or settings.rate or source.share_done is None
-        source.protect_from(model=settings.model, predictions=settings.predictions, dead_letters=settings.dead_letters)
+        refuse_overwriting(
+            source.paths, model=settings.model, predictions=settings.predictions, dead_letters=settings.dead_letters
+        )
         return run.follow(
             source,
             predictions=settings.predictions and file_sink(settings.predictions, may_wait=not is_live),

@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from streamboost.commands.scan_workers import PRIORITY, Sampler, Workers
+from streamboost.commands.scan_workers import PRIORITY, DaskSource, PieceSampler
 from streamboost.encoding.fields import Format
 from streamboost.encoding.formats import add_formats
 from streamboost.engine import new_engine
@@ -24,13 +24,15 @@ from streamboost.runtime.opening import Opening
 from streamboost.runtime.reading import BatchReader
 from streamboost.runtime.resuming import remembered
 from streamboost.runtime.roles import Roles
-from streamboost.runtime.settings import OF_LABELS, Scanning, divide
+from streamboost.runtime.settings import OF_LABELS, Scanning, divide, refuse_overwriting
 from streamboost.runtime.strays import Deferred, look_ahead
 from streamboost.runtime.task import stated_task
 from streamboost.runtime.transform import Transform, for_one_run, transformed
 from streamboost.sources.batch import Batch
-from streamboost.sources.options import FileOptions
-from streamboost.storage.files import lock
+from streamboost.sources.file_options import FileOptions
+from streamboost.sources.files import FileSource, as_spelled
+from streamboost.sources.paths import Paths
+from streamboost.storage.disk import lock
 
 
 def scan(files: Paths, *, transform: Transform | None = None, client: Any = None, **options: Any) -> Any:
@@ -59,8 +61,16 @@ def run_scan(
     settings, file_options, learning = divide(options, Scanning, FileOptions, Options)
     settings.check_fields(learning.loss)
     verbatim = as_spelled(learning, settings.id)
-    source = Files(files, file_options, verbatim, remember=False, target=settings.target, task=settings.task)
-    source.protect_from(model=settings.model, dead_letters=settings.dead_letters)
+    source = FileSource(
+        files,
+        file_options,
+        verbatim=verbatim,
+        remember=False,
+        prefetch=True,
+        target=settings.target,
+        task=settings.task,
+    )
+    refuse_overwriting(source.paths, model=settings.model, dead_letters=settings.dead_letters)
     job = Scan(source, settings, learning, watch or (lambda _: None))
     job.state.settings |= remembered({"transform": transform})
     with ExitStack() as stack:
@@ -79,9 +89,11 @@ def run_scan(
 
 
 class Scan:
-    def __init__(self, files: Files, settings: Scanning, options: Options, watch: Callable[["Scan"], None]) -> None:
+    def __init__(
+        self, files: FileSource, settings: Scanning, options: Options, watch: Callable[["Scan"], None]
+    ) -> None:
         self.files, self.settings, self.options, self.watch = files, settings, options, watch
-        self.reader: Files | Workers = files
+        self.reader: FileSource | DaskSource = files
         self.roles = Roles({role: getattr(settings, role) for role in (*OF_LABELS, "id")})
         self.aside = SetAside(settings.max_set_aside, dead_letter_file(settings.dead_letters, settings.model))
         self.state = RunState()
@@ -95,15 +107,15 @@ class Scan:
         if client is None:
             function = for_one_run(transform)
             return (transformed(batch, function) for batch in self.files.read({}))
-        sampler = Sampler(
+        sampler = PieceSampler(
             self.options.seed,
             partial(sample_capacity, self.options),
             transform,
-            [*self.roles.not_features, *self.files.source.verbatim],
+            [*self.roles.not_features, *self.files.uses.verbatim],
             self.settings.max_set_aside,
         )
-        self.reader = Workers(client, self.files.source, sampler, self._threshold, self.aside)
-        return self.reader.batches()
+        self.reader = DaskSource(client, self.files, sampler, self._threshold, self.aside)
+        return self.reader.read({})
 
     def _threshold(self) -> float:
         return self.model.engine.sample_threshold if self.model else 1.0

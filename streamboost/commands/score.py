@@ -10,10 +10,10 @@ from typing import Any
 
 from streamboost.errors import InputError
 from streamboost.kafka.cluster import Cluster
-from streamboost.kafka.group import Member
-from streamboost.kafka.messages import Decoder, Deserializer
-from streamboost.kafka.models import LOOK_SECONDS, ModelPath, ModelTopic, NewestModel
-from streamboost.kafka.sinks import DeadLetterTopic, PredictionTopic
+from streamboost.kafka.group import GroupMember
+from streamboost.kafka.messages import Deserializer, MessageDecoder
+from streamboost.kafka.publishing import LOOK_SECONDS, ModelPath, ModelTopic, NewestModel
+from streamboost.kafka.topic_sinks import DeadLetterTopic, PredictionTopic
 from streamboost.model.predictor import Predictor
 from streamboost.runtime.aside import SetAside, Tally
 from streamboost.runtime.monitoring import monitoring
@@ -47,10 +47,10 @@ def score(
         stem = settings.predictions_topic[: MAX_TOPIC_NAME - len(DEAD_LETTERS)]
         settings = replace(settings, dead_letter_topic=stem + DEAD_LETTERS)
     topics = distinct_topics(topics, settings)
-    decoder, function = Decoder(deserializer, settings.max_record_bytes), for_one_run(transform)
+    decoder, function = MessageDecoder(deserializer, settings.max_record_bytes), for_one_run(transform)
     with monitoring(settings.metrics_address) as monitor, Cluster(bootstrap_servers, kafka) as cluster:
         group = settings.group or f"streamboost-{settings.predictions_topic}"
-        member = Member(cluster, topics, group, settings.start, settings.until_end)
+        member = GroupMember(cluster, topics, group, settings.start, settings.until_end)
         feed = ModelTopic(cluster, settings.model_topic) if settings.model_topic else ModelPath(Path(settings.model))
         with stop_on_signals(stop) as stop, NewestModel(feed) as models:
             worker = Worker(cluster, member, models, settings)

@@ -8,7 +8,7 @@ from streamboost.errors import OptionError, needs_extra
 from streamboost.inspection import page
 from streamboost.inspection.overview import overview
 from streamboost.model.persistence import open_model
-from streamboost.storage.files import PathLike
+from streamboost.storage.disk import PathLike
 
 
 def report(model: Any, output: PathLike = "report.html") -> Path:

@@ -58,7 +58,7 @@ def typed(name: str, value: Any) -> Any:
         raise OptionError(f"the Kafka setting {name} must be of type {kind.__name__}") from None
 
 
-def parse_version(value: Any) -> tuple[int, ...] | None:
+def parse_version(value: object) -> tuple[int, ...] | None:
     """kafka-python wants a tuple, which neither TOML nor the environment has."""
     if value in (None, "auto"):
         return None

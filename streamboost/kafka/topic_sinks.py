@@ -4,7 +4,7 @@ import hashlib
 import logging
 import math
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from kafka import TopicPartition, errors
@@ -100,7 +100,7 @@ class PredictionTopic(TopicWriter):
                 for key, (topic, number, offset) in zip(keys, places, strict=True)
             ]
         try:
-            values: list[Any] = to_messages(columns)
+            values: Sequence[bytes | None] = to_messages(columns)
         except NOT_JSON:
             values = [None] * len(keys)
         room = self.max_bytes

@@ -21,6 +21,7 @@ from streamboost.model.predictor import Predictor
 from streamboost.storage import files
 from streamboost.storage.format import Contents, parse
 from streamboost.storage.header import Header, saved_options
+from streamboost.storage.model_file import Contents, parse
 
 
 @dataclass
@@ -110,12 +111,12 @@ def _restore_join(model: Model, contents: Contents) -> None:
     require(not join.streak["length"] or join.streak["label"] < n_labels, "a waiting label is invalid")
 
 
-def save_model(model: Model, path: files.PathLike, extra: Extra | None = None) -> None:
-    files.write(path, snapshot(model, extra))
+def save_model(model: Model, path: disk.PathLike, extra: Extra | None = None) -> None:
+    disk.write(path, snapshot(model, extra))
 
 
-def load_model(path: files.PathLike, **option_changes: Any) -> tuple[Model, Extra]:
-    return files.read(path, lambda contents: restore(contents, **option_changes))
+def load_model(path: disk.PathLike, **option_changes: Any) -> tuple[Model, Extra]:
+    return disk.read(path, lambda contents: restore(contents, **option_changes))
 
 
 def open_model(model: Any) -> tuple[BaseModel, Extra]:

@@ -17,9 +17,9 @@ from streamboost.errors import ModelFileError, OptionError
 from streamboost.explain.methods import Explaining
 from streamboost.model.base import BaseModel
 from streamboost.options import Options
-from streamboost.storage import files
-from streamboost.storage.format import Contents, parse
+from streamboost.storage import disk
 from streamboost.storage.header import Header, saved_options
+from streamboost.storage.model_file import Contents, parse
 
 
 class FrozenHeader(Header):
@@ -101,8 +101,8 @@ class Predictor(BaseModel, Explaining):
             return self.engine.predict_row(row)
         return self._predict_unusual(record)
 
-    def save(self, path: files.PathLike) -> None:
-        files.write(path, self.contents, files.PUBLIC)
+    def save(self, path: disk.PathLike) -> None:
+        disk.write(path, self.contents, disk.PUBLIC)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Predictor, (self.contents,)

@@ -2,15 +2,14 @@
 
 import logging
 from bisect import bisect_left
-from collections.abc import Iterable
-from typing import Protocol
 
 import msgspec
 
 from streamboost.errors import InputError
-from streamboost.sinks.dead_letters import DeadLetterFile
-from streamboost.sources.batch import Batch, Position, Rejected
-from streamboost.storage.files import PathLike
+from streamboost.sinks import DeadLetterSink
+from streamboost.sinks.text_sinks import DeadLetterFile
+from streamboost.sources.batch import Batch, Rejected
+from streamboost.storage.disk import PathLike
 
 log = logging.getLogger("streamboost")
 
@@ -19,16 +18,7 @@ LONGEST_BURST = 5_000  # bad records, which show that a long good stream has tur
 ALWAYS_LOGGED = 5
 
 
-class DeadLetters(Protocol):
-    """Opens, flushes and closes as a Sink does."""
-
-    def open(self, position: Position) -> None: ...
-    def write(self, rejected: Iterable[Rejected]) -> None: ...
-    def flush(self) -> Position: ...
-    def close(self) -> None: ...
-
-
-def dead_letter_file(path: PathLike | None, model: PathLike | None = None) -> DeadLetters | None:
+def dead_letter_file(path: PathLike | None, model: PathLike | None = None) -> DeadLetterSink | None:
     """The file at `path`, or else one beside the model."""
     path = path or (model and f"{model}.dead-letters.jsonl")
     return DeadLetterFile(path) if path else None
@@ -64,7 +54,7 @@ class SetAside:
     def __init__(
         self,
         most_share: float,
-        dead_letters: DeadLetters | None = None,
+        dead_letters: DeadLetterSink | None = None,
         quiet: bool = False,
         tally: Tally | None = None,
     ) -> None:

@@ -20,9 +20,9 @@ from streamboost.runtime.resuming import changed_options, refuse_contradictions,
 from streamboost.runtime.settings import OF_LABELS, Reading, given
 from streamboost.runtime.task import Doubts, Evidence
 from streamboost.sources.batch import Position
-from streamboost.storage import files
-from streamboost.storage.format import Contents, parse
+from streamboost.storage import disk
 from streamboost.storage.header import Header
+from streamboost.storage.model_file import Contents, parse
 
 log = logging.getLogger("streamboost")
 
@@ -114,7 +114,7 @@ class Saver:
 
 def write(path: Path, contents: Contents) -> None:
     keep_if_last_of_its_hour(path)
-    files.write(path, contents)
+    disk.write(path, contents)
 
 
 def keep_if_last_of_its_hour(path: Path) -> None:

@@ -23,7 +23,7 @@ from streamboost.model.model import Model
 from streamboost.model.persistence import snapshot
 from streamboost.options import Options
 from streamboost.runtime import checkpoint
-from streamboost.runtime.aside import DeadLetters, SetAside, dead_letter_file
+from streamboost.runtime.aside import SetAside, dead_letter_file
 from streamboost.runtime.checkpoint import RunState, Saver
 from streamboost.runtime.opening import Opening
 from streamboost.runtime.output import Layout, pieces
@@ -35,7 +35,7 @@ from streamboost.runtime.stopping import stop_on_signals
 from streamboost.runtime.strays import look_ahead
 from streamboost.runtime.task import Choice, is_label, stated_task
 from streamboost.runtime.transform import Transform, for_one_run, transformed
-from streamboost.sinks import Sink
+from streamboost.sinks import DeadLetterSink, PredictionSink
 from streamboost.sources.batch import Batch, Position, Source
 from streamboost.sources.ordering import in_turn
 from streamboost.storage.files import lock
@@ -112,8 +112,8 @@ class Run(Generic[Settings]):
         self,
         source: Source,
         *,
-        predictions: Sink | None = None,
-        dead_letters: DeadLetters | None = None,
+        predictions: PredictionSink | None = None,
+        dead_letters: DeadLetterSink | None = None,
         transform: Transform | None = None,
         committed: Callable[[Position], None] | None = None,
         watch: Callable[["Run"], None] | None = None,
@@ -282,7 +282,7 @@ class Run(Generic[Settings]):
             "labels_missing": int(trouble is not None),
             "recent": self.model.metrics.recent() if self.model else {},
             "saved_at": self.saver.saved_at if self.path else None,
-            "share_done": getattr(self.source, "share_done", None),
+            "share_done": self.source.share_done,
         }
 
     def summary(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from streamboost.encoding.columns import to_list
 from streamboost.errors import OptionError
 from streamboost.options import Options
 from streamboost.runtime.aside import SetAside, Tally
-from streamboost.runtime.roles import Finder, has_header, no_such_field, warn_of_unseen
+from streamboost.runtime.roles import Finder, no_such_field, warn_of_unseen
 from streamboost.runtime.settings import Reading
 from streamboost.runtime.task import Choice, ambiguous, guess_task, is_label
 from streamboost.sources.batch import Batch
@@ -83,7 +83,7 @@ class Opening:
 
     def _is_settled(self, batch: Batch) -> bool:
         is_full = self.aside.records >= MOST_RECORDS or self.cells >= MOST_CELLS
-        if is_full or (has_header(batch) if self.missing else len(self.labels) == LABELS_TO_GUESS):
+        if is_full or (batch.has_header if self.missing else len(self.labels) == LABELS_TO_GUESS):
             self._insist()
         elif self.first_seen is not None and time.monotonic() > self.first_seen + PATIENCE:
             if not self.missing:

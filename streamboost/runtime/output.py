@@ -15,7 +15,6 @@ from streamboost.model.base import BaseModel
 from streamboost.model.model import Model
 from streamboost.runtime.roles import Roles
 from streamboost.sources.batch import Batch
-from streamboost.sources.slicing import slice_batch
 
 MIN_PIECE_ROWS = 512  # writing a column has a fixed cost, and each class has one
 
@@ -28,7 +27,7 @@ def pieces(batch: Batch, model: BaseModel) -> Iterator[Batch]:
         if isinstance(model, Model) and model.classes is not None:
             n_classes = len(model.labels.seen) if model.labels.is_settled(model.encoder.records) else model.labels.limit
         stop = min(batch.size, start + max(MIN_PIECE_ROWS, rows_at_once(n_classes)))
-        yield slice_batch(batch, start, stop)
+        yield batch.slice(start, stop)
         if (start := stop) == batch.size:
             return
 

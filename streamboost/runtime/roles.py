@@ -52,11 +52,6 @@ def no_such_field(flag: str, name: str, fields: Iterable[str]) -> str:
     return f"{as_flag(flag)} {name!r} matches no field.{suggest(name, known)} The fields are {listed}{more}.{hint}"
 
 
-def has_header(batch: Batch) -> bool:
-    """Whether the batch has every field of its file. A JSON record may simply lack one."""
-    return any(not isinstance(column, list) for column in batch.columns.values())
-
-
 class Roles:
     def __init__(self, named: dict[str, str | None], not_features: Iterable[str] = ()) -> None:
         """`named` maps options, such as "target", to the fields that they name."""
@@ -80,7 +75,7 @@ class Roles:
 
     def field(self, batch: Batch, flag: str, name: str) -> Column | None:
         column = self.finder.find(batch.columns, name)
-        if column is None and has_header(batch):
+        if column is None and batch.has_header:
             place = batch.origin(0).place if batch.size else "the header"
             raise OptionError(f"{place}: {no_such_field(flag, name, batch.columns)}")
         return column

@@ -113,4 +113,11 @@ def _copy_of_row(batch: Batch, row: int) -> Batch:
     """A slice would keep the whole batch in memory."""
     origins: list[Origin] = [batch.origin(row)]
     columns = {name: take(column, [row]) for name, column in batch.columns.items()}
-    return Batch(columns, 1, origins.__getitem__, {}, carried={k: v[[row]] for k, v in batch.carried.items()})
+    return Batch(
+        columns,
+        1,
+        origins.__getitem__,
+        {},
+        has_header=batch.has_header,
+        carried={k: v[[row]] for k, v in batch.carried.items()},
+    )

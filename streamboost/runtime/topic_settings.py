@@ -7,7 +7,7 @@ from typing import Any
 from streamboost.errors import OptionError
 from streamboost.options import check_options, choice, number, option, whole
 from streamboost.runtime.settings import OF_LABELS, Answering, Streaming, as_flag, column, duration, path
-from streamboost.sources.options import MAX_RECORD_BYTES
+from streamboost.sources.file_options import MAX_RECORD_BYTES
 
 
 def text(about: str) -> Any:

@@ -1,7 +1,6 @@
 """What all formats share: columns as Arrow arrays, and columns that arrive part-way."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import msgspec
 import pyarrow as pa
@@ -32,14 +31,14 @@ def as_strings(array: pa.Array) -> pa.Array:
         return _spelled(array.to_pylist())
 
 
-def to_json(value: Any) -> bytes:
+def to_json(value: object) -> bytes:
     return _encoder.encode(value)
 
 
 _encoder = msgspec.json.Encoder(enc_hook=lambda value: value.item() if hasattr(value, "item") else str(value))
 
 
-def _spelled(values: Iterable[Any]) -> pa.Array:
+def _spelled(values: Iterable[object]) -> pa.Array:
     return pa.array([v if v is None or isinstance(v, str) else to_json(v).decode() for v in values], pa.string())
 
 

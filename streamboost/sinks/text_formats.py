@@ -4,7 +4,7 @@ import csv
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import msgspec
 import pyarrow as pa
@@ -82,7 +82,7 @@ class JsonLinesFormat:
 TextFormat: TypeAlias = CsvFormat | JsonLinesFormat
 
 
-def _to_list(column: Column) -> list[Any]:
+def _to_list(column: Column) -> list[object]:
     if isinstance(column, list):
         return column
     array = to_table({"": column})[0]

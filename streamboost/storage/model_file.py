@@ -28,7 +28,7 @@ class Contents(NamedTuple):
         return {key.removeprefix(prefix): array for key, array in self.arrays.items() if key.startswith(prefix)}
 
     @classmethod
-    def of(cls, header: Any, **sections: dict[str, np.ndarray]) -> "Contents":
+    def of(cls, header: object, **sections: dict[str, np.ndarray]) -> "Contents":
         arrays = {f"{section}/{name}": array for section, each in sections.items() for name, array in each.items()}
         return cls(msgspec.to_builtins(header, enc_hook=_plain), arrays)
 
@@ -43,7 +43,7 @@ class _FileHeader(msgspec.Struct):
     arrays: dict[str, _ArrayEntry]
 
 
-def _plain(value: np.generic) -> Any:
+def _plain(value: np.generic) -> object:
     return value.item()
 
 
@@ -51,7 +51,7 @@ def _bytes_of(array: np.ndarray) -> memoryview:
     return array.reshape(-1).view(np.uint8).data
 
 
-def parse(data: Any, shape: type[Shape]) -> Shape:
+def parse(data: object, shape: type[Shape]) -> Shape:
     """Part of a header, checked against the type that it should have."""
     try:
         return msgspec.convert(data, shape)

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from streamboost import StreamBoostClassifier, StreamBoostDensity, StreamBoostRegressor, load, replay
-from streamboost.storage.format import FORMAT
+from streamboost.storage.model_file import FORMAT
 
 DATA = Path(__file__).parents[1] / "data"
 LEARNED = 200

@@ -33,7 +33,7 @@ def test_a_failure_after_any_step_of_a_commit_loses_and_repeats_nothing(
     for row in (50, 1150, 1250):
         records[row]["a"] = "oops"
     options = {"target": "y", "delay": 5, "checkpoint_seconds": ALWAYS, "rate": 1e9}
-    monkeypatch.setattr("streamboost.runtime.files.BATCHES_A_SECOND", 1e7)  # batches of 100
+    monkeypatch.setattr("streamboost.sources.files.BATCHES_A_SECOND", 1e7)  # batches of 100
     replay(write("a.csv", records), model="whole", predictions=f"whole-{output}", **options)
 
     real = getattr(Run, step)
