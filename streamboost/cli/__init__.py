@@ -1,14 +1,6 @@
 """The `streamboost` command. It parses, calls and prints: whatever it can do is a Python call too."""
 
-from importlib import import_module
+from streamboost.cli import subcommands
+from streamboost.cli.app import main
 
-from streamboost.cli.frame import run
-
-# Each module adds its commands when it is imported. `--help` lists them in this order.
-COMMAND_MODULES = ["files", "kafka", "inspection"]
-
-
-def main(arguments: list[str] | None = None) -> None:
-    for name in COMMAND_MODULES:
-        import_module(f"streamboost.cli.{name}")
-    run(arguments)
+__all__ = ["main", "subcommands"]  # importing the commands adds them to the app

@@ -1,68 +1,64 @@
 """Arrow arrays to NumPy. It reads their buffers, because pyarrow's own `to_numpy` imports pandas, which is slow."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamboost.encoding.dates import seconds_of
+from streamboost.encoding.fields import Column
+from streamboost.encoding.values import seconds_of
 
 
-def simplify(array: Any) -> Any:
+def simplify(array: pa.Array | pa.ChunkedArray) -> Column:
     """A NumPy array for numbers and times, an Arrow array for text, and a list for the rest."""
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks() if len(array) else pa.nulls(0)
-    kind = array.type
-    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+    dtype = array.type
+    if pa.types.is_string(dtype) or pa.types.is_large_string(dtype):
         return array
-    if pa.types.is_floating(kind):
+    if pa.types.is_floating(dtype):
         return _floats(array)
-    if pa.types.is_integer(kind):
+    if pa.types.is_integer(dtype):
         if not array.null_count:
-            return _data(array, kind.to_pandas_dtype())
+            return _data(array, dtype.to_pandas_dtype())
         floats = _floats(array)
         return array.to_pylist() if (np.abs(floats) >= 2**53).any() else floats  # ids must stay exact
-    if pa.types.is_boolean(kind) and not array.null_count:
+    if pa.types.is_boolean(dtype) and not array.null_count:
         return _data(array.cast(pa.uint8()), np.bool_)
-    if pa.types.is_string_view(kind):
+    if pa.types.is_string_view(dtype):
         return array.cast(pa.large_string())
-    if pa.types.is_dictionary(kind):
-        return simplify(array.cast(pa.dictionary(pa.int64(), _plain(kind.value_type))).dictionary_decode())
-    if pa.types.is_date(kind):
+    if pa.types.is_dictionary(dtype):
+        inner = pa.large_string() if pa.types.is_string_view(dtype.value_type) else dtype.value_type
+        return simplify(array.cast(pa.dictionary(pa.int64(), inner)).dictionary_decode())
+    if pa.types.is_date(dtype):
         return simplify(array.cast(pa.timestamp("ms")))
-    if pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
-        times = _data(array, f"{'M' if pa.types.is_timestamp(kind) else 'm'}8[{kind.unit}]")
+    if pa.types.is_timestamp(dtype) or pa.types.is_duration(dtype):
+        times = _data(array, f"{'M' if pa.types.is_timestamp(dtype) else 'm'}8[{dtype.unit}]")
         return _blank_nulls(array, times, np.array("NaT", times.dtype))
     return array.to_pylist(maps_as_pydicts="lossy")
 
 
-def _plain(kind: Any) -> Any:
-    return pa.large_string() if pa.types.is_string_view(kind) else kind
-
-
-def _data(array: Any, dtype: Any) -> np.ndarray:
+def _data(array: pa.Array, dtype: type | str) -> np.ndarray:
     if not len(array):
         return np.empty(0, dtype)
     return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
 
 
-def _blank_nulls(array: Any, data: np.ndarray, blank: Any) -> np.ndarray:
+def _blank_nulls(array: pa.Array, data: np.ndarray, blank: np.ndarray | float) -> np.ndarray:
     return np.where(simplify(array.is_null()), blank, data) if array.null_count else data
 
 
-def _floats(array: Any) -> np.ndarray:
+def _floats(array: pa.Array) -> np.ndarray:
     if array.type != pa.float64():
         array = array.cast(pa.float64(), safe=False)
     return _blank_nulls(array, _data(array, np.float64), np.nan)
 
 
-def distinct_text(text: Any) -> tuple[list[str | None], np.ndarray]:
+def distinct_text(text: pa.Array) -> tuple[list[str | None], np.ndarray]:
     encoded = text.dictionary_encode(null_encoding="encode")
     return encoded.dictionary.to_pylist(), _data(encoded.indices, np.int32)
 
 
-def parse_numbers(text: Any) -> np.ndarray | None:
+def parse_numbers(text: pa.Array) -> np.ndarray | None:
     """None unless Arrow reads every cell as a number. Whatever it reads, `values.to_number` reads alike."""
     try:
         _floats(text[:16])  # failing on every cell is slow
@@ -71,7 +67,7 @@ def parse_numbers(text: Any) -> np.ndarray | None:
         return None
 
 
-def parse_times(text: Any) -> np.ndarray | None:
+def parse_times(text: pa.Array) -> np.ndarray | None:
     """Epoch seconds. None unless every cell is an ISO time, and either all or none have a zone."""
     for zone in (None, "UTC"):
         try:
@@ -82,11 +78,11 @@ def parse_times(text: Any) -> np.ndarray | None:
     return None
 
 
-def any_match(text: Any, pattern: str) -> bool:
+def any_match(text: pa.Array, pattern: str) -> bool:
     return pc.match_substring_regex(text, pattern).true_count > 0
 
 
-def split_by_last_character(text: Any) -> tuple[np.ndarray, Any, Any]:
+def split_by_last_character(text: pa.Array) -> tuple[np.ndarray, pa.Array, pa.Array]:
     """Part likely numbers and times from blanks and markers: the mask, the cells that it chooses, and the others."""
     last = pc.utf8_slice_codeunits(text, -1)
     chosen = pc.and_kleene(pc.or_(pc.ascii_is_decimal(last), pc.ends_with(last, "Z")), text.is_valid())

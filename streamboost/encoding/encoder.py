@@ -1,46 +1,43 @@
-"""What is known of the fields, and the two ways from records to the matrix."""
+"""What is known of the fields. A batch is read to `Records`, and a lone record goes through the `RowWriter`."""
 
 import logging
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property, partial
-from typing import Any
 
 import msgspec
 import numpy as np
 
-from streamboost.encoding.cells import Cells
-from streamboost.encoding.changes import FIRST_RECORDS, SchemaChanges
+from streamboost.encoding.columns import FieldValues, plain_values
 from streamboost.encoding.expectations import Expectations, MissingFields
-from streamboost.encoding.fields import Format, folded
-from streamboost.encoding.formats import add_formats, checked_formats, plain_cells
-from streamboost.encoding.kinds import BOTH_ORDERS, CATEGORY, is_rare_code
-from streamboost.encoding.matrix import Encoded, Strip
-from streamboost.encoding.nesting import Table, flatten
-from streamboost.encoding.record import Names, RecordWriter
-from streamboost.encoding.schema import Schema
-from streamboost.encoding.survey import Change, Refusals, Strikes, Survey, misfit
-from streamboost.encoding.values import category_hash, likeness, quoted
+from streamboost.encoding.fields import FieldFormat, add_formats, checked_formats, folded
+from streamboost.encoding.nesting import RawRecords, flatten
+from streamboost.encoding.records import FieldChanges, PartValues, Records
+from streamboost.encoding.row_writer import Names, RowWriter
+from streamboost.encoding.schema import FIRST_RECORDS, FieldChange, Schema, SchemaMonitor
+from streamboost.encoding.schema_inference import ErrorCount, RefusedCalls, SchemaInference, type_mismatch
+from streamboost.encoding.values import BOTH_ORDERS, CATEGORY, category_hash, is_rare_code, likeness, quoted
 from streamboost.errors import InputError, ModelFileError
 from streamboost.options import Options
 
 log = logging.getLogger("streamboost")
 
-MOST_NAMES, LONGEST_NAME = 1024, 100  # of the categories of one field
+
+MAX_NAMES, MAX_NAME_LENGTH = 1024, 100  # of the categories of one field
 FEW_NAMES = 256  # among more, such as ids, it is no surprise if two look alike
 
 
-class SavedEncoder(msgspec.Struct):
+class SavedEncoder(msgspec.Struct, rename={"error_counts": "strikes", "status": "standing"}):  # as files have them
     parts: list[tuple[str, str]]
     records: int
     coded: list[str]
-    strikes: dict[str, Strikes]
+    error_counts: dict[str, ErrorCount]
     names: list[list[str]]  # for each categorical part
     changes: dict[str, int]
     present: list[int]
-    standing: list[int]
+    status: list[int]
     absent_at: list[int] | None = None
     widened_at: int = 0
-    formats: dict[str, Format] = {}
+    formats: dict[str, FieldFormat] = {}
     not_features: list[str] = []
 
 
@@ -50,90 +47,89 @@ class Encoder:
         self.schema = schema or Schema()
         self.records = 0
         self.coded: set[str] = set()  # the fields of numbers that may be codes
-        self.strikes: dict[str, Strikes] = {}
-        self.refusals = Refusals()
+        self.error_counts: dict[str, ErrorCount] = {}
+        self.refused_calls = RefusedCalls()
         self.names: Names = {}
-        self.changes = SchemaChanges()
+        self.changes = SchemaMonitor()
         self.missing = MissingFields()
-        self.formats: dict[str, Format] = {}
-        self.not_features: set[str] = set()  # the folded names of a run's target, id and so on, which are no strangers
+        self.formats: dict[str, FieldFormat] = {}
+        self.not_features: set[str] = set()  # the folded names of a run's target, id and so on, which are expected
         self._warned_of: set[int | str] = set()  # columns with names that look alike, and fields that were lacking
 
     @cached_property
-    def writer(self) -> RecordWriter:
-        return RecordWriter(self.schema, self.options, self.names, self.formats)
+    def writer(self) -> RowWriter:
+        return RowWriter(self.schema, self.options, self.names, self.formats)
 
-    def encode(self, table: Table, size: int, bad: dict[int, str], lenient: bool, exclude: Collection[str]) -> Encoded:
+    def read(
+        self, table: RawRecords, size: int, bad: dict[int, str], lenient: bool, exclude: Collection[str]
+    ) -> Records:
         """Check a batch, and change nothing that is learned. `bad` holds the rows that are known to be unusable."""
         self.not_features.update(map(folded, exclude))
-        fields = self._read(table, size, bad, exclude)
-        survey = Survey(self.schema, self.options, fields, lenient, self.refusals, self.changes)
-        survey.run(size, bad, self.records, self.coded, self.strikes)
-        return self._assemble(fields, size, bad, lenient, survey.changes, survey.strikes)
+        fields = self._flatten(table, size, bad, exclude)
+        inference = SchemaInference(self.schema, self.options, fields, lenient, self.refused_calls, self.changes)
+        inference.run(size, bad, self.records, self.coded, self.error_counts)
+        records = self._assemble(fields, size, bad, lenient, inference.changes)
+        records.error_counts = inference.error_counts
+        return records
 
-    def _read(self, table: Table, size: int, bad: dict[int, str], exclude: Collection[str] = ()) -> dict[str, Cells]:
+    def _flatten(
+        self, table: RawRecords, size: int, bad: dict[int, str], exclude: Collection[str] = ()
+    ) -> dict[str, FieldValues]:
         fields = flatten(table, size, {*map(str, self.options.ignore or ()), *exclude}, self.options, bad)
-        return fields | {name: plain_cells(fields[name], each) for name, each in self.formats.items() if name in fields}
+        plain = {name: plain_values(fields[name], each) for name, each in self.formats.items() if name in fields}
+        return fields | plain
 
-    def adopt(self, formats: Mapping[str, Format]) -> None:
+    def adopt(self, formats: Mapping[str, FieldFormat]) -> None:
         """Remember how a file spelled its columns. A field that reads dates in both orders goes on doing so."""
         if any(self.formats.get(name) != each for name, each in formats.items()):
             fields = self.schema.fields
             spelled = {folded(name): name for name in (*fields, *self.formats)}
             for name, each in formats.items():
                 name = name if name in fields else spelled.get(folded(name), name)
-                if name not in fields or fields[name][0].kind not in BOTH_ORDERS:
+                if name not in fields or fields[name][0].type not in BOTH_ORDERS:
                     add_formats(self.formats, {name: each})
 
-    def encode_known(
+    def read_known(
         self,
-        table: Table,
+        table: RawRecords,
         size: int,
         lenient: bool = False,
         expected: Expectations | None = None,
         copied: Collection[str] = (),
-    ) -> Encoded:
+    ) -> Records:
         """For predicting alone. Other fields than the schema's are passed over, and text never comes to persist."""
         known, bad, own = self.schema.fields, dict[int, str](), table
         if not isinstance(table, list):
             roots = self.schema.roots
             own = {key: column for key, column in table.items() if str(key).partition(".")[0] in roots}
-        fields = self._read(own, size, bad)
+        fields = self._flatten(own, size, bad)
         for name in sorted(fields.keys() & known.keys()):
-            cells, kind = fields[name], known[name][0].kind
-            if kind is CATEGORY and (names := cells.read(kind).names):
+            cells, field_type = fields[name], known[name][0].type
+            if field_type is CATEGORY and (names := cells.read(field_type).names):
                 self._warn_of_lookalikes(known[name][0].column, names[0][:FEW_NAMES])
-            for cell in () if self.schema.takes_text(name) else cells.read(kind).misfits:
+            for cell in () if self.schema.takes_text(name) else cells.read(field_type).mismatches:
                 if not is_rare_code(cells.value(cell)):
-                    bad.setdefault(cells.row(cell), misfit(name, kind, cells.value(cell)))
+                    bad.setdefault(cells.row(cell), type_mismatch(name, field_type, cells.value(cell)))
                     if not lenient:
                         break
-        strangers = partial(self._strangers, table, own, size, fields, copied)
-        lacking = expected.check(table, fields, size, strangers, bad) if expected else []
-        encoded = self._assemble(fields, size, bad, lenient, {}, self.strikes)
-        for name, records in lacking:
-            self.missing.note(name, records)
-        return encoded
+        unknown_fields = partial(self._unknown_fields, table, own, size, fields, copied)
+        lacking = expected.check(table, fields, size, unknown_fields, bad) if expected else []
+        records = self._assemble(fields, size, bad, lenient, {})
+        for name, count in lacking:
+            self.missing.note(name, count)
+        return records
 
-    def _strangers(
-        self, table: Table, own: Table, size: int, fields: dict[str, Cells], copied: Collection[str]
-    ) -> dict[str, Cells]:
+    def _unknown_fields(
+        self, table: RawRecords, own: RawRecords, size: int, fields: dict[str, FieldValues], copied: Collection[str]
+    ) -> dict[str, FieldValues]:
         if not isinstance(table, list):
-            fields = fields | self._read({key: column for key, column in table.items() if key not in own}, size, {})
+            fields = fields | self._flatten({key: column for key, column in table.items() if key not in own}, size, {})
         roles = {*self.not_features, *map(folded, copied)}
-        return {
-            name: cells for name, cells in fields.items() if not (name in self.schema.fields or folded(name) in roles)
-        }
+        return {name: fields[name] for name in fields if not (name in self.schema.fields or folded(name) in roles)}
 
     def _assemble(
-        self,
-        fields: dict[str, Cells],
-        size: int,
-        bad: dict[int, str],
-        lenient: bool,
-        changes: dict[int, list[Change]],
-        strikes: dict[str, Strikes],
-    ) -> Encoded:
+        self, fields: dict[str, FieldValues], size: int, bad: dict[int, str], lenient: bool, changes: FieldChanges
+    ) -> Records:
         if bad and not lenient:
             row = min(bad)
             raise InputError(bad[row] if size == 1 else f"row {row}: {bad[row]}")
@@ -142,14 +138,14 @@ class Encoder:
             kept, new_rows = np.delete(kept, list(bad)), np.full(size, -1)
             new_rows[kept] = np.arange(len(kept))
         known, width = self.schema.fields, self.schema.width
-        strips = [Strip.read(part, cells, new_rows) for name, cells in fields.items() for part in known.get(name, ())]
+        parts = [PartValues.read(part, fields[name], new_rows) for name in fields for part in known.get(name, ())]
         for row, made in changes.items():
             for part in (part for change in made for part in change.parts):
-                strips.append(Strip.read(part, fields[part.name], new_rows).since(row))
-                width += part.kind.width
-        return Encoded(len(kept), width, strips, kept, sorted(bad.items()), self.records, changes, strikes)
+                parts.append(PartValues.read(part, fields[part.name], new_rows).since(row))
+                width += part.type.width
+        return Records(len(kept), width, parts, kept, sorted(bad.items()), self.records, changes, self.error_counts)
 
-    def require_fields(self, names: Iterable[Any], usual: Collection[str] | None = None) -> None:
+    def require_fields(self, names: Iterable[object], usual: Collection[str] | None = None) -> None:
         """Refuse a table that lacks most of the fields, or of the `usual` ones, since it would only get the prior."""
         given, fields = set(map(str, names)), self.schema.fields if usual is None else usual
         lacking = [name for name in fields if name not in given and name.partition(".")[0] not in given]
@@ -159,21 +155,21 @@ class Encoder:
             self._warned_of.update(lacking)
             log.warning("the data lacks %d of the model's fields, taken as missing: %s", len(lacking), quoted(lacking))
 
-    def apply(self, changes: list[Change], record: int) -> list[bool]:
+    def apply(self, changes: list[FieldChange], record: int) -> list[bool]:
         """Change the schema as one record demands. Returns whether each new column is categorical."""
         new_columns = []
         for name, parts, may_be_code in changes:
             if may_be_code:
                 self.coded.add(name)
             if name in self.schema.fields:
-                gained = "categories" if parts[0].kind is CATEGORY else "numbers or times"
+                gained = "categories" if parts[0].type is CATEGORY else "numbers or times"
                 self.changes.note("changed_type", name, f"also holds {gained} from record {record + 1} on")
             elif record >= FIRST_RECORDS:
                 self.changes.note("appeared", name, f"appeared in record {record + 1}")
             for part in parts:
                 self.schema.add(part)
-                new_columns += [part.kind is CATEGORY] * part.kind.width
-                if part.kind is CATEGORY:
+                new_columns += [part.type is CATEGORY] * part.type.width
+                if part.type is CATEGORY:
                     self.names[part.column] = {}
         self.changes.widen(self.schema.width, record)
         self.writer.refresh(change.name for change in changes)
@@ -184,12 +180,12 @@ class Encoder:
         for column, texts in categories:
             if column < self.schema.width:  # or a later record of the batch is the first to have it
                 self.remember(column, texts)
-        self.changes.look(X, self.records, self.schema)
+        self.changes.observe(X, self.records, self.schema)
         self.records += len(X)
 
     def remember(self, column: int, texts: Iterable[str]) -> None:
         names = self.names[column]
-        new = {text: category_hash(text) for text in texts if text not in names and 0 < len(text) <= LONGEST_NAME}
+        new = {text: category_hash(text) for text in texts if text not in names and 0 < len(text) <= MAX_NAME_LENGTH}
         self._warn_of_lookalikes(column, new)
         names |= new
 
@@ -207,7 +203,7 @@ class Encoder:
 
     def prune_names(self, in_use: Callable[[int], Iterable[float]]) -> None:
         for column, names in self.names.items():
-            if len(names) > MOST_NAMES:
+            if len(names) > MAX_NAMES:
                 hashes = set(in_use(column))
                 kept = {text: hashed for text, hashed in names.items() if hashed in hashes}
                 names.clear()  # in place, as the writer holds it
@@ -215,20 +211,16 @@ class Encoder:
 
     def category_names(self, column: int) -> dict[float, str]:
         """From hash to name, for display. A long name, or one of a great many, may be absent."""
-        return {hashed: text for text, hashed in sorted(self.names[column].items())}
+        return {hashed: text for text, hashed in sorted(self.names.get(column, {}).items())}
 
     def to_json(self) -> SavedEncoder:
         return SavedEncoder(
             self.schema.to_json(),
             self.records,
             sorted(self.coded),
-            dict(sorted(self.strikes.items())),
+            dict(sorted(self.error_counts.items())),
             [sorted(names) for names in self.names.values()],
-            dict(self.changes.counts),
-            self.changes.present.tolist(),
-            self.changes.standing.tolist(),
-            self.changes.absent_at.tolist(),
-            self.changes.widened_at,
+            *self.changes.to_json(),
             dict(sorted(self.formats.items())),
             sorted(self.not_features),
         )
@@ -236,21 +228,18 @@ class Encoder:
     @classmethod
     def from_json(cls, options: Options, saved: SavedEncoder, width: int) -> "Encoder":
         encoder = cls(options, Schema.from_json(saved.parts, width))
-        columns = [part.column for part in encoder.schema.parts if part.kind is CATEGORY]
+        columns = [part.column for part in encoder.schema.parts if part.type is CATEGORY]
         absent_at = [saved.records] * width if saved.absent_at is None else saved.absent_at
         if (
             len(saved.names) != len(columns)
-            or not len(saved.present) == len(saved.standing) == len(absent_at) == width
-            or not all(0 <= count < 2**62 for count in (saved.records, *saved.present, *saved.standing, *absent_at))
+            or not len(saved.present) == len(saved.status) == len(absent_at) == width
+            or not all(0 <= count < 2**62 for count in (saved.records, *saved.present, *saved.status, *absent_at))
             or not encoder.schema.fields.keys() >= set(saved.coded)
         ):
             raise ModelFileError("what it knows of its fields is inconsistent")
-        encoder.records, encoder.coded, encoder.strikes = saved.records, set(saved.coded), saved.strikes
+        encoder.records, encoder.coded, encoder.error_counts = saved.records, set(saved.coded), saved.error_counts
         for column, texts in zip(columns, saved.names, strict=True):
             encoder.names[column] = {text: category_hash(text) for text in texts}
-        encoder.changes.counts.update(saved.changes)
-        encoder.changes.present = np.array(saved.present, np.int64)
-        encoder.changes.standing = np.array(saved.standing, np.int64)
-        encoder.changes.absent_at, encoder.changes.widened_at = np.array(absent_at, np.int64), saved.widened_at
+        encoder.changes.restore(saved.changes, [saved.present, saved.status, absent_at], saved.widened_at)
         encoder.formats, encoder.not_features = checked_formats(saved.formats), set(saved.not_features)
         return encoder

@@ -1,7 +1,7 @@
 """What a model expects of the records that it only predicts, so that one of another shape gets no answer.
 
 A missing value is ordinary, and so is a field that the model does not know. It is the two together that show a
-record to be wrapped, renamed or misshapen: a usual field that matters is gone, and a stranger stands in its place.
+record to be wrapped, renamed or misshapen: a usual field that matters is gone, and an unknown one stands in its place.
 """
 
 import logging
@@ -13,16 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from streamboost.encoding.cells import Cells
-from streamboost.encoding.changes import MOST_LINES
-from streamboost.encoding.fields import Column
-from streamboost.encoding.kinds import CATEGORY, kinds_for
-from streamboost.encoding.nesting import NESTED, SCALARS, Table, is_misshapen
-from streamboost.encoding.schema import Schema
-from streamboost.encoding.survey import misshapen
-from streamboost.encoding.values import is_absent, quoted
+from streamboost.encoding.columns import FieldValues
+from streamboost.encoding.fields import AnyRecord, Column, RowBuffer
+from streamboost.encoding.nesting import NESTED, SCALARS, RawRecords, is_misshapen
+from streamboost.encoding.schema import MAX_LOG_LINES, Schema
+from streamboost.encoding.schema_inference import shape_mismatch
+from streamboost.encoding.values import CATEGORY, infer_types, is_absent, quoted
 
 log = logging.getLogger("streamboost")
+
 
 RARE, USUAL, ALWAYS = 0.02, 0.9, 0.98  # shares of recent records that have a field
 MAX_RARE_FIELDS = 10  # with more, as in a bag of words, unknown fields are no surprise
@@ -40,7 +39,7 @@ class MissingFields:
     def note(self, name: str, records: int) -> None:
         self.count += records
         before = self._by_field.get(name, 0)
-        if before or len(self._by_field) < MOST_LINES:
+        if before or len(self._by_field) < MAX_LOG_LINES:
             self._by_field[name] = total = before + records
             if len(str(total)) > len(str(before)) or not before:
                 message = "field %s is usually present and matters to the model, but %d record(s) so far lacked it"
@@ -72,7 +71,7 @@ class Expectations:
         self.columns = {name: columns[name] for name in self.weights}
         self._get_usual = itemgetter(*self.columns.values(), columns[usual[0]]) if usual else None
 
-    def accepts(self, record: Mapping[Any, Any], row: Any, blank: Any, missing: MissingFields) -> bool:
+    def accepts(self, record: AnyRecord, row: RowBuffer, blank: RowBuffer, missing: MissingFields) -> bool:
         """The quick verdict on one record, once written to `row`. False leaves it to `check`."""
         if self._get_usual is None:
             return not record or row.tobytes() != blank.tobytes()
@@ -96,15 +95,15 @@ class Expectations:
 
     def check(
         self,
-        table: Table,
-        fields: dict[str, Cells],
+        table: RawRecords,
+        fields: dict[str, FieldValues],
         size: int,
-        strangers: Callable[[], dict[str, Cells]],
+        unknown_fields: Callable[[], dict[str, FieldValues]],
         bad: dict[int, str],
     ) -> list[tuple[str, int]]:
         """Add the rows that do not fit to `bad`. Returns how many others lack each important field.
 
-        `fields` has the table's values for the model, and `strangers` gives those that the model does not know.
+        `fields` has the table's values for the model, and `unknown_fields` gives those that the model does not know.
         """
         lacks, in_doubt = {}, sum(self.weights.values())
         for name, weight in self.weights.items():
@@ -119,12 +118,12 @@ class Expectations:
         if (suspects := matters | blank).any():
             empty = {name for name, rows in lacks.items() if rows.all()}
             unused = {name: fields[name] for name in fields.keys() & self.unused}
-            for row, found in _only_in(suspects, strangers() | unused).items():
+            for row, found in _only_in(suspects, unknown_fields() | unused).items():
                 lacking = [name for name, rows in lacks.items() if rows[row]]
                 gaps = [name for name in lacking if name not in empty]
                 record = table[row] if isinstance(table, list) else _record(table, row, gaps)
                 if row not in bad and (pair := self._replacement(record, lacking, found, blank[row])):
-                    bad[row] = misshapen(*pair)
+                    bad[row] = shape_mismatch(*pair)
         matters[list(bad)], counts = False, []
         for name, rows in lacks.items():  # a record counts once, under the field that matters most
             if count := int(np.count_nonzero(rows & matters)):
@@ -132,18 +131,18 @@ class Expectations:
                 matters &= ~rows
         return counts
 
-    def _filled(self, name: str, fields: dict[str, Cells], size: int) -> np.ndarray:
+    def _filled(self, name: str, fields: dict[str, FieldValues], size: int) -> np.ndarray:
         filled = np.zeros(size, bool)
         if (cells := fields.get(name)) is not None:
             for part in self.schema.fields[name]:
-                numbers = cells.read(part.kind).numbers
+                numbers = cells.read(part.type).numbers
                 filled[slice(None) if cells.rows is None else cells.rows] |= numbers == numbers
         return filled
 
     def _replacement(
-        self, record: Mapping[Any, Any], lacking: list[str], found: dict[str, Any], is_blank: bool
+        self, record: AnyRecord, lacking: list[str], found: dict[str, object], is_blank: bool
     ) -> tuple[str, str] | None:
-        """A field that the record lacks, and the stranger that seems to stand for it."""
+        """A field that the record lacks, and the unknown one that seems to stand for it."""
         for name in lacking:
             for other in found:
                 if is_misshapen(other, name):
@@ -163,13 +162,13 @@ class Expectations:
                     return renamed[0], other
         return None
 
-    def _could_hold(self, name: str, value: Any) -> bool:
-        if (kind := self.schema.fields[name][0].kind) is CATEGORY:
+    def _could_hold(self, name: str, value: object) -> bool:
+        if (field_type := self.schema.fields[name][0].type) is CATEGORY:
             return isinstance(value, str) or name in self.categorical
-        return kinds_for(value)[0].per_second > 0 if kind.per_second else kind.read(value) is not None
+        return infer_types(value)[0].per_second > 0 if field_type.per_second else field_type.read(value) is not None
 
 
-def _record(table: Mapping[Any, Column], row: int, gaps: list[str]) -> dict[str, Any]:
+def _record(table: Mapping[Any, Column], row: int, gaps: list[str]) -> dict[str, object]:
     """A row's keys, with any nested objects. Where other rows have a field, a gap may stand for no key at all."""
     record = {
         str(key): column[row] if isinstance(column, list) or getattr(column, "dtype", None) == "O" else None
@@ -179,7 +178,7 @@ def _record(table: Mapping[Any, Column], row: int, gaps: list[str]) -> dict[str,
     return {key: value for key, value in record.items() if key not in roots or not is_absent(value)}
 
 
-def _has_key(record: Mapping[Any, Any], name: str) -> bool:
+def _has_key(record: AnyRecord, name: str) -> bool:
     """Whether the record names the field, or has null in place of an object around it."""
     for key, value in record.items():
         if name == str(key):
@@ -189,9 +188,9 @@ def _has_key(record: Mapping[Any, Any], name: str) -> bool:
     return False
 
 
-def _only_in(suspects: np.ndarray, fields: dict[str, Cells]) -> dict[int, dict[str, Any]]:
+def _only_in(suspects: np.ndarray, fields: dict[str, FieldValues]) -> dict[int, dict[str, object]]:
     """Each suspect row's values of these fields. One that sound rows have too, such as an id, replaces nothing."""
-    found: defaultdict[int, dict[str, Any]] = defaultdict(dict)
+    found: defaultdict[int, dict[str, object]] = defaultdict(dict)
     rows, others = np.flatnonzero(suspects), np.flatnonzero(~suspects)
     for name, cells in fields.items():
         own, sound = rows, others

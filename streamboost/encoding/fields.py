@@ -1,9 +1,14 @@
 """A field's name, column and format. Importing this is cheap, so that `--help` can read it."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias
+
+from streamboost.errors import ModelFileError
 
 # A pyarrow array, a one-dimensional NumPy array, or a list of Python values with None where a record lacks the field.
 Column: TypeAlias = Any
+AnyRecord: TypeAlias = Mapping[Any, Any]  # as a user gives it
+RowBuffer: TypeAlias = "memoryview[Any]"  # one row of the matrix
 
 
 def folded(name: str) -> str:
@@ -11,9 +16,23 @@ def folded(name: str) -> str:
     return "".join(name.replace("_", " ").split()).casefold()
 
 
-class Format(NamedTuple):
+class FieldFormat(NamedTuple):
     """How a field's numbers or dates are written, where that is not the plain way."""
 
     holds: Literal["numbers", "dates"]
     convention: Literal["point", "comma", "dmy", "mdy", "ymd"] | None  # None until a value has shown it
     unit: str = ""
+
+
+def add_formats(known: dict[str, FieldFormat], found: Mapping[str, FieldFormat]) -> None:
+    """A field keeps its first format, so that one odd file does not change how all other input is read."""
+    for name, new in found.items():
+        if (old := known.setdefault(name, new)).holds == new.holds and old.convention is None:
+            known[name] = old._replace(convention=new.convention)
+
+
+def checked_formats(saved: dict[str, FieldFormat]) -> dict[str, FieldFormat]:
+    decimal = ("point", "comma")
+    if any(each.convention and (each.convention in decimal) != (each.holds == "numbers") for each in saved.values()):
+        raise ModelFileError("the formats of its fields are invalid")
+    return saved

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamboost.encoding.fields import Column
-from streamboost.encoding.nesting import Table
+from streamboost.encoding.nesting import RawRecords
 from streamboost.encoding.predictions import BOUNDS, Predictions
 from streamboost.encoding.values import quoted
 from streamboost.errors import InputError
@@ -17,7 +17,7 @@ from streamboost.errors import InputError
 NOT_IN_ARROW = re.compile("Object|Int128")  # of the types of polars, at any depth
 
 
-def _is(value: Any, library: str, *types: str) -> bool:
+def _is(value: object, library: str, *types: str) -> bool:
     """A library that the caller has not imported cannot have made the value, and is not imported here."""
     return library in sys.modules and isinstance(value, _types(library, types))
 
@@ -27,11 +27,11 @@ def _types(library: str, names: tuple[str, ...]) -> tuple[type, ...]:
     return tuple(getattr(sys.modules[library], name) for name in names)
 
 
-def is_frame(X: Any) -> bool:
+def is_frame(X: object) -> bool:
     return _is(X, "pandas", "DataFrame") or _is(X, "polars", "DataFrame") or _is(X, "pyarrow", "Table", "RecordBatch")
 
 
-def to_table(X: Any) -> tuple[Table, int]:
+def to_table(X: Any) -> tuple[RawRecords, int]:
     if is_frame(X):
         if _is(X, "pandas", "DataFrame"):
             named = list(X.items())
@@ -117,7 +117,7 @@ def intervals_like(X: Any, predictions: Predictions) -> Any:
     return frame_like(X, np.column_stack([predictions.values, predictions.bounds]), ["prediction", *BOUNDS])
 
 
-def frame_like(X: Any, values: np.ndarray, names: Sequence[Any]) -> Any:
+def frame_like(X: Any, values: np.ndarray, names: Sequence[object]) -> Any:
     """`values` is (rows, names). Only pandas and dicts take names that are not text."""
     if _is(X, "pandas", "DataFrame"):
         return sys.modules["pandas"].DataFrame(values, X.index, list(names), copy=False)

@@ -9,13 +9,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from streamboost.encoding.cells import Cells
-from streamboost.encoding.fields import Column, folded
+from streamboost.encoding.columns import FieldValues
+from streamboost.encoding.fields import AnyRecord, Column, folded
 from streamboost.encoding.values import is_absent, quoted, to_number
 from streamboost.errors import InputError
 from streamboost.options import Options
 
-Table: TypeAlias = Mapping[Any, Column] | list[Mapping[Any, Any]]  # by column, or by record
+RawRecords: TypeAlias = Mapping[Any, Column] | list[AnyRecord]  # by column, or by record
+Items: TypeAlias = Iterable[tuple[object, object]]
 NESTED = (Mapping, list, tuple, np.ndarray)
 SCALARS = {float, int, str, bool, type(None)}
 
@@ -24,9 +25,9 @@ def too_many_fields(options: Options) -> str:
     return f"the record takes the number of fields past {options.max_fields}; raise max_fields (--max-fields)"
 
 
-def leaves(items: Iterable[tuple[Any, Any]], ignored: Collection[str], options: Options) -> dict[str, Any]:
+def leaves(items: Items, ignored: Collection[str], options: Options) -> dict[str, object]:
     """One record's values by dotted name. It gives up at the limits, however large or circular the record is."""
-    found: dict[str, Any] = {}
+    found: dict[str, object] = {}
     branches = [("", items, 1)]
     filled = counted = 0
     for prefix, children, depth in branches:
@@ -56,13 +57,13 @@ def leaves(items: Iterable[tuple[Any, Any]], ignored: Collection[str], options: 
     return found
 
 
-def _children(value: Any) -> Iterable[tuple[Any, Any]]:
+def _children(value: Iterable[object]) -> Items:
     return value.items() if isinstance(value, Mapping) else enumerate(value)
 
 
 def flatten(
-    table: Table, size: int, ignored: Collection[str], options: Options, bad: dict[int, str]
-) -> dict[str, Cells]:
+    table: RawRecords, size: int, ignored: Collection[str], options: Options, bad: dict[int, str]
+) -> dict[str, FieldValues]:
     """Each field's cells. A record that is over a limit goes to `bad`."""
     if not isinstance(table, list):
         return _flatten_columns(table, size, ignored, options, bad)
@@ -73,29 +74,29 @@ def flatten(
     return _flatten_records(map(_items, table), ignored, options, bad)
 
 
-def _items(record: Mapping[Any, Any]) -> Iterable[tuple[Any, Any]]:
+def _items(record: AnyRecord) -> Items:
     if not hasattr(record, "items") or getattr(record, "ndim", 1) != 1:  # a frame's row will do, but not the frame
         raise TypeError(f"a record must be a dict, not {quoted(record)}")
     return record.items()
 
 
 def _flatten_records(
-    records: Iterable[Iterable[tuple[Any, Any]]], ignored: Collection[str], options: Options, bad: dict[int, str]
-) -> dict[str, Cells]:
-    fields: defaultdict[str, dict[int, Any]] = defaultdict(dict)
+    records: Iterable[Items], ignored: Collection[str], options: Options, bad: dict[int, str]
+) -> dict[str, FieldValues]:
+    fields: defaultdict[str, dict[int, object]] = defaultdict(dict)
     for row, items in enumerate(records):
         try:
             for name, value in leaves(items, ignored, options).items():
                 fields[name][row] = value
         except InputError as error:
             bad.setdefault(row, str(error))
-    return {name: Cells(list(cells.values()), np.array(list(cells))) for name, cells in fields.items()}
+    return {name: FieldValues(list(cells.values()), np.array(list(cells))) for name, cells in fields.items()}
 
 
 def _flatten_columns(
     columns: Mapping[Any, Column], size: int, ignored: Collection[str], options: Options, bad: dict[int, str]
-) -> dict[str, Cells]:
-    fields = {str(key): Cells(column) for key, column in columns.items() if str(key) not in ignored}
+) -> dict[str, FieldValues]:
+    fields = {str(key): FieldValues(column) for key, column in columns.items() if str(key) not in ignored}
     for name, cells in fields.items():
         if len(cells.values) != size:
             raise InputError(f"field {quoted(name)} has {len(cells.values)} values for {size} records")
@@ -120,7 +121,7 @@ def pick(columns: Mapping[str, Column], name: str) -> Column | None:
     if name in columns:
         return columns[name]
     root, *path = name.split(".")
-    if root not in columns or not isinstance(values := Cells(columns[root]).values, list):
+    if root not in columns or not isinstance(values := FieldValues(columns[root]).values, list):
         return None
     for key in path:
         values = [value.get(key) if isinstance(value, Mapping) else None for value in values]

@@ -3,11 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
-from streamboost.encoding.labels import Label, of_one_type, sorted_codes
+from streamboost.encoding.classes import Label, of_one_type, sorted_codes
 
 BOUNDS = ("lower", "upper")
 
@@ -24,7 +23,7 @@ class Predictions:
     def __len__(self) -> int:
         return len(self.values)
 
-    def to_list(self) -> list[Any]:
+    def to_list(self) -> list[Label | None]:
         """Each row's number or class, or None."""
         return self.to_numpy().tolist()
 
@@ -37,7 +36,7 @@ class Predictions:
             return plain[self.chosen]
         return np.array([*self.classes, None], object)[self.chosen]
 
-    def of_one_type(self) -> list[Any]:
+    def of_one_type(self) -> list[Label | None]:
         """Each row's class, or None, for a container whose columns are typed."""
         return np.array([*of_one_type(self.classes or []), None], object)[self.chosen].tolist()
 

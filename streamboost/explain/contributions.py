@@ -1,18 +1,107 @@
-"""A raw prediction as the sum of what each field, the tracker and the baseline contribute."""
+"""A raw prediction as the sum of what each field, the tracker and the baseline contribute, and its main reasons."""
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Protocol, cast
 
 import numpy as np
 
-from streamboost.encoding.labels import Label, class_key, sorted_codes
-from streamboost.encoding.matrix import Encoded
+from streamboost.encoding.classes import Label, class_key, sorted_codes
+from streamboost.encoding.encoder import Encoder
+from streamboost.encoding.fields import Column
+from streamboost.encoding.records import Records
 from streamboost.encoding.values import quoted
+from streamboost.engine.arrays import resized
 from streamboost.engine.engine import BoostedEngine
-from streamboost.errors import InputError
-from streamboost.explain.trees import Explained, Trees
-from streamboost.kernels.layout import Array
+from streamboost.engine.frozen import as_matrix
+from streamboost.engine.protocols import BaseEngine, Scores, TreeEngine
+from streamboost.errors import InputError, OptionError
+from streamboost.kernels.layout import MAX_LEAVES, RELEASE, VALUE, Array
+from streamboost.kernels.predict import bin_rows
+from streamboost.kernels.shap import LANES, NODE, NODES, ShapleyGame, ShapleyScratch, add_shapley_values
+
+MIN_COVER = 1e-20  # so that a leaf whose rows weighed nothing divides nothing by zero
 
 TRACKER, BASELINE = "tracker", "baseline"
+
+NEGLIGIBLE = 1e-12  # of a row's largest contribution: rounding, and no reason
+
+
+class Explainable(Protocol):
+    """A model or a frozen predictor."""
+
+    encoder: Encoder
+    classes: list[Label] | None
+    lock: AbstractContextManager[object]
+
+    @property
+    def engine(self) -> BaseEngine: ...
+
+    def encode_frame(self, X: object) -> Records: ...
+
+    def importances(self) -> dict[str, float]: ...
+
+
+def tree_engine(model: Explainable) -> TreeEngine:
+    if model.engine.task == "density":
+        raise OptionError("a density has no explanations, since most of it is its reference and not its trees")
+    return cast(TreeEngine, model.engine)
+
+
+class TreeExplainer:
+    """The accepted trees in terms of fields. Make this copy under the model's lock: it stays as the model learns."""
+
+    def __init__(self, model: Explainable) -> None:
+        engine = tree_engine(model).without_tracker()
+        self.bin_edges, self.intercept, self.parts = engine.bin_edges, engine.forest.intercept, engine.parts
+        self.forest = forest = engine.forest._replace(
+            leaves=engine.forest.leaves[:, :, : engine.n_outputs, VALUE].copy()
+        )
+        self.is_split = np.arange(MAX_LEAVES) < forest.n_leaves[:, None] - 1
+        self.fields, self.columns = list(model.encoder.schema.fields), model.encoder.schema.columns
+        places = {name: place for place, name in enumerate(self.fields)}
+        players = np.array([places[column.field] for column in self.columns], np.int64)
+        is_leaf = np.arange(MAX_LEAVES) < forest.n_leaves[:, None]
+        cover = np.maximum(forest.cover.astype(float), MIN_COVER) * is_leaf
+        longest = min(int(forest.splits["depth"][self.is_split].max(initial=0)) + 1, max(len(self.fields), 1))
+        rule = quadrature((longest + 1) // 2)
+        self.game = ShapleyGame(forest.splits, forest.sets, forest.n_leaves, cover, forest.leaves, players, rule)
+
+    def baseline(self) -> Array:
+        """Each output's score when no field is known."""
+        cover = self.game.cover
+        return self.intercept + np.einsum("tl,tlk->k", cover / cover.sum(axis=1, keepdims=True), self.game.values)
+
+    def shapley_values(self, X: Array, outputs: Array) -> Array:
+        """(rows, fields), of one output for each row."""
+        X, padded, n_fields = as_matrix(X, len(self.columns)), -(-len(X) // LANES) * LANES, len(self.fields)
+        bins = np.zeros((len(self.columns), padded), np.uint8)
+        bin_rows(self.bin_edges, X, bins)
+        by_part = (part.by_field(X.T.copy(), bins, self.game.players, n_fields) for part in self.parts)
+        shares = [each[:, range(len(X)), outputs] for each in by_part]
+        if len(self.forest.n_leaves) or not shares:
+            lanes = np.zeros((NODES, LANES), np.uint8), np.zeros((MAX_LEAVES, LANES)), np.zeros((NODES, LANES))
+            scratch, values = ShapleyScratch(np.zeros(NODES, NODE), *lanes), np.zeros((n_fields, padded))
+            add_shapley_values(self.game, bins, resized(outputs.astype(np.uint32), padded), scratch, values)
+            shares.append(values[:, : len(X)])
+        return sum(shares[1:], shares[0]).T
+
+    def column_gains(self) -> Array:
+        splits, gains = self.forest.splits[self.is_split], self.forest.gains[self.is_split]
+        of_trees = np.bincount(splits["column"], np.maximum(gains, 0), len(self.columns))
+        return sum((part.strengths for part in self.parts), of_trees)
+
+    def shares(self, columns: Array, gains: Array) -> Array:
+        """Some columns' gains, as a share for every field."""
+        return np.bincount(self.game.players[columns], gains, len(self.fields)) / (gains.sum() or 1)
+
+
+@cache
+def quadrature(n_points: int) -> Array:
+    """Gauss-Legendre on [0, 1], which is exact below degree 2 * n_points."""
+    points, weights = np.polynomial.legendre.leggauss(n_points)
+    return np.column_stack([(points + 1) / 2, weights / 2])
 
 
 def class_code(classes: list[Label] | None, label: Label | None) -> int | None:
@@ -40,22 +129,21 @@ def predicted_codes(scores: Array, classes: list[Label] | None) -> Array:
 
 
 def contributions(
-    model: Explained, encoded: Encoded, label: Label | None, leading: Iterable[str] = ()
+    model: Explainable, records: Records, label: Label | None, first: Iterable[str] = ()
 ) -> tuple[Array, list[str]]:
-    """A row for each record, and the names of the columns. The `leading` fields come first, known or not."""
-    trees, code, engine = Trees(model), class_code(model.classes, label), model.engine
-    fields = {name: place for place, name in enumerate(dict.fromkeys([*leading, *trees.fields]))}
-    tracks = isinstance(engine, BoostedEngine) and engine.tracker.counters.tracking
-    others = [TRACKER, BASELINE] if tracks else [BASELINE]
-    result, baseline = np.zeros((encoded.size, len(fields) + len(others))), trees.baseline()
-    for start, stop in encoded.spans() if encoded.size else ():
-        X, rows = encoded.matrix(start, stop), result[start:stop]
+    """A row for each record, and the names of the columns. The `first` fields come first, known or not."""
+    explainer, code, engine = TreeExplainer(model), class_code(model.classes, label), tree_engine(model)
+    fields = {name: place for place, name in enumerate(dict.fromkeys([*first, *explainer.fields]))}
+    others = [TRACKER, BASELINE] if engine.tracking else [BASELINE]
+    result, baseline = np.zeros((records.size, len(fields) + len(others))), explainer.baseline()
+    for start, stop in records.spans() if records.size else ():
+        X, rows = records.encode(start, stop), result[start:stop]
         scores = engine.predict(X)
         codes = predicted_codes(scores, model.classes) if code is None else np.full(len(X), code)
         outputs, signs = outputs_of(codes, engine.n_outputs)
-        rows[:, [fields[name] for name in trees.fields]] = trees.shapley_values(X, outputs)
+        rows[:, [fields[name] for name in explainer.fields]] = explainer.shapley_values(X, outputs)
         rows[:, -1] = baseline[outputs]
-        if tracks:
+        if engine.tracking:
             rows[:, -2] = scores[np.arange(len(X)), outputs] - rows.sum(axis=1)
         rows[:] = rows * signs[:, None] + 0.0  # adding turns -0.0 into 0.0
     return result, [*(_apart(name, fields) for name in fields), *others]
@@ -67,3 +155,48 @@ def _apart(name: str, fields: dict[str, int]) -> str:
     while shown in (TRACKER, BASELINE) or (shown != name and shown in fields):
         shown += " (field)"
     return shown
+
+
+class Reasons:
+    """Collects `count` reasons for each prediction, until they are taken."""
+
+    def __init__(self, model: Explainable, count: int) -> None:
+        self.model, self.count = model, count
+        self.names: list[Array] = []
+        self.amounts: list[Array] = []
+
+    @classmethod
+    def of(cls, model: Explainable, records: Records, count: int) -> "Reasons":
+        """For a batch that is only predicted."""
+        reasons, explainer = cls(model, count), TreeExplainer(model)
+        for X in (records.encode(*span) for span in records.spans() if records.size):
+            reasons._add(explainer, X, model.engine.predict(X))
+        return reasons
+
+    def run(self, X: Array, steps: Array) -> Scores:
+        """Equal to the engine's `run`. Each prediction is explained by the trees that made it, not by later ones."""
+        engine = cast(BoostedEngine, tree_engine(self.model))  # only a model that learns takes steps
+        scores = np.empty((len(steps), 2, engine.n_outputs))
+        for stretch in engine.run_in_stretches(X, steps, scores):
+            asked = steps[stretch]["action"] != RELEASE
+            self._add(TreeExplainer(self.model), X[steps[stretch]["row"][asked]], scores[stretch, 0][asked])
+        return Scores(scores[:, 0], scores[:, 1])
+
+    def _add(self, explainer: TreeExplainer, X: Array, scores: Array) -> None:
+        outputs, signs = outputs_of(predicted_codes(scores, self.model.classes), scores.shape[1])
+        values = np.pad(explainer.shapley_values(X, outputs) * signs[:, None], ((0, 0), (0, self.count)))
+        places = np.argsort(-np.abs(values), axis=1, kind="stable")[:, : self.count]
+        amounts = np.take_along_axis(values, places, axis=1)
+        counts = np.abs(amounts) > NEGLIGIBLE * np.abs(amounts[:, :1])
+        self.names.append(np.array([*explainer.fields, None], object)[np.where(counts, places, -1)])
+        self.amounts.append(np.where(counts, amounts, np.nan))
+
+    def take(self) -> dict[str, Column]:
+        import pyarrow as pa
+
+        names, amounts = (np.concatenate([np.empty((0, self.count)), *parts]) for parts in (self.names, self.amounts))
+        self.names, self.amounts, columns = [], [], dict[str, Column]()
+        for place in range(self.count):
+            columns[f"reason_{place + 1}"] = pa.array(names[:, place].tolist(), pa.string())
+            columns[f"contribution_{place + 1}"] = pa.array(amounts[:, place], from_pandas=True)
+        return columns

@@ -1,22 +1,20 @@
 """The questions that estimators and frozen predictors both answer."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from streamboost.encoding import frames
-from streamboost.encoding.labels import Label
-from streamboost.explain.coefficients import coefficients
-from streamboost.explain.contributions import contributions
+from streamboost.encoding.classes import Label
+from streamboost.encoding.fields import AnyRecord
+from streamboost.explain.contributions import Explainable, contributions
 from streamboost.explain.population import Dependence, Population
-from streamboost.explain.rules import Rules
-from streamboost.explain.trees import Explained
+from streamboost.explain.rules import TreeRules, coefficients
 
 
-class Explaining:
+class ExplainerMixin:
     """None of these changes the model."""
 
     @property
-    def _explained(self) -> Explained:
+    def _explained(self) -> Explainable:
         raise NotImplementedError
 
     @property
@@ -24,11 +22,11 @@ class Explaining:
         """Each field's share of the mean absolute contribution, greatest first."""
         return self._explained.importances()
 
-    def explain_one(self, x: Mapping[Any, Any], label: Label | None = None) -> dict[str, float]:
+    def explain_one(self, x: AnyRecord, label: Label | None = None) -> dict[str, float]:
         """One row of `explain_many`."""
         return self.explain_many([x], label)[0]
 
-    def explain_many(self, X: Any, label: Label | None = None) -> Any:
+    def explain_many(self, X: object, label: Label | None = None) -> Any:
         """A column for each field, then "tracker" if the model has one, then "baseline".
 
         Each row sums to the raw prediction. For classes, that is the score of `label`: by default the log-odds of the
@@ -39,7 +37,7 @@ class Explaining:
             values, names = contributions(model, model.encode_frame(X), label, frames.unnamed_columns(X))
         return frames.frame_like(X, values, names)
 
-    def partial_dependence(self, field: Any, X: Any = None) -> Dependence:
+    def partial_dependence(self, field: object, X: object = None) -> Dependence:
         """The mean prediction as `field` is varied, over a sample of X or of the records that the model holds."""
         with self._explained.lock:
             population = Population(self._explained, X)
@@ -53,4 +51,4 @@ class Explaining:
     def rules(self, tree: int = 0) -> str:
         """One of the `n_trees` trees as text. Its leaves are amounts of the raw prediction."""
         with self._explained.lock:
-            return Rules(self._explained, tree).text()
+            return TreeRules(self._explained, tree).text()

@@ -1,17 +1,14 @@
 """What a model does over many records: how much each field matters, and how the prediction depends on it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from streamboost.encoding.kinds import CATEGORY
-from streamboost.encoding.labels import Label, sorted_codes
-from streamboost.encoding.matrix import SPAN_CELLS
-from streamboost.encoding.values import category_hash, quoted
-from streamboost.engine.engine import BoostedEngine
+from streamboost.encoding.classes import Label, sorted_codes
+from streamboost.encoding.records import SPAN_CELLS
+from streamboost.encoding.values import CATEGORY, category_hash, quoted
 from streamboost.errors import InputError
-from streamboost.explain.contributions import outputs_of, predicted_codes
-from streamboost.explain.trees import Explained, Trees, boosted
+from streamboost.explain.contributions import Explainable, TreeExplainer, outputs_of, predicted_codes, tree_engine
 from streamboost.kernels.layout import Array
 
 MAX_ROWS, MAX_NUMBERS, MAX_CATEGORIES = 500, 40, 12
@@ -20,7 +17,7 @@ MAX_ROWS, MAX_NUMBERS, MAX_CATEGORIES = 500, 40, 12
 class Dependence(NamedTuple):
     field: str
     aspect: str  # what was varied: "number", "category", a time, or a calendar part such as "hour"
-    values: list[Any]  # rising numbers, or the commonest categories
+    values: list[float] | list[str]  # rising numbers, or the commonest categories
     predictions: Array  # the mean prediction at each value. For classes, (values, classes) of probabilities
     classes: list[Label] | None  # in sorted order
 
@@ -28,16 +25,16 @@ class Dependence(NamedTuple):
 class Population:
     """Records to average over: those of X, or else the ones that the model still holds."""
 
-    def __init__(self, model: Explained, X: Any = None) -> None:
-        engine = boosted(model)
-        self.trees, self.engine = Trees(model), engine.frozen() if isinstance(engine, BoostedEngine) else engine
+    def __init__(self, model: Explainable, X: object = None) -> None:
+        engine = tree_engine(model)
+        self.explainer, self.engine = (TreeExplainer(model), engine.frozen())
         self.classes = model.classes and list(model.classes)
         self.names = {column: model.encoder.category_names(column) for column in model.encoder.names}
         if X is not None:
-            encoded = model.encode_frame(X)
-            rows = [encoded.matrix(row, row + 1)[0] for row in self._sample(encoded.size)]
+            records = model.encode_frame(X)
+            rows = [records.encode(row, row + 1)[0] for row in self._sample(records.size)]
             self.rows = np.array(rows).reshape(len(rows), engine.n_columns)
-            for column, texts in encoded.categories(0, encoded.size):
+            for column, texts in records.categories(0, records.size):
                 self.names[column] = {category_hash(text): text for text in texts}
         elif isinstance(engine, BoostedEngine):
             held = engine.recent_values(engine.learned)
@@ -51,21 +48,21 @@ class Population:
 
     def importances(self) -> dict[str, float]:
         """Unlike the gain of splits, this does not favour a useless field for offering many places to split."""
-        sizes = np.zeros(len(self.trees.fields))
-        if (self.engine.n_trees or self.trees.parts) and len(self.rows):
+        sizes = np.zeros(len(self.explainer.fields))
+        if (self.engine.n_trees or self.explainer.parts) and len(self.rows):
             codes = predicted_codes(self.engine.predict(self.rows), self.classes)
             outputs, _ = outputs_of(codes, self.engine.n_outputs)
-            sizes = np.abs(self.trees.shapley_values(self.rows, outputs)).sum(axis=0)
-        shares = zip(self.trees.fields, (sizes / (sizes.sum() or 1)).tolist(), strict=True)
+            sizes = np.abs(self.explainer.shapley_values(self.rows, outputs)).sum(axis=0)
+        shares = zip(self.explainer.fields, (sizes / (sizes.sum() or 1)).tolist(), strict=True)
         return dict(sorted(shares, key=lambda pair: -pair[1]))
 
     def dependence(self, field: str) -> Dependence:
         """Of a field with several columns, such as a time, the one with the most gain is varied."""
-        own = [place for place, column in enumerate(self.trees.columns) if column.field == field]
+        own = [place for place, column in enumerate(self.explainer.columns) if column.field == field]
         if not own:
-            raise InputError(f"the model has no field {quoted(field)}. It has {quoted(self.trees.fields)}")
-        column = own[self.trees.column_gains()[own].argmax()]
-        aspect, seen = self.trees.columns[column].aspect, self.rows[:, column][np.isfinite(self.rows[:, column])]
+            raise InputError(f"the model has no field {quoted(field)}. It has {quoted(self.explainer.fields)}")
+        column = own[self.explainer.column_gains()[own].argmax()]
+        aspect, seen = self.explainer.columns[column].aspect, self.rows[:, column][np.isfinite(self.rows[:, column])]
         grid, counts = np.unique(seen, return_counts=True)
         if aspect == CATEGORY.name:
             grid = grid[np.argsort(-counts, kind="stable")[:MAX_CATEGORIES]]

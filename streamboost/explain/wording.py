@@ -3,7 +3,7 @@
 from typing import Any
 
 SECONDARY = ("log_loss", "roc_auc", "average_precision", "share_below", "coverage", "interval_width", "rmse", "mae")
-RIVALS = {
+BASELINES = {
     "{}_without_tracker": "without the fast tracker (nearer to a frozen model)",
     "majority_{}": "always the majority class",
     "mean_{}": "always the mean",
@@ -24,11 +24,11 @@ def headline(metrics: dict[str, Any]) -> str | None:
     return next((name for name in metrics if any(prefix + name in metrics for prefix in prefixes)), None)
 
 
-def contenders(name: str, metrics: dict[str, Any]) -> dict[str, str]:
+def compared_keys(name: str, metrics: dict[str, Any]) -> dict[str, str]:
     """From the words for the model and each baseline to its key, for the headline metric `name`."""
-    keys = {"streamboost": name} | {words: key.format(name) for key, words in RIVALS.items()}
+    keys = {"streamboost": name} | {words: key.format(name) for key, words in BASELINES.items()}
     return {words: key for words, key in keys.items() if metrics.get(key) is not None}
 
 
-def metric(name: str, value: float) -> str:
+def format_metric(name: str, value: float) -> str:
     return f"{value:.2%}" if name == "accuracy" else f"{value:.4g}"

@@ -11,7 +11,7 @@ from streamboost.model.persistence import Extra, open_model
 MAX_SHOWN = 5  # of alarms and files, and twice as many classes
 
 
-def inspect(model: Any) -> dict[str, Any]:
+def inspect(model: object) -> dict[str, Any]:
     """What `streamboost inspect --json` prints. `model` is an estimator, a frozen predictor, or the path of either."""
     return overview(*open_model(model))
 
@@ -32,7 +32,7 @@ def overview(model: BaseModel, extra: Extra) -> dict[str, Any]:
 
 
 def _history(model: Model, run: dict[str, Any]) -> dict[str, Any]:
-    counts, judged, position = model.counts(), model.metrics.judged, run.get("position", {})
+    counts, n_scored, position = model.counts(), model.metrics.n_scored, run.get("position", {})
     prefixes = [key.split(":") for key, _ in position.get("files", ())]
     return counts | {
         "target": run.get("target"),
@@ -40,8 +40,8 @@ def _history(model: Model, run: dict[str, Any]) -> dict[str, Any]:
         "set_aside": run.get("set_aside", 0),
         "acceptance_rate": counts["accepted"] / counts["proposals"] if counts["proposals"] else None,
         "alarms_at": model.engine.timeline.all_alarms(),
-        "recent": model.metrics.recent() if judged else None,
-        "overall": model.summary() if judged else None,
+        "recent": model.metrics.recent() if n_scored else None,
+        "overall": model.summary() if n_scored else None,
         "scan": model.reserved and model.scan_summary(model.reserved),
         "positions": {
             "files": [{"bytes": int(size), "crc32": checksum} for _, size, checksum in prefixes],
@@ -50,19 +50,19 @@ def _history(model: Model, run: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     heading: list[str]
     rows: list[list[str]]
     bars: tuple[float, ...] = ()  # a length from 0 to 1 for each of the first rows
 
 
-def fact_table(facts: dict[str, Any]) -> Table:
+def fact_table(facts: dict[str, Any]) -> TextTable:
     rows = [["task", facts["task"] + (f" of {facts['target']}" if facts.get("target") else "")]]
     if classes := facts["classes"]:
         rows.append(["classes", _some(list(map(str, classes[: 2 * MAX_SHOWN])), len(classes))])
     rows += [["version", facts["version"] + ", frozen" * facts["frozen"]], ["trees", f"{facts['trees']:,}"]]
     if facts["frozen"]:
-        return Table([], rows)
+        return TextTable([], rows)
     rows.append(["records", "{records:,} seen, {learned:,} learned, {set_aside:,} set aside".format(**facts)])
     if facts["proposals"]:
         rows.append(["proposals", "{accepted:,} of {proposals:,} accepted ({acceptance_rate:.0%})".format(**facts)])
@@ -74,14 +74,14 @@ def fact_table(facts: dict[str, Any]) -> Table:
         rows.append(["files read", _some(sizes, len(files))])
     for topic, offsets in facts["positions"]["topics"].items():
         rows.append(["topic", f"{topic}, next offsets by partition: {', '.join(map(str, offsets))}"])
-    return Table([], rows)
+    return TextTable([], rows)
 
 
 def _some(shown: list[str], total: int) -> str:
     return ", ".join(shown) + (f" and {total - len(shown):,} more" if total > len(shown) else "")
 
 
-def score_table(facts: dict[str, Any]) -> Table:
+def score_table(facts: dict[str, Any]) -> TextTable:
     """The model beside the baselines, then its other metrics."""
     periods = {"last 1,000": facts.get("recent"), "whole run": facts.get("overall")}
     if scan := facts.get("scan"):
@@ -89,20 +89,20 @@ def score_table(facts: dict[str, Any]) -> Table:
     known = {words: scores for words, scores in periods.items() if scores}
     merged = {key: value for scores in known.values() for key, value in scores.items() if value is not None}
     if (name := headline(merged)) is None:
-        return Table([], [])
-    keys = [(words, key, name) for words, key in contenders(name, merged).items()]
+        return TextTable([], [])
+    keys = [(words, key, name) for words, key in compared_keys(name, merged).items()]
     keys += [(f"streamboost's {key}", key, key) for key in SECONDARY if key != name and key in merged]
     rows = [
-        [words, *("" if scores.get(key) is None else metric(kind, scores[key]) for scores in known.values())]
+        [words, *("" if scores.get(key) is None else format_metric(kind, scores[key]) for scores in known.values())]
         for words, key, kind in keys
     ]
-    return Table([name, *known], rows)
+    return TextTable([name, *known], rows)
 
 
-def field_table(facts: dict[str, Any], most: int) -> Table:
+def field_table(facts: dict[str, Any], most: int) -> TextTable:
     shares = facts["importances"]
     rows = [[name, facts["fields"][name], f"{share:.1%}"] for name, share in list(shares.items())[:most]]
     if rest := list(shares.values())[most:]:
         rows.append([f"({len(rest):,} more)", "", f"{sum(rest):.1%}"])
     greatest = max(shares.values(), default=0) or 1
-    return Table(["field", "type", "importance"], rows, tuple(each / greatest for each in shares.values())[:most])
+    return TextTable(["field", "type", "importance"], rows, tuple(each / greatest for each in shares.values())[:most])

@@ -6,7 +6,7 @@ from itertools import chain, repeat
 from typing import Any
 
 from streamboost.explain.wording import printable
-from streamboost.inspection.overview import Table, fact_table, field_table, score_table
+from streamboost.inspection.overview import TextTable, fact_table, field_table, score_table
 
 FIELDS_SHOWN = 10
 # Nothing may load or run, whatever else goes wrong.
@@ -45,7 +45,7 @@ svg { display: block; width: 100%; height: auto }
 """
 
 
-def text(value: Any) -> str:
+def text(value: object) -> str:
     return html.escape(printable(str(value)))
 
 
@@ -69,7 +69,7 @@ def tables(facts: dict[str, Any], *kinds: str) -> str:
     return f'<div class="tables">{"".join(_table(kind, made[kind]) for kind in kinds if made[kind].rows)}</div>'
 
 
-def _table(kind: str, table: Table) -> str:
+def _table(kind: str, table: TextTable) -> str:
     heading = "".join(f"<th>{text(cell)}</th>" for cell in table.heading)
     cells = ("".join(f"<td>{text(cell)}</td>" for cell in row) for row in table.rows)
     styles = chain((f' style="--bar:{length:.1%}"' for length in table.bars), repeat(""))

@@ -1,4 +1,4 @@
-"""Judges each prediction when its label arrives, beside the naive baselines."""
+"""Scores each prediction when its label arrives, beside the naive baselines."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,41 +6,96 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from streamboost.engine import LEARN, RELEASE
+from streamboost.engine.protocols import Task
 from streamboost.errors import ModelFileError
 from streamboost.losses.base import MAE, RMSE, Measure
-from streamboost.metrics.curve import Curve
-from streamboost.metrics.naive import CLASSES, LAST, USUAL, Naive
+from streamboost.metrics.baselines import CLASSES, LAST, USUAL, Baselines
 from streamboost.metrics.ranking import BINS, count_scores, ranking_metrics, score_outcomes
 
-LEAST_PROBABILITY = 1e-15
+POINTS = 256
+RECENT = 1000
+
+MIN_PROBABILITY = 1e-15
 OUTCOMES = 2000
+CLASS_MEASURES = [("accuracy", float), ("log_loss", float)]
+
+PARTNERS = 32
+
+
+class LearningCurve:
+    """Sums over the whole run, in a bounded number of stretches. Once those are used up, neighbours merge.
+
+    Terms are added one by one, so batching alters no bit.
+    """
+
+    def __init__(self, n_series: int) -> None:
+        self.count = 0
+        self.sums = np.zeros((POINTS, n_series))
+        self.positions = np.zeros(POINTS)  # the records learned by the end of each stretch
+        self.recent = np.zeros((RECENT, n_series))
+
+    @property
+    def stretch(self) -> int:
+        return 2 ** (max(0, self.count - 1) // POINTS).bit_length()
+
+    @property
+    def n_points(self) -> int:
+        return -(-self.count // self.stretch)
+
+    def add(self, terms: np.ndarray, learned: int) -> None:
+        """`terms` is (records, series). `learned` counts the records learned, these included."""
+        tail = terms[-RECENT:]
+        self.recent[(self.count + np.arange(len(terms) - len(tail), len(terms))) % RECENT] = tail
+        while len(terms):
+            stretch = self.stretch
+            if self.count == stretch * POINTS:
+                self._merge_neighbours()
+                stretch *= 2
+            size, n_series = min(len(terms), stretch * POINTS - self.count), terms.shape[1]
+            points = (self.count + np.arange(size)) // stretch
+            places = points * n_series + np.arange(n_series)[:, None]
+            np.add.at(self.sums.reshape(-1), places.ravel(), terms[:size].T.ravel())
+            self.positions[points] = learned - len(terms) + np.arange(1, size + 1)
+            self.count += size
+            terms = terms[size:]
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        count = np.array([self.count], float)
+        return {"count": count, "sums": self.sums, "positions": self.positions, "recent": self.recent}
+
+    def restore(self, arrays: dict[str, np.ndarray]) -> None:
+        self.count = int(arrays["count"][0])
+        self.sums, self.positions, self.recent = arrays["sums"], arrays["positions"], arrays["recent"]
+
+    def _merge_neighbours(self) -> None:
+        half = POINTS // 2
+        self.sums[:half], self.positions[:half] = self.sums[::2] + self.sums[1::2], self.positions[1::2].copy()
+        self.sums[half:], self.positions[half:] = 0, 0
 
 
 class Metrics:
     """A regression's first measure is its `headline`, which the baselines get too. A loss may bring its own."""
 
-    def __init__(
-        self, classify: bool, measures: Sequence[Measure] = (RMSE, MAE), intervals: bool = False, labelled: bool = True
-    ) -> None:
-        self.classify, self.measures, self.labelled = classify, measures, labelled
-        own = (
-            [("accuracy", float), ("log_loss", float)] if classify else [(each.name, each.finish) for each in measures]
-        )
+    def __init__(self, task: Task, measures: Sequence[Measure] = (RMSE, MAE), intervals: bool = False) -> None:
+        self.task, self.measures = task, measures
+        self.classify = classify = task == "classification"
+        own = CLASS_MEASURES if classify else [(each.name, each.finish) for each in measures]
         self.headline, finish = own[0]
-        rivals = ("{}_without_tracker", "majority_{}" if classify else "mean_{}", "last_label_{}")
-        self._series = [*own, *((name.format(self.headline), finish) for name in rivals * labelled)]
+        compared = ("{}_without_tracker", "majority_{}" if classify else "mean_{}", "last_label_{}")
+        self._series = [*own, *((name.format(self.headline), finish) for name in compared * (task != "density"))]
         self._series += [("coverage", float), ("interval_width", float)] * intervals
-        self._curve = Curve(1 + len(self._series))  # the first sum is of the weights
+        self._curve = LearningCurve(1 + len(self._series))  # the first sum is of the weights
         self._histogram = np.zeros((2, BINS if classify else 0))
         self._outcomes = np.zeros((OUTCOMES, 3))  # a ring: see `outcomes`
-        self.naive = Naive(classify)
+        self.baselines = Baselines(classify)
         self._followers: list[Metrics] = []
 
     @contextmanager
     def shared_with(self, follower: "Metrics") -> Iterator[None]:
-        """Meanwhile `follower` gets every judgement too, and so has the metrics of part of a run."""
+        """Meanwhile `follower` gets every score too, and so has the metrics of part of a run."""
         self._followers.append(follower)
         try:
             yield
@@ -48,7 +103,7 @@ class Metrics:
             self._followers.remove(follower)
 
     @property
-    def judged(self) -> int:
+    def n_scored(self) -> int:
         return self._curve.count
 
     def update(
@@ -60,20 +115,17 @@ class Metrics:
         learned: int,
         bounds: np.ndarray | None = None,
     ) -> None:
-        """Judge the steps that learn. `n_classes` were known before the steps, and `learned` counts them too."""
+        """Score the steps that learn. `n_classes` were known before the steps, and `learned` counts them too."""
         learns = (steps["action"] == LEARN) | (steps["action"] == RELEASE)
         with np.errstate(over="ignore", invalid="ignore"):
-            forecasts = self.naive.forecasts(steps, learns, n_classes)
+            forecasts = self.baselines.forecasts(steps, learns, n_classes)
             if not len(forecasts):
                 return
             labels, weights = steps["label"], steps["weight"]
             if len(forecasts) < len(steps):
                 labels, weights, tracked, steady = labels[learns], weights[learns], tracked[learns], steady[learns]
             if self.classify:
-                terms = [
-                    np.ones(len(labels)),
-                    *self._class_terms(labels.astype(np.intp), weights, tracked, steady, forecasts),
-                ]
+                terms = self._class_terms(labels.astype(np.intp), weights, tracked, steady, forecasts)
             else:
                 terms = self._number_terms(labels, tracked, steady, forecasts)
             if bounds is not None:  # a record that had no interval yet counts as a miss
@@ -89,11 +141,11 @@ class Metrics:
     ) -> list[np.ndarray]:
         """What each record counts for, and then its term in each series."""
         terms = [np.ones(len(labels)), *(each.term(labels, tracked) for each in self.measures)]
-        rivals = (steady, *forecasts.T[[USUAL, LAST]]) if self.labelled else ()
-        return terms + [self.measures[0].term(labels, each) for each in rivals]
+        compared = (steady, *forecasts.T[[USUAL, LAST]]) if self.task != "density" else ()
+        return terms + [self.measures[0].term(labels, each) for each in compared]
 
     def _keep_outcomes(self, predictions: np.ndarray, outcomes: np.ndarray, weights: np.ndarray) -> None:
-        end, last = self.judged + len(weights), slice(-OUTCOMES, None)
+        end, last = self.n_scored + len(weights), slice(-OUTCOMES, None)
         said = predictions[last].max(axis=1) if self.classify else predictions[last]
         self._outcomes[np.arange(end - len(said), end) % OUTCOMES] = np.array([said, outcomes[last], weights[last]]).T
 
@@ -115,13 +167,14 @@ class Metrics:
         given = tracked[rows, np.minimum(codes, tracked.shape[1] - 1)]
         if not (foreseen := codes < known).all():
             # No model can give a class that it has never seen a probability, so Laplace's rule stands in.
-            given = np.where(foreseen, given, np.where(known > 0, 1 / (self.judged + rows + 2), 0.5))
+            given = np.where(foreseen, given, np.where(known > 0, 1 / (self.n_scored + rows + 2), 0.5))
         if tracked.shape[1] == 2:
             for each in (self, *self._followers):
                 count_scores(each._histogram, np.minimum(codes, 1), tracked[:, 1], weights)
         return [
+            np.ones(len(codes)),
             (tracked.argmax(axis=1) == codes) & foreseen,
-            -np.log(np.maximum(given, LEAST_PROBABILITY)),
+            -np.log(np.maximum(given, MIN_PROBABILITY)),
             (steady.argmax(axis=1) == codes) & foreseen,
             forecasts[:, USUAL] == codes,
             forecasts[:, LAST] == codes,
@@ -154,18 +207,8 @@ class Metrics:
         }
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        curve, naive = self._curve, self.naive
-        return {
-            "count": np.array([curve.count], float),
-            "sums": curve.sums,
-            "positions": curve.positions,
-            "recent": curve.recent,
-            "histogram": self._histogram,
-            "outcomes": self._outcomes,
-            "latest": naive.latest,
-            "tally": naive.tally,
-            "held": naive.held,
-        }
+        own = {"histogram": self._histogram, "outcomes": self._outcomes}
+        return own | self._curve.to_arrays() | self.baselines.to_arrays()
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
         for name, blank in self.to_arrays().items():
@@ -175,14 +218,12 @@ class Metrics:
             if array.shape[grows:] != blank.shape[grows:] or len(array) < len(blank):
                 raise ModelFileError(f"its metrics have {name} of the wrong shape")
         counts = np.concatenate([arrays["count"], arrays["positions"]])
-        negative = self.labelled and ((arrays["sums"] < 0).any() or (arrays["recent"] < 0).any())
+        negative = self.task != "density" and ((arrays["sums"] < 0).any() or (arrays["recent"] < 0).any())
         if negative or not ((counts >= 0) & (counts < 2**62)).all():
             raise ModelFileError("its metrics are out of range")
-        curve, naive = self._curve, self.naive
-        curve.count, self._histogram = int(arrays["count"][0]), arrays["histogram"]
-        self._outcomes = arrays["outcomes"]
-        curve.sums, curve.positions, curve.recent = arrays["sums"], arrays["positions"], arrays["recent"]
-        naive.latest, naive.tally, naive.held = arrays["latest"], arrays["tally"], arrays["held"]
+        self._histogram, self._outcomes = arrays["histogram"], arrays["outcomes"]
+        self._curve.restore(arrays)
+        self.baselines.restore(arrays)
 
 
 def among_known(probabilities: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -191,3 +232,42 @@ def among_known(probabilities: np.ndarray, known: np.ndarray) -> np.ndarray:
     shares = np.maximum(probabilities, 1e-300) * (np.arange(width) < known[:, None])
     shares[known == 0, :2] = 1
     return np.where(known[:, None] < width, shares / shares.sum(axis=1, keepdims=True), probabilities)
+
+
+def agreement(order: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """1 where the record that failed first had the higher risk, ½ for equal risks, and 0 if neither failed first."""
+    return (np.abs(order) + order * np.sign(gaps)) / 2
+
+
+class Concordance(Metrics):
+    """Harrell's concordance of risks with censored times, from each record's pairs with the few before it."""
+
+    def __init__(self) -> None:
+        super().__init__("regression", [Measure("concordance", agreement)])
+        self._partners = np.zeros((3, PARTNERS))  # labels, then risks with and without the tracker
+
+    def _number_terms(
+        self, labels: np.ndarray, tracked: np.ndarray, steady: np.ndarray, forecasts: np.ndarray
+    ) -> list[np.ndarray]:
+        known = np.hstack([self._partners, [labels, tracked, steady]])
+        self._partners = known[:, -PARTNERS:].copy()
+        others, *other_risks = sliding_window_view(known[:, :-1], PARTNERS, axis=1)
+        own = labels[:, None]
+        order = _fails_first(own, others).astype(np.int8) - _fails_first(others, own)
+        pairs = np.abs(order).sum(axis=1)
+        agreed = [
+            agreement(order, risks[:, None] - theirs).sum(axis=1)
+            for risks, theirs in zip((tracked, steady), other_risks, strict=True)
+        ]
+        return [pairs, *agreed, pairs / 2, pairs / 2]  # the naive baselines rank nobody
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return super().to_arrays() | {"partners": self._partners}
+
+    def restore(self, arrays: dict[str, np.ndarray]) -> None:
+        super().restore(arrays)
+        self._partners = arrays["partners"]
+
+
+def _fails_first(labels: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return (labels > 0) & ((labels < others) | (labels <= -others))

@@ -43,11 +43,11 @@ def streams(cells, keys=("a", "date", "c")):
 
 
 def learn(encoder, table, size, lenient=True):
-    encoded = encoder.encode(table, size, {}, lenient, ())
-    encoder.strikes = encoded.strikes
+    encoded = encoder.read(table, size, {}, lenient, ())
+    encoder.error_counts = encoded.error_counts
     for row, changes in encoded.changes.items():
         encoder.apply(changes, encoded.start + row)
-    X = encoded.matrix(0, encoded.size)
+    X = encoded.encode(0, encoded.size)
     encoder.observe(X, encoded.categories(0, encoded.size))
     return X, encoded.rejected
 
@@ -210,6 +210,6 @@ def test_a_dotted_name_picks_from_nested_objects():
 
 def test_text_never_persists_while_only_predicting():
     encoder, _ = encode([{"a": 1, "code": "10115"}], max_fields=2)
-    encoded = encoder.encode_known({"a": ["oops"] * 20 + [2], "code": ["SW1A"] * 21, "new": [1] * 21}, 21, lenient=True)
+    encoded = encoder.read_known({"a": ["oops"] * 20 + [2], "code": ["SW1A"] * 21, "new": [1] * 21}, 21, lenient=True)
     assert len(encoded.rejected) == 20
-    np.testing.assert_array_equal(encoded.matrix(0, 1), [[2, np.nan]])
+    np.testing.assert_array_equal(encoded.encode(0, 1), [[2, np.nan]])

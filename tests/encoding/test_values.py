@@ -1,6 +1,6 @@
 import math
 import zlib
-from datetime import time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
 
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streamboost.encoding.values import category_hash, quoted, to_number, to_text
+from streamboost.encoding.values import category_hash, quoted, to_number, to_seconds, to_text
 
 
 @pytest.mark.parametrize(
@@ -53,3 +53,50 @@ def test_a_value_in_a_message_is_short_and_harmless():
     assert "\x1b" not in text
     assert len(text) <= 80
     assert len(quoted(10**5000)) <= 80
+
+
+MOMENT = datetime(2024, 3, 9, 17, 30, tzinfo=UTC)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        MOMENT,
+        MOMENT.replace(tzinfo=None),
+        MOMENT.astimezone(timezone(timedelta(hours=-5))),
+        pd.Timestamp(MOMENT),
+        np.datetime64("2024-03-09T17:30", "ns"),
+        "2024-03-09T17:30:00Z",
+        "2024-03-09 19:30+02:00",
+        "2024-03-09 17:30:00 UTC",
+        "2024/3/9 5:30 PM",
+        "Sat, 09 Mar 2024 17:30:00 GMT",
+        "09/Mar/2024:18:30:00 +0100",
+        "March 9, 2024 5:30 pm",
+        "March 9, 2024 at 5:30 PM",
+        "20240309T173000Z",
+        "2024-03-09_17-30-00",
+        "2024-03-09 18:30:00 +0100 CET",
+        "2024-03-09 17:30:00 EST",
+        "2024-03-09T18:30+01:00[Europe/Paris]",
+        "Sat Mar  9 17:30:00 2024",
+        "Sat Mar 09 18:30:00 +0100 2024",
+        "Sat Mar 09 2024 18:30:00 GMT+0100 (Central European Standard Time)",
+        "09-MAR-24 05.30.00.000000 PM",
+        "2024年3月9日 17:30",
+        "2024. 3. 9. 17:30",
+    ],
+)
+def test_one_moment_in_many_forms(value):
+    assert to_seconds(value) == MOMENT.timestamp()
+
+
+@pytest.mark.parametrize("month", ["2024-03", "2024M03", "3/2024", "Mar 2024", "March-2024"])
+def test_a_month_is_its_first_day(month):
+    assert to_seconds(month) == to_seconds(date(2024, 3, 1))
+
+
+def test_a_date_that_ends_with_its_year_needs_an_order():
+    assert to_seconds("09/03/2024") is None
+    assert to_seconds("09.03.2024", day_first=True) == to_seconds("3/9/24", False) == to_seconds(date(2024, 3, 9))
+    assert [to_seconds(text, True) for text in ("10.11.12", "31/02/2024", "2024-13-01")] == [None] * 3

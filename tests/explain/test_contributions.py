@@ -1,4 +1,5 @@
 import itertools
+import json
 import math
 
 import numpy as np
@@ -6,8 +7,9 @@ import pandas as pd
 import polars as pl
 import pytest
 
+import streamboost
 from streamboost import StreamBoostClassifier, StreamBoostRegressor
-from streamboost.errors import InputError
+from streamboost.errors import InputError, OptionError
 from streamboost.kernels.layout import CATEGORY_SET, MAX_LEAVES
 from tests.support import changing_stream, saved_bytes
 
@@ -61,7 +63,7 @@ def expectation(forest, tree, node, bins, known):
 
 def brute_force(predictor, record, output):
     engine, schema = predictor.engine, predictor.encoder.schema
-    row = predictor.encode_frame([record]).matrix(0, 1)[0]
+    row = predictor.encode_frame([record]).encode(0, 1)[0]
     bins, fields = [bin_of(engine.bin_edges, *each) for each in enumerate(row.tolist())], list(schema.fields)
     worth = {}
     for size in range(len(fields) + 1):
@@ -107,7 +109,7 @@ def test_rows_sum_to_the_prediction(regressor, form):
 
 
 def test_the_tracker_gets_only_what_the_trees_do_not_explain(regressor):
-    engine, X = regressor.model.engine, regressor.model.encode_frame(RECORDS[-50:]).matrix(0, 50)
+    engine, X = regressor.model.engine, regressor.model.encode_frame(RECORDS[-50:]).encode(0, 50)
     history = engine.booster.history
     trees = engine.booster.level.value + engine.state.forest.intercept[0] + history.rows.sums[history.kept][-50:, 0]
     shares = [row["tracker"] for row in regressor.explain_many(RECORDS[-50:])]
@@ -177,3 +179,63 @@ def test_a_label_must_be_a_class(regressor, classifier):
         classifier.explain_one({}, "sideways")
     with pytest.raises(InputError, match="takes no label"):
         regressor.explain_one({}, 1)
+
+
+# The main reasons, as columns of a predictions file.
+DRIFTING, SWAPPED, TARGETS = changing_stream(1500)
+SWAPPED[1100:] = [{"up": "down", "down": "top", "top": "up"}[label] for label in SWAPPED[1100:]]  # raises the alarm
+
+
+@pytest.fixture
+def data(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lines = (json.dumps(record | {"y": label}) + "\n" for record, label in zip(DRIFTING, SWAPPED, strict=True))
+    (tmp_path / "in.jsonl").write_text("".join(lines))
+
+
+def written(path):
+    rows = pd.read_parquet(path).to_dict("records")
+    return [
+        {row[f"reason_{n}"]: row[f"contribution_{n}"] for n in (1, 2) if pd.notna(row[f"reason_{n}"])} for row in rows
+    ]
+
+
+def top_two(model, record):
+    explained = model.explain_one(record, model.predict_one(record))
+    fields = [pair for pair in explained.items() if pair[0] not in ("tracker", "baseline") and abs(pair[1]) > 1e-14]
+    return dict(sorted(fields, key=lambda pair: -abs(pair[1]))[:2])
+
+
+@pytest.mark.parametrize("delay", [0, 7])
+@pytest.mark.usefixtures("data")
+def test_a_stream_explains_each_prediction_by_the_model_that_made_it(delay):
+    summary = streamboost.replay("in.jsonl", target="y", delay=delay, predictions="out.parquet", reasons=2, model="a")
+    streamboost.replay("in.jsonl", target="y", delay=delay, model="b")
+    assert summary["alarms"]
+    assert saved_bytes(streamboost.load("a")) == saved_bytes(streamboost.load("b"))
+    model, reasons = StreamBoostClassifier(), written("out.parquet")
+    model.declare_classes(SWAPPED)  # as a replay finds them among its first labels
+    assert len(reasons) == len(DRIFTING)
+    for number, (record, label) in enumerate(zip(DRIFTING, SWAPPED, strict=True)):
+        if number % 5 == 0 or 1100 < number < 1250:
+            assert reasons[number] == pytest.approx(top_two(model, record)), number
+        model.predict_then_learn([record], [label], delay)
+
+
+@pytest.mark.usefixtures("data")
+def test_predict_adds_the_greatest_contributions_in_order():
+    model = StreamBoostClassifier()
+    model.learn_many(DRIFTING, np.array(TARGETS) > 0)
+    streamboost.predict(predictor := model.frozen(), "in.jsonl", output="out.parquet", reasons=2)
+    for record, reasons in zip(DRIFTING[:50], written("out.parquet"), strict=False):
+        assert list(reasons.items()) == list(top_two(predictor, record).items())
+
+
+@pytest.mark.usefixtures("data")
+def test_reasons_need_a_place_of_their_own():
+    with pytest.raises(OptionError, match="needs --predictions"):
+        streamboost.replay("in.jsonl", target="y", reasons=2)
+    with pytest.raises(OptionError, match="cannot keep the field 'reason_1'"):
+        streamboost.replay("in.jsonl", target="y", reasons=2, predictions="out.csv", keep=["reason_1"])
+    with pytest.raises(OptionError, match="reasons must be"):
+        streamboost.predict(StreamBoostClassifier(), "in.jsonl", reasons=-1)

@@ -1,7 +1,4 @@
-"""What all commands share: options made from their one definition, `--config`, and plain errors.
-
-Command modules import the rest of the package inside their functions, which keeps `--help` quick.
-"""
+"""What all commands share: options made from their one definition, `--config`, and plain errors."""
 
 import dataclasses
 import inspect
@@ -46,7 +43,7 @@ def top(
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A checkpoint or a frozen predictor.")]
+ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A checkpoint or a frozen predictor.")]
 
 
 def command(*definitions: type) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -60,7 +57,7 @@ def command(*definitions: type) -> Callable[[Callable[..., None]], Callable[...,
         own_names = {each.name for each in own}
         made = [flag(each) for kind in definitions for each in dataclasses.fields(kind) if each.name not in own_names]
 
-        def call(config: Path | None, **values: Any) -> None:
+        def call(config: Path | None, **values: object) -> None:
             function(**{name: value for name, value in values.items() if name in own_names or value is not None})
 
         about = "A TOML file that sets any of these options. Flags win over it."
@@ -74,8 +71,10 @@ def command(*definitions: type) -> Callable[[Callable[..., None]], Callable[...,
     return add
 
 
-def keyword(name: str, kind: Any, option: Any) -> inspect.Parameter:
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option])
+def keyword(name: str, annotation: object, option: object) -> inspect.Parameter:
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[annotation, option]
+    )
 
 
 def flag(field: dataclasses.Field) -> inspect.Parameter:
@@ -95,6 +94,7 @@ def split_names(values: list[str] | None) -> list[str] | None:
 
 def read_config(context: typer.Context, path: Path | None) -> None:
     """Make the file's keys the defaults of the command's options. Its [kafka] table goes to `context.meta`."""
+    context.meta["kafka"] = {}
     if path is None:
         return
     try:
@@ -132,7 +132,7 @@ class LogLines(logging.Handler):
         print(printable(line), file=sys.stderr, flush=True)
 
 
-def run(arguments: list[str] | None) -> None:
+def main(arguments: list[str] | None = None) -> None:
     logger = logging.getLogger("streamboost")
     logger.setLevel(logging.INFO)
     logger.addHandler(handler := LogLines())

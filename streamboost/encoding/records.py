@@ -1,37 +1,40 @@
-"""A batch that has been checked, ready to be laid out a few rows at a time."""
+"""The checked values of a batch, which are encoded to a matrix a few rows at a time."""
 
+import math
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from streamboost.encoding.cells import Cells
-from streamboost.encoding.dates import calendar
-from streamboost.encoding.labels import Admissions, Label
-from streamboost.encoding.schema import Part
-from streamboost.encoding.survey import Change, Strikes
+from streamboost.encoding.classes import Label, LabelChanges
+from streamboost.encoding.columns import FieldValues
+from streamboost.encoding.schema import FieldChange, FieldPart
+from streamboost.encoding.schema_inference import ErrorCount
+from streamboost.encoding.values import CALENDAR_PARTS, DAY, EARLIEST, LATEST
 
+FieldChanges = dict[int, list[FieldChange]]  # by row
 SPAN_ROWS, SPAN_CELLS = 4096, 2**21
-SCORE_CELLS = 2**17  # rows times classes. Predicting and judging them takes about a dozen arrays of this size.
+SCORE_CELLS = 2**17  # rows times classes. Predicting and scoring them takes about a dozen arrays of this size.
 
 
 def rows_at_once(n_classes: int) -> int:
     return max(1, SCORE_CELLS // max(1, n_classes))
 
 
-class Strip(NamedTuple):
+class PartValues(NamedTuple):
     """One part's values."""
 
-    part: Part
+    part: FieldPart
     numbers: np.ndarray
     rows: np.ndarray | None  # None if every row has one
     names: tuple[list[str], np.ndarray] | None
 
     @classmethod
-    def read(cls, part: Part, cells: Cells, new_rows: np.ndarray | None) -> "Strip":
+    def read(cls, part: FieldPart, cells: FieldValues, new_rows: np.ndarray | None) -> "PartValues":
         """`new_rows` renumbers the rows when some were set aside, and has -1 for those."""
-        numbers, _, names = cells.read(part.kind)
+        numbers, _, names = cells.read(part.type)
         if new_rows is None:
             return cls(part, numbers, cells.rows, names)
         rows = new_rows if cells.rows is None else new_rows[cells.rows]
@@ -39,7 +42,7 @@ class Strip(NamedTuple):
         names = names and (names[0], names[1][kept])
         return cls(part, numbers[kept], None if cells.rows is None else rows[kept], names)
 
-    def since(self, row: int) -> "Strip":
+    def since(self, row: int) -> "PartValues":
         """Without what precedes the part's first record, where NA was not yet a category, nor true a number."""
         early = np.arange(len(self.numbers)) < self.between(row, row).start
         names = self.names and ([*self.names[0], ""], np.where(early, len(self.names[0]), self.names[1]))
@@ -50,26 +53,26 @@ class Strip(NamedTuple):
 
 
 @dataclass
-class Encoded:
+class Records:
     """The accepted records of a batch. Rows are numbered without those that were set aside."""
 
     size: int
     width: int
-    strips: list[Strip]
+    parts: list[PartValues]
     kept: np.ndarray  # each row's place in the batch as it was given
     rejected: list[tuple[int, str]]  # the place of each record that was set aside, and why
     start: int  # the record number of the first row
-    changes: dict[int, list[Change]]
-    strikes: dict[str, Strikes]
-    # NaN where there is nothing to learn. A class is its number in `Labels.seen`.
+    changes: FieldChanges
+    error_counts: dict[str, ErrorCount]  # the encoder's, once these records have been learned
+    # NaN where there is nothing to learn. A class is its number in `LabelEncoder.seen`.
     labels: np.ndarray = field(default_factory=lambda: np.empty(0))
     weights: np.ndarray = field(default_factory=lambda: np.empty(0))
-    admissions: Admissions = field(default_factory=Admissions)
-    offset: int = 0  # of a piece, in the strips
+    label_changes: LabelChanges = field(default_factory=LabelChanges)
+    offset: int = 0  # of a piece, in `parts`
 
     @property
     def new_labels(self) -> list[Label]:
-        return self.admissions.new
+        return self.label_changes.new
 
     def spans(self) -> Iterator[tuple[int, int]]:
         """Ranges of rows whose matrix is small. One starts at every record number that is a multiple of SPAN_ROWS."""
@@ -80,7 +83,7 @@ class Encoded:
             if (start := stop) == self.size:
                 return
 
-    def pieces(self, rows: int) -> Iterator["Encoded"]:
+    def pieces(self, rows: int) -> Iterator["Records"]:
         """Consecutive parts, to be learned in order."""
         if self.size <= rows:
             yield self
@@ -96,25 +99,45 @@ class Encoded:
                 weights=self.weights[span],
                 start=self.start + start,
                 changes={row - start: each for row, each in self.changes.items() if start <= row < span.stop},
-                admissions=Admissions(count) if start else replace(self.admissions, count=count),
+                label_changes=LabelChanges(count) if start else replace(self.label_changes, count=count),
                 offset=self.offset + start,
             )
 
-    def matrix(self, start: int, stop: int) -> np.ndarray:
+    def encode(self, start: int, stop: int) -> np.ndarray:
+        """The (rows, columns) matrix of a span."""
         X = np.full((self.width, stop - start), np.nan).T  # filled by column, and transposed once
         start, stop = start + self.offset, stop + self.offset
-        for strip in self.strips:
-            cells, (_, kind, column) = strip.between(start, stop), strip.part
-            rows = slice(None) if strip.rows is None else strip.rows[cells] - start
-            X[rows, column] = strip.numbers[cells]
-            if kind.per_second:
-                X[rows, column + 1 : column + kind.width] = calendar(X[rows, column] / kind.per_second)
+        for values in self.parts:
+            cells, (_, field_type, column) = values.between(start, stop), values.part
+            rows = slice(None) if values.rows is None else values.rows[cells] - start
+            X[rows, column] = values.numbers[cells]
+            if field_type.per_second:
+                X[rows, column + 1 : column + field_type.width] = calendar(X[rows, column] / field_type.per_second)
         return np.ascontiguousarray(X)
 
     def categories(self, start: int, stop: int) -> Iterator[tuple[int, list[str]]]:
         """Each categorical column, and the names that these rows have in it."""
-        for strip in self.strips:
-            if strip.names:
-                texts, indexes = strip.names
-                used = set(indexes[strip.between(start + self.offset, stop + self.offset)].tolist())
-                yield strip.part.column, [texts[index] for index in used]
+        for values in self.parts:
+            if values.names:
+                texts, indexes = values.names
+                used = set(indexes[values.between(start + self.offset, stop + self.offset)].tolist())
+                yield values.part.column, [texts[index] for index in used]
+
+
+def calendar(seconds: np.ndarray) -> np.ndarray:
+    """(rows, PARTS). The hour has a fraction, and Monday is 0."""
+    valid = (seconds >= EARLIEST) & (seconds <= LATEST)
+    days, time_of_day = np.divmod(np.floor(np.where(valid, seconds, 0)).astype(np.int64), DAY)
+    months = days.view("M8[D]").astype("M8[M]")
+    day = days - months.astype("M8[D]").view(np.int64) + 1
+    parts = np.array([time_of_day / 3600, (days + 3) % 7, day, months.view(np.int64) % 12 + 1])
+    return np.where(valid, parts, np.nan).T
+
+
+def calendar_of_one(seconds: float) -> tuple[float, ...]:
+    """The same for one record, without NumPy's overhead."""
+    if not EARLIEST <= seconds <= LATEST:
+        return (math.nan,) * len(CALENDAR_PARTS)
+    whole = math.floor(seconds)
+    moment = time.gmtime(whole)
+    return whole % DAY / 3600, moment.tm_wday, moment.tm_mday, moment.tm_mon

@@ -7,16 +7,15 @@ from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
-from streamboost.cli.progress import progress
-from streamboost.cli.results import show
+from streamboost.cli.printing import progress, show
 from streamboost.commands.demo import CHANGE_AT, concept_change, demo, real_data, warm_up
 
 SECONDS_TO_WATCH = 4.0
 EDGES = (-CHANGE_AT, -4096, -1024, 0, 128, 256, 512, 1024, 2048, 4096, CHANGE_AT)  # in records since the change
-WIDEST_BAR = 36
+MAX_BAR_WIDTH = 36
 
 
-def present(as_json: bool) -> None:
+def present_demo(as_json: bool) -> None:
     if as_json:
         print(json.dumps(demo()))
         return
@@ -47,4 +46,4 @@ def recovery(summary: dict[str, Any]) -> Iterator[str]:
         if start == CHANGE_AT:
             yield f"{'':16}  ------ the rule changes"
         alarm = " drift alarm" if any(start < at <= stop for at in summary["alarms_at"]) else ""
-        yield f"{start + 1:>6,} to {stop:>6,}  {error:6.1%} {'█' * round(WIDEST_BAR * error / max(errors))}{alarm}"
+        yield f"{start + 1:>6,} to {stop:>6,}  {error:6.1%} {'█' * round(MAX_BAR_WIDTH * error / max(errors))}{alarm}"

@@ -7,15 +7,21 @@ from streamboost.engine import HOLD, RELEASE
 CLASSES, USUAL, LAST = range(3)  # the columns of a forecast: classes known, the majority or mean, and the last label
 
 
-class Naive:
+class Baselines:
     def __init__(self, classify: bool) -> None:
         self.classify = classify
         self.latest = np.full(3, -1.0 if classify else 0.0)  # the forecast for the next record
-        self.tally = np.zeros(2)  # the count of each class; or the count and the sum of the labels
+        self.label_counts = np.zeros(2)  # the count of each class; or the count and the sum of the labels
         self.held = np.zeros((0, 3))  # the forecast that was made for each slot
 
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return {"latest": self.latest, "tally": self.label_counts, "held": self.held}
+
+    def restore(self, arrays: dict[str, np.ndarray]) -> None:
+        self.latest, self.label_counts, self.held = arrays["latest"], arrays["tally"], arrays["held"]
+
     def forecasts(self, steps: np.ndarray, learns: np.ndarray, n_classes: int) -> np.ndarray:
-        """The forecast that is judged at each step that `learns`."""
+        """The forecast that is scored at each step that `learns`."""
         after = self.learn(steps["label"][learns])
         after[:, CLASSES] = n_classes
         waits = np.flatnonzero((steps["action"] == HOLD) | (steps["action"] == RELEASE))
@@ -46,22 +52,24 @@ class Naive:
         return after
 
     def _means(self, labels: np.ndarray) -> np.ndarray:
-        counts = self.tally[0] + np.arange(1, len(labels) + 1)
-        sums = np.concatenate([self.tally[1:], labels]).cumsum()[1:]
-        self.tally[:] = counts[-1], sums[-1]
+        counts = self.label_counts[0] + np.arange(1, len(labels) + 1)
+        sums = np.concatenate([self.label_counts[1:], labels]).cumsum()[1:]
+        self.label_counts[:] = counts[-1], sums[-1]
         return sums / counts
 
     def _majorities(self, labels: np.ndarray) -> np.ndarray:
-        codes = labels.astype(np.uint16 if len(self.tally) + len(labels) < 2**16 else np.intp)  # short ones sort fast
-        added = np.bincount(codes, minlength=len(self.tally))
-        if len(added) > len(self.tally):
-            self.tally = np.pad(self.tally, (0, len(added) - len(self.tally)))
+        codes = labels.astype(
+            np.uint16 if len(self.label_counts) + len(labels) < 2**16 else np.intp
+        )  # short ones sort fast
+        added = np.bincount(codes, minlength=len(self.label_counts))
+        if len(added) > len(self.label_counts):
+            self.label_counts = np.pad(self.label_counts, (0, len(added) - len(self.label_counts)))
         # Each label's count so far is its class's earlier count, plus its rank within the class.
         counts = np.empty(len(codes) + 1)
-        counts[0] = self.tally.max()
-        ranks = np.arange(1, len(codes) + 1) + (self.tally - added.cumsum() + added).repeat(added)
+        counts[0] = self.label_counts.max()
+        ranks = np.arange(1, len(codes) + 1) + (self.label_counts - added.cumsum() + added).repeat(added)
         counts[1:][codes.argsort(kind="stable")] = ranks
-        self.tally += added
-        takes_the_lead = counts[1:] > np.maximum.accumulate(counts)[:-1]
-        leaders = np.maximum.accumulate(takes_the_lead * np.arange(1, len(codes) + 1))
-        return np.concatenate([self.latest[USUAL:LAST], labels])[leaders]
+        self.label_counts += added
+        is_new_majority = counts[1:] > np.maximum.accumulate(counts)[:-1]
+        majorities = np.maximum.accumulate(is_new_majority * np.arange(1, len(codes) + 1))
+        return np.concatenate([self.latest[USUAL:LAST], labels])[majorities]

@@ -2,12 +2,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from streamboost.encoding.labels import Labels
+from streamboost.encoding.classes import LabelEncoder
 
 
 def read(column, lenient=True, limit=10):
     bad = {}
-    numbers, admissions = Labels(limit).read(column, np.ones(len(column)), lenient, bad)
+    numbers, admissions = LabelEncoder(limit).read(column, np.ones(len(column)), lenient, bad)
     return [None if np.isnan(number) else admissions.new[int(number)] for number in numbers], bad
 
 

@@ -1,0 +1,171 @@
+"""What a command prints: its progress on standard error, and its result, as JSON or for people, on standard output."""
+
+import json
+import logging
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, Protocol, TextIO
+
+from streamboost.explain.wording import SECONDARY, compared_keys, format_metric, headline, printable
+
+log = logging.getLogger("streamboost")
+
+LIVE_SECONDS, LOG_SECONDS = 0.2, 10.0
+TREND_POINTS = 48
+SHOWN_COUNTS = {
+    "trees": "trees",
+    "alarms": "drift alarms",
+    "waiting": "waiting",
+    "set_aside": "set aside",
+    "lag": "lag",
+}
+BARS = "▁▂▃▄▅▆▇█"
+COUNTS = ("records", "learned", "set_aside")
+NOTES = {
+    "skipped": "messages were passed over by --max-lag or --skip",
+    "models_refused": "published models were refused",
+    "unlabelled": "records had no label or no weight, and were not learned",
+    "waiting": "records are still waiting to be learned",
+    "expired": "records got no label within --label-wait",
+    "untrusted": "records were not learned, because the labels of their time were lost",
+    "crowded_out": "records were not learned, because too many were waiting",
+    "stray_times": "records had a time far ahead of the others, which was not believed",
+    "repeated_records": "records repeated an id, and were not learned",
+    "repeated_labels": "labels came second, and were dropped",
+    "overdue_labels": "labels came after --label-wait, and were dropped",
+    "unmatched_labels": "labels matched no record",
+    "fields_appeared": "fields appeared",
+    "fields_missing": "times an important field was missing",
+    "fields_vanished": "fields vanished",
+    "fields_changed_type": "fields changed type",
+}
+
+
+def show(summary: dict[str, Any], as_json: bool, file: TextIO | None = None) -> None:
+    print(json.dumps(summary, allow_nan=False) if as_json else "\n".join(map(printable, describe(summary))), file=file)
+
+
+def describe(summary: dict[str, Any]) -> Iterator[str]:
+    records, new, seconds = summary["records"], summary.get("new_records", summary["records"]), summary["seconds"]
+    counts = [f"{summary[key]:,} {key.replace('_', ' ')}" for key in COUNTS if key in summary]
+    pace = f"in {seconds:.1f} s ({amount(new / seconds)} a second)"
+    yield f"{', '.join(counts)}; {'' if new == records else f'{new:,} of them new, '}{pace}"
+    if summary.get("proposals"):
+        gate = f"{summary['accepted']:,} of {summary['proposals']:,} proposals accepted"
+        alarms = "" if "reserved" in summary else f"; drift alarms: {summary['alarms']:,}"
+        yield f"{summary['trees']:,} trees; {gate}{alarms}"
+    yield from (f"{summary[key]:,} {words}" for key, words in NOTES.items() if summary.get(key))
+    if (name := headline(summary)) and summary[name] is not None:
+        yield ""
+        yield f"{name}, {how_measured(summary)}"
+        yield from (
+            f"  {format_metric(name, summary[key]):>10}  {words}" for words, key in compared_keys(name, summary).items()
+        )
+        others = [
+            f"{key} {format_metric(key, summary[key])}"
+            for key in SECONDARY
+            if key != name and summary.get(key) is not None
+        ]
+        yield ", ".join(others)
+    if summary.get("interrupted"):
+        yield "Stopped before the end of the input."
+
+
+def how_measured(summary: dict[str, Any]) -> str:
+    if "reserved" in summary:
+        return f"on {summary['reserved']:,} reserved records that neither the trees nor the gate saw"
+    if "log_density" in summary:
+        return "of each record before it was learned"
+    if summary["delay"] is None:
+        return "test-then-train, with labels joined as they arrived"
+    when = f"{summary['delay']:,} records late" if summary["delay"] else "known at once (delay 0)"
+    return f"test-then-train, with labels {when}"
+
+
+def amount(value: float) -> str:
+    return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
+
+
+def sparkline(series: Iterable[float]) -> str:
+    values = list(series)
+    low, high = min(values, default=0), max(values, default=0)
+    return "".join(BARS[round((value - low) / ((high - low) or 1) * (len(BARS) - 1))] for value in values)
+
+
+def aligned(lines: list[list[str]], n_words: int) -> Iterator[str]:
+    """The first `n_words` columns are set to the left, and the figures after them to the right."""
+    rows = [list(map(printable, row)) for row in lines if row]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (f"{cell:{'<' if place < n_words else '>'}{widths[place]}}" for place, cell in enumerate(row))
+        yield "  ".join(cells).rstrip()
+
+
+class Watched(Protocol):
+    def figures(self) -> dict[str, Any]: ...
+
+
+@contextmanager
+def progress(hidden: bool = False) -> Iterator[Callable[[Watched], None]]:
+    """A function to pass as `watch`. It shows a live view on a terminal, and log lines off one."""
+    with ExitStack() as stack:
+        yield (lambda run: None) if hidden else Progress(stack).watch
+
+
+class Progress:
+    def __init__(self, stack: ExitStack) -> None:
+        self.stack = stack
+        self.live: Any = None  # started at the first drawing, so that a short run never imports rich
+        self.is_live = sys.stderr.isatty()
+        self.interval = LIVE_SECONDS if self.is_live else LOG_SECONDS
+        self.due = time.monotonic() + self.interval
+        self.counts: deque[tuple[float, int]] = deque([(0.0, 0)], maxlen=10 if self.is_live else 2)
+        self.trend: deque[float] = deque(maxlen=TREND_POINTS)
+
+    def watch(self, run: Watched) -> None:
+        if time.monotonic() >= self.due:
+            self.due = time.monotonic() + self.interval
+            (self._draw if self.is_live else self._log)(run.figures())
+
+    def _parts(self, figures: dict[str, Any]) -> tuple[str, str, str]:
+        """The pace, the recent error and the model's counts."""
+        self.counts.append((figures["seconds"], figures["new_records"]))
+        (then, before), (now, count) = self.counts[0], self.counts[-1]
+        pace = f"{figures['records']:,} records, {amount((count - before) / max(now - then, 1e-9))} a second"
+        recent, error = figures.get("recent", {}), ""
+        if (name := headline(recent)) and recent[name] is not None:
+            self.trend.append(recent[name])
+            error = f"recent {name} {format_metric(name, recent[name])}"
+        counts = [f"{words} {figures[key]:,}" for key, words in SHOWN_COUNTS.items() if figures.get(key)]
+        if figures.get("proposals"):
+            counts.insert(1, f"accepted {figures['accepted']:,} of {figures['proposals']:,} proposals")
+        return pace, error, ", ".join(counts)
+
+    def _log(self, figures: dict[str, Any]) -> None:
+        share = figures.get("share_done")
+        log.info("%s", "; ".join(filter(None, ["" if share is None else f"{share:.0%}", *self._parts(figures)])))
+
+    def _draw(self, figures: dict[str, Any]) -> None:
+        from rich.console import Console, Group
+        from rich.live import Live
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+        from rich.text import Text
+
+        pace, error, counts = self._parts(figures)
+        share = figures.get("share_done")
+        top = Table.grid(padding=(0, 1))
+        top.add_row(
+            ProgressBar(total=None if share is None else 1, completed=share or 0, width=24),
+            Text("" if share is None else f"{share:4.0%}"),
+            Text(pace),
+        )
+        trend = Text.assemble((error, "bold"), " ", (sparkline(self.trend), "cyan"), no_wrap=True, overflow="crop")
+        view = Group(top, *([trend] if error else []), *([Text(counts)] if counts else []))
+        if self.live is None:
+            live = Live(console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False)
+            self.live = self.stack.enter_context(live)
+        self.live.update(view, refresh=True)
