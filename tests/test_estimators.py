@@ -66,7 +66,7 @@ def test_every_container_gives_the_model_that_dicts_give(name):
         one.learn_one(record, label)
     many.learn_many(CONTAINERS[name], pd.Series(CLASSES, dtype="category"))
     assert many.predict_proba_one(RECORDS[0]) == one.predict_proba_one(RECORDS[0])
-    assert name == "text" or saved_bytes(many) == saved_bytes(one)  # digit strings may yet be postcodes
+    assert saved_bytes(many) == saved_bytes(one)
 
 
 def test_an_array_equals_dicts_with_numbers_for_keys():

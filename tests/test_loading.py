@@ -7,8 +7,6 @@ from functools import cache
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from streamboost import StreamBoostClassifier, StreamBoostRegressor, load
 from streamboost.errors import InputError, ModelFileError
@@ -81,12 +79,13 @@ def test_a_damaged_file_is_named(tmp_path, damage, message):
         load(path)
 
 
-@given(st.integers(0, 6000), st.binary(min_size=1, max_size=8))
-def test_any_changed_byte_is_refused(tmp_path, place, noise):
-    data = saved_bytes(trained())
-    changed = data[:place] + noise + data[place + len(noise) :]
-    if changed != data:
-        (tmp_path / "model").write_bytes(changed)
+def test_a_changed_byte_in_any_part_of_a_file_is_refused(tmp_path):
+    data, arrays = saved_bytes(trained()), snapshot(trained().model).arrays
+    sizes = [array.nbytes for _, array in sorted(arrays.items()) if array.size]
+    ends = len(data) - CHECKSUM.size - sum(sizes) + np.cumsum([0, *sizes])  # of the header, then of each array
+    in_arrays = [*ends[:-1], *(ends[:-1] + ends[1:]) // 2, *ends[1:] - 1]
+    for place in {*range(PREFIX.size), *range(0, ends[0], 37), *in_arrays, *range(ends[-1], len(data))}:
+        (tmp_path / "model").write_bytes(data[:place] + bytes([data[place] ^ 4]) + data[place + 1 :])
         with pytest.raises(ModelFileError):
             load(tmp_path / "model")
 
@@ -97,12 +96,9 @@ def places_in(node):
         yield from places_in(child)
 
 
-@settings(max_examples=400)
-@given(st.booleans(), st.booleans(), st.integers(0, 2**32))
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_a_wrong_file_with_a_right_checksum_is_refused_or_works(tmp_path, classify, frozen, seed):
-    rng, model = np.random.default_rng(seed), trained(classify)
-    header, arrays = copy.deepcopy(model.frozen().contents if frozen else snapshot(model.model))
+def falsified(contents, rng):
+    """With one value or shape changed, in the header or in an array."""
+    header, arrays = copy.deepcopy(contents)
     name = rng.choice(sorted(arrays))
     if rng.random() < 0.4:
         places = list(places_in(header))
