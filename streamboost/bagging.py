@@ -15,9 +15,9 @@ import numpy as np
 from river import base
 
 from streamboost.encoding import frames
-from streamboost.encoding.labels import Label
-from streamboost.encoding.matrix import Encoded
+from streamboost.encoding.classes import Label
 from streamboost.encoding.predictions import Predictions
+from streamboost.encoding.records import Records
 from streamboost.errors import ModelFileError, OptionError
 from streamboost.estimators import OPTIONS, StreamBoost, as_estimator
 from streamboost.kernels.simd import fill_uniform
@@ -105,14 +105,14 @@ class Bag(base.Estimator):
         return frames.frame_like(X, spread.values, spread.classes)
 
     def _combine(self, X: Any, statistic: Callable[..., Any], probabilities: bool = True) -> Predictions:
-        def combined(piece: Encoded) -> Predictions:
+        def combined(piece: Records) -> Predictions:
             each = [member.model.predict(piece) for member in self.members]
             values = statistic([predictions.values for predictions in each], axis=0)
             return replace(each[0], values=values, chosen=values.argmax(axis=1) if each[0].classes else each[0].chosen)
 
         with self._lock:
             first = self.members[0].model
-            encoded = first.encode_frame(X)
+            encoded = first.read_frame(X)
             pieces = first.pieces(encoded) if first.classes else [encoded]
             return Predictions.join(map(combined, pieces), encoded.size, first.classes, probabilities)
 

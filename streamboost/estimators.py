@@ -7,12 +7,12 @@ from typing import Any, ClassVar, Self
 from river import base
 
 from streamboost.encoding import frames
-from streamboost.encoding.labels import Label, sorted_codes
-from streamboost.encoding.matrix import Encoded
-from streamboost.encoding.outcomes import NO_OUTCOMES, Outcomes
+from streamboost.encoding.classes import Label, sorted_codes
+from streamboost.encoding.labels import NO_OUTCOMES, OutcomeColumns
 from streamboost.encoding.predictions import Predictions
+from streamboost.encoding.records import Records
 from streamboost.errors import OptionError
-from streamboost.explain.methods import Explaining
+from streamboost.explain.methods import ExplainerMixin
 from streamboost.inspection.overview import inspect
 from streamboost.inspection.page import notebook_view
 from streamboost.model.model import Model
@@ -63,7 +63,7 @@ def _essence(value: Any) -> Any:
     return set(value or ()) if isinstance(value, list | tuple | None) else value
 
 
-class StreamBoost(Parameters, Explaining):
+class StreamBoost(Parameters, ExplainerMixin):
     task: ClassVar[str]
     model: Model
     # A run's positions stay with its model, so that saving from Python does not make `replay` learn a file twice.
@@ -144,12 +144,12 @@ class StreamBoost(Parameters, Explaining):
             pieces = (model.predict_then_learn(each, delay) for each in model.pieces(encoded))
             return Predictions.join(pieces, encoded.size, possible, proba)
 
-    def read(self, X: Any, y: Any, w: Any = None, **outcomes: Any) -> Encoded:
+    def read(self, X: Any, y: Any, w: Any = None, **outcomes: Any) -> Records:
         given = {name: frames.to_column(column) for name, column in outcomes.items() if column is not None}
         labels = None if self.model.task == "density" else frames.to_column(y)
         weights = None if w is None else frames.to_column(w)
         return self.model.read(
-            *frames.to_table(X), labels, weights, outcomes=Outcomes(**given) if given else NO_OUTCOMES
+            *frames.to_table(X), labels, weights, outcomes=OutcomeColumns(**given) if given else NO_OUTCOMES
         )
 
     def flush(self) -> None:

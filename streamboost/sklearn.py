@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from streamboost.encoding import frames
-from streamboost.encoding.labels import class_key
+from streamboost.encoding.classes import class_key
 from streamboost.encoding.predictions import Predictions
 from streamboost.errors import InputError, needs_extra
 from streamboost.estimators import Parameters, as_estimator, options_of

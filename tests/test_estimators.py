@@ -162,7 +162,7 @@ def test_evaluate_covers_its_own_call_alone():
     )
     summary = evaluate(model, (RECORDS[200:], AMOUNTS[200:]), delay=5)
     assert (summary["learned"], summary["mae"]) == (100, pytest.approx(np.abs(errors).mean()))
-    assert model.model.metrics.judged == 300
+    assert model.model.metrics.n_scored == 300
 
 
 def test_in_a_river_pipeline():

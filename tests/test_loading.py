@@ -12,7 +12,7 @@ from streamboost import StreamBoostClassifier, StreamBoostRegressor, load
 from streamboost.errors import InputError, ModelFileError
 from streamboost.model.persistence import Extra, load_model, save_model, snapshot
 from streamboost.storage import disk
-from streamboost.storage.model_file import MAGIC, Contents
+from streamboost.storage.model_file import CHECKSUM, MAGIC, PREFIX, Contents
 from tests.support import changing_stream, saved_bytes
 
 RECORDS, CLASSES, AMOUNTS = changing_stream(600)
@@ -110,12 +110,27 @@ def falsified(contents, rng):
         with np.errstate(all="ignore"):
             wrong = np.array(rng.choice([-1, 0, 1, 200, 1e6, 1e18, np.nan])).astype(arrays[name].dtype)
         arrays[name].flat[rng.integers(min(arrays[name].size, 8))] = wrong
-    disk.write(tmp_path / "model", Contents(header, arrays))
-    try:
-        loaded = load(tmp_path / "model")
-        assert len(loaded.predict_many(RECORDS[:20])) == 20
-        if not frozen:
-            loaded.predict_then_learn(RECORDS[400:500], (CLASSES if classify else AMOUNTS)[400:500], delay=9)
-            assert loaded.model.summary()
-    except (ModelFileError, InputError):  # a valid model may have other fields or limits
-        pass
+    return Contents(header, arrays)
+
+
+@pytest.mark.parametrize("classify", [True, False])
+@pytest.mark.parametrize("frozen", [True, False])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_wrong_file_with_a_right_checksum_is_refused_or_works(tmp_path, classify, frozen):
+    def works(contents):
+        disk.write(tmp_path / "model", contents)
+        try:
+            loaded = load(tmp_path / "model")
+            assert len(loaded.predict_many(RECORDS[:20])) == 20
+            if not frozen:
+                loaded.predict_then_learn(RECORDS[400:500], (CLASSES if classify else AMOUNTS)[400:500], delay=9)
+                assert loaded.model.summary()
+        except (ModelFileError, InputError):  # a valid model may have other fields or limits
+            return False
+        return True
+
+    model = trained(classify)
+    contents = model.frozen().contents if frozen else snapshot(model.model)
+    assert works(contents)
+    outcomes = [works(falsified(contents, np.random.default_rng(seed))) for seed in range(100)]
+    assert 10 < sum(outcomes) < 90  # many changes are harmless, and many are not

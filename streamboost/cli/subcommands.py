@@ -16,7 +16,7 @@ from streamboost.explain.wording import printable
 from streamboost.options import Options
 from streamboost.runtime.settings import Replaying, Scanning, ScoringFiles
 from streamboost.runtime.topic_settings import Consuming, Producing, Scoring
-from streamboost.sources.options import FileOptions
+from streamboost.sources.file_options import FileOptions
 
 INTERRUPTED = 130  # what a shell reports after Ctrl-C
 FileNames = Annotated[

@@ -6,13 +6,13 @@ from typing import Any
 
 from streamboost.model.persistence import open_model
 from streamboost.runtime.aside import SetAside, dead_letter_file
-from streamboost.runtime.files import Files, Paths, as_spelled
-from streamboost.runtime.roles import has_header
 from streamboost.runtime.scoring import Scorer, require_fields
 from streamboost.runtime.settings import ScoringFiles, divide, is_path
 from streamboost.runtime.transform import Transform, for_one_run, transformed
 from streamboost.sinks import file_sink
-from streamboost.sources.options import FileOptions
+from streamboost.sources.file_options import FileOptions
+from streamboost.sources.files import FileSource, as_spelled, refuse_overwriting
+from streamboost.sources.paths import Paths
 
 
 def predict(
@@ -51,7 +51,7 @@ def predict(
         function = for_one_run(transform)
         for batch in (transformed(each, function) for each in batches):
             is_first = not scorer.aside.records
-            if batch.size and (is_first or has_header(batch)):
+            if batch.size and (is_first or batch.has_header):
                 require_fields(predicting, batch)
             # Opened only now, so that a file that cannot be scored leaves an earlier output alone.
             if is_first and (batch.size or batch.rejected):
@@ -66,7 +66,7 @@ def predict(
 
 
 class FileScorer(Scorer):
-    def __init__(self, source: Files, settings: ScoringFiles) -> None:
+    def __init__(self, source: FileSource, settings: ScoringFiles) -> None:
         aside = SetAside(settings.max_set_aside, dead_letter_file(settings.dead_letters))
         super().__init__(settings, file_sink(settings.output), aside)
         self.source = source

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from streamboost.commands.scan_workers import PRIORITY, DaskSource, PieceSampler
-from streamboost.encoding.fields import Format
-from streamboost.encoding.formats import add_formats
+from streamboost.encoding.fields import FieldFormat, add_formats
 from streamboost.engine import new_engine
 from streamboost.engine.interrupts import is_interrupted
 from streamboost.errors import InputError, OptionError
@@ -19,7 +18,6 @@ from streamboost.model.persistence import save_model
 from streamboost.options import Options
 from streamboost.runtime.aside import SetAside, dead_letter_file
 from streamboost.runtime.checkpoint import RunState
-from streamboost.runtime.files import Files, Paths, as_spelled
 from streamboost.runtime.opening import Opening
 from streamboost.runtime.reading import BatchReader
 from streamboost.runtime.resuming import remembered
@@ -131,7 +129,7 @@ class Scan:
         reader = BatchReader(model, self.roles, self.state)
         # Workers' values are checked only where they are sampled, so the samples need a tally of their own.
         sampled = SetAside(self.settings.max_set_aside, quiet=True)
-        formats: dict[str, Format] = {}
+        formats: dict[str, FieldFormat] = {}
         deferred = Deferred(model, target := self.settings.target)
         for batch in chain(look_ahead(batches, model, target, opening.choice.evidence), deferred.batches()):
             add_formats(formats, batch.formats)

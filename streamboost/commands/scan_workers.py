@@ -15,10 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamboost.encoding.cells import Cells
-from streamboost.encoding.columns import take, to_list
-from streamboost.encoding.fields import Column, Format, folded
-from streamboost.encoding.kinds import NUMBER
+from streamboost.encoding.columns import FieldValues, take, to_list
+from streamboost.encoding.fields import Column, FieldFormat, folded
+from streamboost.encoding.values import NUMBER
 from streamboost.errors import InputError, OptionError, needs_extra
 from streamboost.runtime.aside import SetAside
 from streamboost.runtime.transform import Transform, for_one_run, transformed
@@ -50,7 +49,7 @@ class SampledRows(NamedTuple):
         }
         return SampledRows(columns, self.priorities[rows], self.numbers[rows], self.has_header)
 
-    def to_batch(self, piece: str, names: dict[str, str], formats: dict[str, Format]) -> Batch:
+    def to_batch(self, piece: str, names: dict[str, str], formats: dict[str, FieldFormat]) -> Batch:
         def origin(row: int) -> Origin:
             record = {name: to_list(column[row : row + 1], 1)[0] for name, column in self.columns.items()}
             return Origin(f"{piece} record {self.numbers[row]}", to_json(record))
@@ -66,7 +65,7 @@ class PieceSample:
     parts: list[SampledRows] = field(default_factory=list)
     rejected: list[Rejected] = field(default_factory=list)
     size: int = 0  # the piece's records that could be parsed, sampled or not
-    formats: dict[str, Format] = field(default_factory=dict)
+    formats: dict[str, FieldFormat] = field(default_factory=dict)
 
 
 @dataclass
@@ -109,7 +108,7 @@ class PieceSampler:
     def _count_features(self, batch: Batch) -> int:
         """Never more than the engine will have, or the sample could fall short."""
         features = (column for name, column in batch.columns.items() if self._is_feature(name))
-        return sum(len(Cells(column[:PREVIEW_ROWS]).present()) > 0 for column in features)
+        return sum(len(FieldValues(column[:PREVIEW_ROWS]).present()) > 0 for column in features)
 
     def _finish(self, parts: list[SampledRows]) -> SampledRows:
         """A table's parts as one, with its numbers parsed. Whatever is left to the caller is not shared out."""
@@ -121,8 +120,11 @@ class PieceSampler:
 
 def _as_numbers(column: Column) -> Column:
     """Text with fractions as numbers. Digits alone may be codes, and stay text."""
-    if pa.types.is_string(column.type) and (np.modf(Cells(column[:PREVIEW_ROWS]).read(NUMBER).numbers)[0] > 0).any():
-        numbers, mismatches, _ = Cells(column).read(NUMBER)
+    if (
+        pa.types.is_string(column.type)
+        and (np.modf(FieldValues(column[:PREVIEW_ROWS]).read(NUMBER).numbers)[0] > 0).any()
+    ):
+        numbers, mismatches, _ = FieldValues(column).read(NUMBER)
         return column if len(mismatches) else numbers
     return column
 

@@ -73,7 +73,7 @@ def score(
 
 
 class Worker(Scorer):
-    def __init__(self, cluster: Cluster, member: Member, models: NewestModel, settings: Scoring) -> None:
+    def __init__(self, cluster: Cluster, member: GroupMember, models: NewestModel, settings: Scoring) -> None:
         self.member, self.models = member, models
         self.dead_letters = DeadLetterTopic(cluster, str(settings.dead_letter_topic))
         # The group's past counts as good, or a restart just before a burst of bad messages could never get past it.

@@ -50,6 +50,10 @@ class Probation(msgspec.Struct):
     def __contains__(self, label: Label) -> bool:
         return self.candidates.get(_checksum(label), ErrorCount()).run > 0
 
+    def knows(self, label: Label) -> bool:
+        """Whether it has come, or has been declared or doubted."""
+        return _checksum(label) in self.candidates
+
     def copy(self) -> "Probation":
         return msgspec.structs.replace(self, candidates=dict(self.candidates))
 

@@ -30,7 +30,7 @@ STATE = np.dtype([("learned", "i8"), ("since", "i8"), ("fitted", "i8"), ("usual"
 class LogDensity:
     """Meets `losses.Objective`. The trees themselves are boosted with the log loss."""
 
-    traits = Traits(l2=0.0, measures=(Measure("log_density", lambda _, predictions: predictions),), labelled=False)
+    traits = Traits(l2=0.0, measures=(Measure("log_density", lambda _, predictions: predictions),))
     domain = "nothing"
 
     def allows(self, labels: Array) -> Array:

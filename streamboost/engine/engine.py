@@ -81,6 +81,13 @@ class BoostedEngine:
     def n_trees(self) -> int:
         return self.booster.ensemble.n_trees
 
+    @property
+    def tracking(self) -> bool:
+        return bool(self.tracker.counters.tracking)
+
+    def held_values(self) -> Array:
+        return self.booster.history.rows.values[: self.n_columns, self.booster.history.kept]
+
     def slot_bytes(self, n_columns: int, n_classes: int) -> int:
         return 10 * (n_columns + RECEIPT * (n_classes if n_classes > 2 else 1))
 

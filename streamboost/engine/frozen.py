@@ -29,7 +29,9 @@ def as_list(classify: bool, means: list[float]) -> list[float]:
 
 
 class FrozenBoosted:
-    """Meets `protocols.FrozenEngine`."""
+    """Meets `protocols.FrozenEngine` and `protocols.TreeEngine`."""
+
+    tracking = False
 
     def __init__(
         self, task: Task, loss: Loss, bin_edges: BinEdges, forest: Forest, parts: tuple[ModelPart, ...]
@@ -38,6 +40,14 @@ class FrozenBoosted:
         self.n_columns, self.n_trees = len(bin_edges.categorical), len(forest.n_leaves)
         self.n_outputs, self.classify = len(forest.intercept), task == "classification"
         self.idle: list[tuple[Array, Callable[[], None], Array]] = []
+
+    def frozen(self) -> Self:
+        return self
+
+    without_tracker = frozen
+
+    def held_values(self) -> None:
+        return None
 
     def predict(self, values: Array) -> Array:
         scores = np.empty((len(values), self.n_outputs))

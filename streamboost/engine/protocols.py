@@ -13,6 +13,7 @@ from streamboost.losses import Objective
 
 if TYPE_CHECKING:
     from streamboost.engine.booster import Booster
+    from streamboost.engine.frozen import FrozenBoosted
 
 Task = Literal["classification", "regression", "density"]
 
@@ -60,6 +61,20 @@ class FrozenEngine(BaseEngine, Protocol):
 
     def predict_row(self, row: Array) -> list[float]:
         """[value], or the probabilities by class code."""
+
+
+class TreeEngine(BaseEngine, Protocol):
+    """What explanations need. An engine of any task but density has it, whether it learns or not."""
+
+    @property
+    def tracking(self) -> bool: ...
+
+    def frozen(self) -> "FrozenBoosted": ...
+
+    def without_tracker(self) -> "FrozenBoosted": ...
+
+    def held_values(self) -> Array | None:
+        """The (columns, rows) of the history. A frozen engine has none."""
 
 
 class Engine(BaseEngine, Protocol):

@@ -34,7 +34,7 @@ class ExplainerMixin:
         """
         model = self._explained
         with model.lock:
-            values, names = contributions(model, model.encode_frame(X), label, frames.unnamed_columns(X))
+            values, names = contributions(model, model.read_frame(X), label, frames.unnamed_columns(X))
         return frames.frame_like(X, values, names)
 
     def partial_dependence(self, field: object, X: object = None) -> Dependence:

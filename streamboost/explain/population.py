@@ -31,14 +31,13 @@ class Population:
         self.classes = model.classes and list(model.classes)
         self.names = {column: model.encoder.category_names(column) for column in model.encoder.names}
         if X is not None:
-            records = model.encode_frame(X)
+            records = model.read_frame(X)
             rows = [records.encode(row, row + 1)[0] for row in self._sample(records.size)]
             self.rows = np.array(rows).reshape(len(rows), engine.n_columns)
             for column, texts in records.categories(0, records.size):
                 self.names[column] = {category_hash(text): text for text in texts}
-        elif isinstance(engine, BoostedEngine):
-            held = engine.recent_values(engine.learned)
-            self.rows = held[self._sample(len(held))]
+        elif (held := engine.held_values()) is not None:
+            self.rows = held[:, self._sample(held.shape[1])].T
         else:
             raise InputError("a frozen predictor holds no records, so pass X to average over")
 

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from streamboost.encoding.labels import sorted_codes
-from streamboost.explain.wording import SECONDARY, contenders, headline, metric
+from streamboost.encoding.classes import sorted_codes
+from streamboost.explain.wording import SECONDARY, compared_keys, format_metric, headline
 from streamboost.model.base import BaseModel
 from streamboost.model.model import Model
 from streamboost.model.persistence import Extra, open_model
@@ -20,7 +20,7 @@ def overview(model: BaseModel, extra: Extra) -> dict[str, Any]:
     with model.lock:
         classes = model.classes
         facts = {
-            "task": model.task,
+            "task": "regression" if model.engine.task == "density" else model.engine.task,  # a density is a number
             "version": model.version,
             "frozen": not isinstance(model, Model),
             "classes": classes and [classes[code] for code in sorted_codes(classes)],

@@ -31,7 +31,6 @@ class Traits(NamedTuple):
     measures: Sequence[Measure] = (RMSE, MAE)  # of a regression; the first is the headline
     balanced: bool = False  # the score is the logarithm of the mean, and a scan ends by making the totals agree
     censored: bool = False  # the label is a time, which is negative if the event has not happened
-    labelled: bool = True
 
 
 class Objective(Protocol):

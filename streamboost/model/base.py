@@ -9,21 +9,21 @@ from typing import Any
 import numpy as np
 
 from streamboost.encoding import frames
+from streamboost.encoding.classes import Label
 from streamboost.encoding.encoder import Encoder
 from streamboost.encoding.expectations import Expectations
-from streamboost.encoding.fields import Format, folded
-from streamboost.encoding.kinds import BOTH_ORDERS
-from streamboost.encoding.labels import Label, read_numbers
-from streamboost.encoding.matrix import Encoded, rows_at_once
-from streamboost.encoding.nesting import Table
+from streamboost.encoding.fields import FieldFormat, folded
+from streamboost.encoding.labels import read_numbers
+from streamboost.encoding.nesting import RawRecords
 from streamboost.encoding.predictions import Predictions
-from streamboost.encoding.values import quoted
+from streamboost.encoding.records import Records, rows_at_once
+from streamboost.encoding.values import BOTH_ORDERS, quoted
 from streamboost.engine import Task
 from streamboost.engine.density import BaseDensity
 from streamboost.engine.protocols import BaseEngine
 from streamboost.errors import InputError, OptionError
+from streamboost.explain.contributions import TreeExplainer
 from streamboost.explain.population import Population
-from streamboost.explain.trees import Trees
 from streamboost.losses.survival import Survival
 from streamboost.model.intervals import around
 from streamboost.options import Options
@@ -76,7 +76,7 @@ class BaseModel(ABC):
         if (learned := self.n_learned) > self._expected_until:
             presence, shares = self.presence(), {}
             if presence and self.task != "density":
-                trees = Trees(self)
+                trees = TreeExplainer(self)
                 gains = trees.shares(np.arange(len(presence)), trees.column_gains())
                 shares = dict(zip(trees.fields, gains.tolist(), strict=True))
             encoder = self.encoder
@@ -85,36 +85,36 @@ class BaseModel(ABC):
             self._expected_until = learned + min(learned // 4, EXPECTATIONS_LAST)
         return self._expected
 
-    def formats(self) -> dict[str, Format]:
+    def formats(self) -> dict[str, FieldFormat]:
         """By folded name, for a file's reader. Of dates that are read both ways, more fit the true order."""
         with self.lock:
             formats, presence = dict(self.encoder.formats), self.presence()
             for name, (first, *others) in self.encoder.schema.fields.items() if presence else ():
-                if first.kind is BOTH_ORDERS[0] and (lead := presence[first.column] - presence[others[0].column]):
-                    formats[name] = Format("dates", "dmy" if lead > 0 else "mdy")
+                if first.type is BOTH_ORDERS[0] and (lead := presence[first.column] - presence[others[0].column]):
+                    formats[name] = FieldFormat("dates", "dmy" if lead > 0 else "mdy")
         return {folded(name): each for name, each in formats.items()}
 
     def accepts(self, record: Mapping[Any, Any], row: Any) -> bool:
         return self.expectations().accepts(record, row, self.encoder.writer.blank, self.encoder.missing)
 
-    def encode_known(self, table: Table, size: int, lenient: bool = False, copied: Collection[str] = ()) -> Encoded:
+    def read_known(self, table: RawRecords, size: int, lenient: bool = False, copied: Collection[str] = ()) -> Records:
         """Rows that do not fit the model are an error, or `rejected` if `lenient`. `copied` fields are expected."""
         with self.lock:
-            return self.encoder.encode_known(table, size, lenient, self.expectations(), copied)
+            return self.encoder.read_known(table, size, lenient, self.expectations(), copied)
 
     def _predict_unusual(self, record: Mapping[Any, Any]) -> list[float]:
-        X = self.encode_known([record], 1).matrix(0, 1)
+        X = self.read_known([record], 1).encode(0, 1)
         return self.engine.loss.predictions(self.engine.predict(X)).ravel().tolist()
 
-    def predict(self, encoded: Encoded, probabilities: bool = True) -> Predictions:
+    def predict(self, encoded: Records, probabilities: bool = True) -> Predictions:
         with self.lock:
             pieces = encoded.pieces(rows_at_once(len(self.classes or ())))
             return Predictions.join(map(self._predict_piece, pieces), encoded.size, self.classes, probabilities)
 
-    def _predict_piece(self, encoded: Encoded) -> Predictions:
+    def _predict_piece(self, encoded: Records) -> Predictions:
         with self.lock:
             known = len(self.classes or ())
-            scores = (self.engine.predict(encoded.matrix(*span)) for span in encoded.spans() if encoded.size)
+            scores = (self.engine.predict(encoded.encode(*span)) for span in encoded.spans() if encoded.size)
             made = Predictions.gather([(self.engine.loss.predictions(each), known) for each in scores], self.classes)
             if not self.options.interval:
                 return made
@@ -178,19 +178,19 @@ class BaseModel(ABC):
         if not isinstance(self.engine, BaseDensity):
             raise OptionError("only a density has anomaly scores")
         with self.lock:
-            encoded = self.encode_frame(X)
-            scores = [self.engine.surprise(encoded.matrix(*span)) for span in encoded.spans()]
+            encoded = self.read_frame(X)
+            scores = [self.engine.surprise(encoded.encode(*span)) for span in encoded.spans()]
         return frames.series_like(X, Predictions(np.concatenate(scores)))
 
     def predict_frame(self, X: Any, probabilities: bool = True) -> Predictions:
         with self.lock:
-            return self.predict(self.encode_frame(X), probabilities)
+            return self.predict(self.read_frame(X), probabilities)
 
-    def encode_frame(self, X: Any) -> Encoded:
+    def read_frame(self, X: Any) -> Records:
         table, size = frames.to_table(X)
         if isinstance(table, dict) and table and not table.keys() & self.encoder.schema.fields.keys():
             self.encoder.require_fields(table)  # such as a bare array, for a model that knows its fields by name
-        return self.encode_known(table, size)
+        return self.read_known(table, size)
 
     def require_classes(self) -> list[Label]:
         if self.classes is None:

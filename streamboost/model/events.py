@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from crc32c import crc32c
 
-from streamboost.encoding.cells import Cells
+from streamboost.encoding.columns import FieldValues
 from streamboost.encoding.fields import Column
-from streamboost.encoding.labels import MOST_WEIGHT, read_numbers, read_weights
-from streamboost.encoding.matrix import Encoded
+from streamboost.encoding.labels import MAX_WEIGHT, read_numbers, read_weights
+from streamboost.encoding.records import Records
 from streamboost.encoding.values import to_text
 from streamboost.kernels.join.tables import EVENT
 
@@ -36,7 +36,7 @@ def read_keys(ids: Column | None, size: int) -> np.ndarray:
     """0 where there is no id. They go by their text, so that 7 matches "7"."""
     if ids is None:
         return np.zeros(size, np.int64)
-    values, indexes = Cells(ids).distinct()
+    values, indexes = FieldValues(ids).distinct()
     return np.fromiter(map(key_of, map(to_text, values)), np.int64, len(values))[indexes]
 
 
@@ -53,7 +53,7 @@ def read_late_weights(
     if exposures is None:
         return found
     exposed = (1.0 if weights is None else found) * read_numbers(exposures, size, "exposures")[1]
-    usable = (exposed >= 0) & (exposed <= MOST_WEIGHT)
+    usable = (exposed >= 0) & (exposed <= MAX_WEIGHT)
     for row in np.flatnonzero(needed & ~usable).tolist():
         bad.setdefault(row, "the message needs a usable exposure, and its weight if there is a --weight")
     return np.where(usable, exposed, found)
@@ -67,11 +67,11 @@ def make_events(labels: np.ndarray, weights: np.ndarray, timing: Timing | None =
     return events
 
 
-def shapes_at(events: np.ndarray, records: Encoded, n_columns: int, n_classes: int) -> dict[int, tuple[int, int]]:
+def shapes_at(events: np.ndarray, records: Records, n_columns: int, n_classes: int) -> dict[int, tuple[int, int]]:
     """The model's columns and classes from the first event on, and from each one that adds any."""
     columns, classes, places = Counter[int](), Counter[int](), np.flatnonzero(events["is_label"] == 0)
     for row, changes in records.changes.items():
-        columns[int(places[row])] += sum(part.kind.width for change in changes for part in change.parts)
+        columns[int(places[row])] += sum(part.type.width for change in changes for part in change.parts)
     for number in range(n_classes, n_classes + len(records.new_labels)):
         classes[int((events["label"] == number).argmax()) if len(events) else 0] += 1
     shapes = {}

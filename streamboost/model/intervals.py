@@ -6,7 +6,6 @@ import numpy as np
 
 from streamboost.engine import HOLD, LEARN, PREDICT, RELEASE
 from streamboost.engine.arrays import Arrays, plain, require, resized, restore
-from streamboost.errors import OptionError
 from streamboost.kernels.conformal import COVERAGE, HIGH, WINDOW, follow_residuals
 from streamboost.losses import Objective
 from streamboost.losses.tweedie import NOTHING
@@ -20,8 +19,6 @@ def around(loss: Objective, predictions: np.ndarray, margins: np.ndarray) -> np.
 
 class Intervals:
     def __init__(self, coverage: float, loss: Objective) -> None:
-        if loss.traits.classifies or loss.traits.censored or not loss.traits.labelled:
-            raise OptionError("interval is for a regression that predicts its label")
         self.loss, self.allowed = loss, 1 - coverage
         self.ledger = np.array([(0, 0.0, self.allowed, self.allowed)], COVERAGE)
         self.ring = np.full((2, WINDOW), np.inf)  # of the tracked and the steady predictions' residuals

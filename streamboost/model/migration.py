@@ -7,8 +7,7 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from streamboost.encoding.labels import Labels, class_key
-from streamboost.encoding.probation import Label
+from streamboost.encoding.classes import Label, LabelEncoder, class_key
 from streamboost.engine.arrays import require
 from streamboost.errors import ModelFileError
 from streamboost.kernels.join.tables import (
@@ -54,7 +53,12 @@ class FirstJoin(msgspec.Struct):
 
 
 def migrate_join(
-    join: Join, old: FirstJoin, delay: int, oldest_slot: int, queue: Mapping[str, np.ndarray], labels: Labels | None
+    join: Join,
+    old: FirstJoin,
+    delay: int,
+    oldest_slot: int,
+    queue: Mapping[str, np.ndarray],
+    labels: LabelEncoder | None,
 ) -> None:
     """`labels` is None in a regression. A record that was counted by no flow of labels has the number 0."""
 

@@ -17,20 +17,20 @@ from typing import Any
 
 import numpy as np
 
-from streamboost.encoding.changes import STRIDE
+from streamboost.encoding.classes import LabelChanges, LabelEncoder, sorted_codes
 from streamboost.encoding.columns import take
 from streamboost.encoding.encoder import Encoder
 from streamboost.encoding.fields import Column
-from streamboost.encoding.labels import MOST_WEIGHT, Admissions, Labels, read_targets, read_weights, sorted_codes
-from streamboost.encoding.matrix import SPAN_ROWS, Encoded, rows_at_once
-from streamboost.encoding.nesting import Table
-from streamboost.encoding.outcomes import NO_OUTCOMES, Outcomes
+from streamboost.encoding.labels import MAX_WEIGHT, NO_OUTCOMES, OutcomeColumns, read_targets, read_weights
+from streamboost.encoding.nesting import RawRecords
 from streamboost.encoding.predictions import Predictions
+from streamboost.encoding.records import SPAN_ROWS, Records, rows_at_once
+from streamboost.encoding.schema import SAMPLE_STRIDE
 from streamboost.encoding.values import quoted
 from streamboost.engine import LEARN, PREDICT, RELEASE, Engine, new_engine
 from streamboost.engine.interrupts import uninterrupted
 from streamboost.errors import InputError, OptionError
-from streamboost.explain.reasons import Reasons
+from streamboost.explain.contributions import Reasons
 from streamboost.kernels.join.tables import BY_COUNT, BY_PROMISE
 from streamboost.metrics import Metrics
 from streamboost.model.base import BaseModel
@@ -55,7 +55,7 @@ class Model(BaseModel):
         self.engine = engine or new_engine(options, task)
         self.task = self.engine.task
         self.options = replace(options, loss="density") if self.task == "density" else options
-        self.labels, self.join, self.encoder = Labels(options.max_classes), Join(), Encoder(self.options)
+        self.labels, self.join, self.encoder = LabelEncoder(options.max_classes), Join(), Encoder(self.options)
         self.classes = self.labels.classes if self.task == "classification" else None
         self.lock = fork_safe_lock()
         self._scorecard = Scorecard(self.engine, self.labels, options.interval)
@@ -67,15 +67,15 @@ class Model(BaseModel):
 
     def read(
         self,
-        table: Table,
+        table: RawRecords,
         size: int,
         labels: Column | None = None,
         weights: Column | None = None,
         *,
-        outcomes: Outcomes = NO_OUTCOMES,
+        outcomes: OutcomeColumns = NO_OUTCOMES,
         lenient: bool = False,
         exclude: Collection[str] = (),
-    ) -> Encoded:
+    ) -> Records:
         """Check a batch whole, and change nothing. The fields in `exclude`, such as the target, are no features.
 
         Files and topics are `lenient`: their bad rows are listed in `rejected`. Otherwise the first is an error.
@@ -83,9 +83,9 @@ class Model(BaseModel):
         bad: dict[int, str] = {}
         with self.lock:
             numbered, checked_weights, admissions = self._read_labels(labels, weights, size, lenient, bad, outcomes)
-            records = self.encoder.encode(table, size, bad, lenient, exclude)
+            records = self.encoder.read(table, size, bad, lenient, exclude)
         records.labels, records.weights = numbered[records.kept], checked_weights[records.kept]
-        records.admissions = admissions
+        records.label_changes = admissions
         return records
 
     def read_late(
@@ -96,9 +96,9 @@ class Model(BaseModel):
         timing: Timing,
         bad: dict[int, str],
         *,
-        outcomes: Outcomes = NO_OUTCOMES,
+        outcomes: OutcomeColumns = NO_OUTCOMES,
         exclude: Collection[str] = (),
-    ) -> tuple[Encoded, np.ndarray]:
+    ) -> tuple[Records, np.ndarray]:
         """Records and events, where labels come at their own time. Unusable rows join those that are `bad`."""
         size, rows = len(timing.keys), np.flatnonzero(~timing.is_label)
         numbered, _, admissions = self._read_labels(labels, None, size, True, bad, outcomes)
@@ -111,9 +111,9 @@ class Model(BaseModel):
         if len(rows) < size:  # nothing else in a label message is read
             columns = {name: take(column, rows) for name, column in columns.items() if name not in exclude}
         unusable = {int(rows.searchsorted(row)): why for row, why in bad.items() if not timing.is_label[row]}
-        records = self.encoder.encode(columns, len(rows), unusable, True, exclude)
+        records = self.encoder.read(columns, len(rows), unusable, True, exclude)
         bad |= {int(rows[place]): reason for place, reason in records.rejected}
-        records.kept, records.rejected, records.admissions = rows[records.kept], sorted(bad.items()), admissions
+        records.kept, records.rejected, records.label_changes = rows[records.kept], sorted(bad.items()), admissions
         return records, np.delete(make_events(numbered, late_weights, timing), list(bad))
 
     def _read_labels(
@@ -123,10 +123,10 @@ class Model(BaseModel):
         size: int,
         lenient: bool,
         bad: dict[int, str],
-        outcomes: Outcomes,
-    ) -> tuple[np.ndarray, np.ndarray, Admissions]:
+        outcomes: OutcomeColumns,
+    ) -> tuple[np.ndarray, np.ndarray, LabelChanges]:
         """NaN where there is nothing to learn. A class is its number in `labels.seen`."""
-        checked_weights, admissions = read_weights(weights, labels, size, bad), Admissions()
+        checked_weights, admissions = read_weights(weights, labels, size, bad), LabelChanges()
         if self.task == "density":
             numbered = np.zeros(size)
         elif labels is None:
@@ -158,7 +158,7 @@ class Model(BaseModel):
         self.labels.admit(admissions, admissions.count)
         return float(number)
 
-    def pieces(self, records: Encoded) -> Iterator[Encoded]:
+    def pieces(self, records: Records) -> Iterator[Records]:
         """Parts whose predictions are small."""
         return records.pieces(min(PIECE_ROWS, rows_at_once(len(self.labels.seen) + len(records.new_labels))))
 
@@ -171,7 +171,7 @@ class Model(BaseModel):
             self.end_input()
         self.join.follow(rules)
 
-    def check_delay(self, delay: int, records: Encoded) -> None:
+    def check_delay(self, delay: int, records: Records) -> None:
         """Waiting records must fit in memory with the columns and classes that this batch adds."""
         if not isinstance(delay, numbers.Integral) or not 0 <= delay < 2**31 - 1:
             raise OptionError(f"delay must be a whole number of at least 0, not {delay!r}")
@@ -182,7 +182,7 @@ class Model(BaseModel):
             if waiting * slot_bytes > self.options.memory_mb << 20:
                 raise OptionError(f"a delay of {delay} records does not fit in memory; raise memory_mb (--memory-mb)")
 
-    def schedule(self, records: Encoded, events: np.ndarray | None = None) -> np.ndarray:
+    def schedule(self, records: Records, events: np.ndarray | None = None) -> np.ndarray:
         """The steps for a batch. Without `events`, each record brings its own label, to be learned after the delay."""
         rules = self.join.rules
         if events is None and not rules.delay:
@@ -203,7 +203,7 @@ class Model(BaseModel):
 
     def _reportable(self, seen: list[Any]) -> np.ndarray:
         """Which classes could be reports of positives: not 0 or false, nor one that most labels have had."""
-        tally, reportable = self.metrics.naive.tally, np.array(list(map(bool, seen)), bool)
+        tally, reportable = self.metrics.baselines.label_counts, np.array(list(map(bool, seen)), bool)
         if self.classes and 20 <= tally.sum() - tally.max() <= tally.max() / 9:
             reportable[self.labels.codes.index(int(tally.argmax()))] = False
         return reportable
@@ -236,7 +236,7 @@ class Model(BaseModel):
 
     # Learning
 
-    def predict_then_learn(self, records: Encoded, delay: int = 0) -> Predictions:
+    def predict_then_learn(self, records: Records, delay: int = 0) -> Predictions:
         """Record i is learned once record i + `delay` has been predicted. Its label waits in the model until then."""
         with self.lock:
             self.check_delay(delay, records)
@@ -244,12 +244,12 @@ class Model(BaseModel):
                 self.join_by(JoinRules(BY_COUNT, int(delay)))
             return uninterrupted(lambda: self.run(records, self.schedule(records)))
 
-    def learn(self, records: Encoded) -> None:
+    def learn(self, records: Records) -> None:
         """Learn at once, and leave any labels that are waiting as they are."""
         with self.lock:
             uninterrupted(self.run, records, _at_once(records))
 
-    def run(self, records: Encoded, steps: np.ndarray) -> Predictions:
+    def run(self, records: Records, steps: np.ndarray) -> Predictions:
         """Every step but RELEASE gives a prediction."""
         parts = []
         for stretch in self._stretches(records, steps):
@@ -258,12 +258,12 @@ class Model(BaseModel):
                 parts.append((made, n_classes))
         return Predictions.gather(parts, self.classes, bounded=bool(self.options.interval))
 
-    def _stretches(self, records: Encoded, steps: np.ndarray) -> Iterator[Stretch]:
+    def _stretches(self, records: Records, steps: np.ndarray) -> Iterator[Stretch]:
         if records.start != self.encoder.records:
             raise RuntimeError("the model has moved on since this batch was read")
         if self.classes is not None:
-            self.labels.admit(records.admissions, records.size)
-        self.encoder.strikes, pruned_at = records.strikes, -1
+            self.labels.admit(records.label_changes, records.size)
+        self.encoder.error_counts, pruned_at = records.error_counts, -1
         if records.size and not records.start:
             self._name_lineage(records)
         for stretch in stretches(records, steps, self.encoder, self.labels):
@@ -309,11 +309,11 @@ class Model(BaseModel):
         steps["label"] = np.array(self.labels.codes)[labels.astype(np.intp)] if self.classes else labels
         return steps
 
-    def _name_lineage(self, records: Encoded) -> None:
+    def _name_lineage(self, records: Records) -> None:
         """From the options and the first record, so that the same run always gives the same file."""
         parts, first_row = (
             [part for change in records.changes.get(0, ()) for part in change.parts],
-            records.matrix(0, 1)[0],
+            records.encode(0, 1)[0],
         )
         values = [(part.name, first_row[part.column].item()) for part in parts]
         origin = repr((replace(self.options, threads=None), self.task, values))
@@ -338,7 +338,7 @@ class Model(BaseModel):
                     usual = -math.inf < target < math.inf and self.engine.loss.allows(target)
                 else:
                     usual = (target := self.labels.code_of(label)) >= 0
-                usual = usual and isinstance(weight, PLAIN) and 0.0 < (weight := float(weight)) <= MOST_WEIGHT
+                usual = usual and isinstance(weight, PLAIN) and 0.0 < (weight := float(weight)) <= MAX_WEIGHT
             except (TypeError, OverflowError):
                 usual = False
             if not (
@@ -347,7 +347,7 @@ class Model(BaseModel):
                 and encoder.writer.write(record, self.engine.row_buffer, new_names)
             ):
                 self.learn(self.read([record], 1, [label], [weight]))
-            elif new_names or not encoder.records % STRIDE:
+            elif new_names or not encoder.records % SAMPLE_STRIDE:
                 uninterrupted(self._observe_and_learn_row, target, weight, new_names)
             else:
                 self._learn_row(target, weight)
@@ -356,8 +356,8 @@ class Model(BaseModel):
         encoder = self.encoder
         for column, text in new_names:
             encoder.remember(column, [text])
-        if not encoder.records % STRIDE:
-            encoder.changes.look_at_one(self.engine.row, encoder.records, encoder.schema)
+        if not encoder.records % SAMPLE_STRIDE:
+            encoder.changes.observe_one(self.engine.row, encoder.records, encoder.schema)
         self._learn_row(target, weight)
 
     def _learn_row(self, target: float, weight: float) -> None:
@@ -383,13 +383,13 @@ class Model(BaseModel):
 
     # Scanning
 
-    def absorb(self, records: Encoded, priorities: np.ndarray | None = None) -> None:
+    def absorb(self, records: Records, priorities: np.ndarray | None = None) -> None:
         """Scan a batch. There is one priority for each accepted record."""
         with self.lock:
             uninterrupted(self._absorb, records, priorities)
 
-    def _absorb(self, records: Encoded, priorities: np.ndarray | None) -> None:
-        naive = self.metrics.naive
+    def _absorb(self, records: Records, priorities: np.ndarray | None) -> None:
+        naive = self.metrics.baselines
         for stretch in self._stretches(records, _at_once(records)[~np.isnan(records.labels)]):
             if not len(steps := self._reshape(stretch)):
                 continue
@@ -456,12 +456,14 @@ class Model(BaseModel):
                 return metrics.summary()
             codes = sorted_codes(self.classes)[::-1]
             if any(isinstance(each, str) for each in self.classes):
-                codes.sort(key=lambda code: self.metrics.naive.tally[code])
+                codes.sort(key=lambda code: self.metrics.baselines.label_counts[code])
             return metrics.summary(codes[0]) | {"positive_class": self.classes[codes[0]]}
 
     def scan_summary(self, metrics: Metrics) -> dict[str, Any]:
         scores = self.summary(metrics).items()  # a scan has no tracker, and its order means nothing
-        return {"reserved": metrics.judged} | {k: v for k, v in scores if "tracker" not in k and "last_label" not in k}
+        return {"reserved": metrics.n_scored} | {
+            k: v for k, v in scores if "tracker" not in k and "last_label" not in k
+        }
 
     def frozen(self) -> Predictor:
         with self.lock:
@@ -469,5 +471,5 @@ class Model(BaseModel):
             return Predictor.of(self, self.engine.frozen(), intervals.frozen_margins() if intervals else None)
 
 
-def _at_once(records: Encoded) -> np.ndarray:
+def _at_once(records: Records) -> np.ndarray:
     return make_steps(np.where(np.isnan(records.labels), PREDICT, LEARN), records.labels, records.weights)

@@ -8,9 +8,8 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
+from streamboost.encoding.classes import Probation, check_classes
 from streamboost.encoding.encoder import Encoder, SavedEncoder
-from streamboost.encoding.labels import check_classes
-from streamboost.encoding.probation import Probation
 from streamboost.engine import restore_engine
 from streamboost.engine.arrays import plain, require
 from streamboost.errors import ModelFileError, OptionError
@@ -18,8 +17,7 @@ from streamboost.model.base import BaseModel
 from streamboost.model.migration import Count, FirstJoin, migrate_join
 from streamboost.model.model import Model
 from streamboost.model.predictor import Predictor
-from streamboost.storage import files
-from streamboost.storage.format import Contents, parse
+from streamboost.storage import disk
 from streamboost.storage.header import Header, saved_options
 from streamboost.storage.model_file import Contents, parse
 
@@ -62,7 +60,7 @@ def snapshot(model: Model, extra: Extra | None = None) -> Contents:
             encoder=model.encoder.to_json(),
             extra=extra.json,
             probation=model.labels.probation,
-            label_lead=model.labels.lead,
+            label_lead=model.labels.extra_labels,
         )
         contents = Contents.of(
             header,
@@ -87,7 +85,7 @@ def restore(contents: Contents, **option_changes: Any) -> tuple[Model, Extra]:
     model.lineage = header.lineage
     model.encoder = Encoder.from_json(options, header.encoder, engine.n_columns)
     model.labels.restore(header.seen, header.classes)
-    model.labels.probation, model.labels.lead = header.probation, header.label_lead
+    model.labels.probation, model.labels.extra_labels = header.probation, header.label_lead
     check_classes(model.classes, engine.loss.predictions(np.zeros((1, engine.n_outputs))))
     model.metrics.restore(contents.section("metrics"))
     if intervals := model.scorecard.intervals:
@@ -122,7 +120,7 @@ def load_model(path: disk.PathLike, **option_changes: Any) -> tuple[Model, Extra
 def open_model(model: Any) -> tuple[BaseModel, Extra]:
     """From an estimator, a frozen predictor, or the path of either. Unlike `streamboost.load`, it spares River."""
     if isinstance(model, str | os.PathLike):
-        return files.read(model, _open)
+        return disk.read(model, _open)
     if not isinstance(inner := getattr(model, "model", model), BaseModel):
         raise OptionError(f"expected one estimator, a frozen predictor or a path, not a {type(model).__name__}")
     return inner, getattr(model, "extra", None) or Extra()

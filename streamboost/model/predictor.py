@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from streamboost.encoding.classes import check_classes
 from streamboost.encoding.encoder import Encoder
-from streamboost.encoding.fields import Format
-from streamboost.encoding.formats import checked_formats
-from streamboost.encoding.labels import check_classes
+from streamboost.encoding.fields import FieldFormat, checked_formats
 from streamboost.encoding.schema import Schema
 from streamboost.engine import FrozenEngine, restore_frozen
 from streamboost.engine.arrays import restore
 from streamboost.errors import ModelFileError, OptionError
-from streamboost.explain.methods import Explaining
+from streamboost.explain.methods import ExplainerMixin
 from streamboost.model.base import BaseModel
 from streamboost.options import Options
 from streamboost.storage import disk
@@ -26,11 +25,11 @@ class FrozenHeader(Header):
     parts: list[tuple[str, str]]
     importances: list[tuple[str, float]]  # which take records to work out
     presence: list[float] = []  # noqa: RUF012
-    formats: dict[str, Format] = {}  # noqa: RUF012
+    formats: dict[str, FieldFormat] = {}  # noqa: RUF012
     not_features: list[str] = []  # noqa: RUF012
 
 
-class Predictor(BaseModel, Explaining):
+class Predictor(BaseModel, ExplainerMixin):
     """Immutable, safe to share between threads, and free of training rows and category names."""
 
     engine: FrozenEngine

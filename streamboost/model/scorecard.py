@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from streamboost.encoding.labels import Labels
+from streamboost.encoding.classes import LabelEncoder
 from streamboost.engine import LEARN, Engine
 from streamboost.engine.arrays import resized
+from streamboost.errors import OptionError
 from streamboost.metrics import Metrics
-from streamboost.metrics.concordance import Concordance
+from streamboost.metrics.prequential import Concordance
 from streamboost.model.intervals import Intervals
 from streamboost.model.join import make_steps
 
@@ -16,8 +17,10 @@ MAX_DEFERRED_STEPS, MAX_PENDING_BYTES = 256, 2**15
 class Scorecard:
     """An update has a high fixed cost, so lone records and small batches are `pending` until the next `flush`."""
 
-    def __init__(self, engine: Engine, labels: Labels, coverage: float | None) -> None:
+    def __init__(self, engine: Engine, labels: LabelEncoder, coverage: float | None) -> None:
         self.engine, self.labels = engine, labels
+        if coverage and (engine.task != "regression" or engine.loss.traits.censored):
+            raise OptionError("interval is for a regression that predicts its label")
         self.intervals = Intervals(coverage, engine.loss) if coverage else None
         self.metrics = self.new_metrics()
         self.pending = bytearray()  # the label, weight and scores of each record
@@ -26,7 +29,7 @@ class Scorecard:
         traits = self.engine.loss.traits
         if traits.censored:
             return Concordance()
-        return Metrics(traits.classifies, traits.measures, bool(self.intervals), self.engine.task != "density")
+        return Metrics(self.engine.task, traits.measures, bool(self.intervals))
 
     def can_defer(self, steps: np.ndarray) -> bool:
         is_small = len(steps) <= MAX_DEFERRED_STEPS and len(self.pending) < MAX_PENDING_BYTES and not self.intervals
@@ -46,13 +49,16 @@ class Scorecard:
     def score_reserved(self, labels: np.ndarray, weights: np.ndarray, predictions: np.ndarray) -> Metrics:
         """The metrics of a scan, whose baselines know all its labels."""
         metrics, steps = self.new_metrics(), make_steps(LEARN, labels, weights)
-        metrics.naive.latest[:], metrics.naive.tally = self.metrics.naive.latest, self.metrics.naive.tally.copy()
+        metrics.baselines.latest[:], metrics.baselines.label_counts = (
+            self.metrics.baselines.latest,
+            self.metrics.baselines.label_counts.copy(),
+        )
         bounds = self.intervals.follow(steps, predictions, predictions) if self.intervals else None
         metrics.update(steps, predictions, predictions, len(self.labels.classes), len(steps), bounds)
         return metrics
 
     def keep_slots(self, slots: np.ndarray) -> None:
-        naive, size = self.metrics.naive, int(slots.max(initial=-1)) + 1
+        naive, size = self.metrics.baselines, int(slots.max(initial=-1)) + 1
         naive.held = resized(naive.held, size)[slots]
         if self.intervals:
             self.intervals.held = resized(self.intervals.held, size)[slots]

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamboost.encoding.classes import LabelEncoder
 from streamboost.encoding.encoder import Encoder
-from streamboost.encoding.labels import Labels
-from streamboost.encoding.matrix import Encoded, rows_at_once
-from streamboost.encoding.survey import Change
+from streamboost.encoding.records import Records, rows_at_once
+from streamboost.encoding.schema import FieldChange
 from streamboost.engine import RELEASE
 from streamboost.model.join import learns
 
-Changes = list[tuple[list[Change], int]]  # each with its record's number
+Changes = list[tuple[list[FieldChange], int]]  # each with its record's number
 
 
 class Stretch(NamedTuple):
@@ -24,7 +24,7 @@ class Stretch(NamedTuple):
     changes: Changes | None = None  # None if the shape stays
 
 
-def stretches(records: Encoded, steps: np.ndarray, encoder: Encoder, labels: Labels) -> Iterator[Stretch]:
+def stretches(records: Records, steps: np.ndarray, encoder: Encoder, labels: LabelEncoder) -> Iterator[Stretch]:
     """Records are encoded a span at a time. Each stretch must have been taken before the next is asked for."""
     reached = np.maximum.accumulate(np.where(steps["action"] == RELEASE, -1, steps["row"]))
     edges = [0, *reached.searchsorted([stop for _, stop in records.spans()]).tolist()]
@@ -32,13 +32,13 @@ def stretches(records: Encoded, steps: np.ndarray, encoder: Encoder, labels: Lab
         yield from _cut(records, np.empty((0, records.width)), 0, steps[:opening], reached[:opening], labels)
         edges[0] = opening
     for (start, stop), first, last in zip(records.spans(), edges, edges[1:], strict=False):
-        if len(X := records.matrix(start, stop)):
+        if len(X := records.encode(start, stop)):
             yield from _cut(records, X, start, steps[first:last], reached[first:last], labels)
             encoder.observe(X, records.categories(start, stop))
 
 
 def _cut(
-    records: Encoded, X: np.ndarray, start: int, steps: np.ndarray, reached: np.ndarray, labels: Labels
+    records: Records, X: np.ndarray, start: int, steps: np.ndarray, reached: np.ndarray, labels: LabelEncoder
 ) -> Iterator[Stretch]:
     steps = steps.copy()
     steps["row"] = np.where(steps["action"] == RELEASE, 0, steps["row"] - start)
@@ -54,7 +54,7 @@ def _cut(
             yield Stretch(X, start, steps[step : (done := step + 1)], cuts[step])
 
 
-def first_of_each_new_class(steps: np.ndarray, labels: Labels) -> list[int]:
+def first_of_each_new_class(steps: np.ndarray, labels: LabelEncoder) -> list[int]:
     if len(labels.classes) == len(labels.seen):
         return []
     learning = np.flatnonzero(learns(steps))

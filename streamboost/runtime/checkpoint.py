@@ -66,7 +66,7 @@ def resume(path: Path, task: str | None, keywords: dict[str, Any]) -> tuple[Mode
         model, extra = restore(contents, **changed_options(parse(contents.header, Header).restore_options(), options))
         return model, parse(extra.json, RunState), FirstJoin.of(extra.arrays)
 
-    model, state, first_join = files.read(path, build)
+    model, state, first_join = disk.read(path, build)
     refuse_contradictions(model, task, options, path)
     state.tally.records = state.tally.records or model.encoder.records  # if no run made it
     if state.command is None:

@@ -16,7 +16,7 @@ from streamboost.encoding.columns import to_list
 from streamboost.encoding.fields import folded
 from streamboost.engine import RELEASE
 from streamboost.errors import InputError, OptionError
-from streamboost.explain.reasons import Reasons
+from streamboost.explain.contributions import Reasons
 from streamboost.kernels.join.tables import BY_COUNT, BY_PROMISE
 from streamboost.model.join import learns
 from streamboost.model.model import Model
@@ -38,7 +38,7 @@ from streamboost.runtime.transform import Transform, for_one_run, transformed
 from streamboost.sinks import DeadLetterSink, PredictionSink
 from streamboost.sources.batch import Batch, Position, Source
 from streamboost.sources.ordering import in_turn
-from streamboost.storage.files import lock
+from streamboost.storage.disk import lock
 
 log = logging.getLogger("streamboost")
 
@@ -146,7 +146,7 @@ class Run(Generic[Settings]):
             model, learned = reader.model, reader.model.engine.learned
             batches = look_ahead(batches, model, self.settings.target, self.state.evidence)
             if model.join.rules.mode == BY_PROMISE:
-                is_live = getattr(source, "share_done", None) is None
+                is_live = source.share_done is None
                 batches = in_turn(batches, reader.record_times, self.state.file_times, is_live)
             for batch in batches:
                 for piece in pieces(batch, model):

@@ -4,13 +4,13 @@ from collections.abc import Container, Iterator
 
 import numpy as np
 
+from streamboost.encoding.classes import is_uniform
 from streamboost.encoding.columns import take
 from streamboost.encoding.fields import Column
-from streamboost.encoding.labels import is_uniform
-from streamboost.encoding.matrix import rows_at_once
 from streamboost.encoding.predictions import BOUNDS, Predictions
+from streamboost.encoding.records import rows_at_once
 from streamboost.errors import OptionError
-from streamboost.explain.reasons import Reasons
+from streamboost.explain.contributions import Reasons
 from streamboost.model.base import BaseModel
 from streamboost.model.model import Model
 from streamboost.runtime.roles import Roles

@@ -7,9 +7,8 @@ import time
 import numpy as np
 
 from streamboost.encoding.columns import read_times, to_list
-from streamboost.encoding.dates import from_digits
-from streamboost.encoding.matrix import Encoded
-from streamboost.encoding.values import quoted
+from streamboost.encoding.records import Records
+from streamboost.encoding.values import from_digits, quoted
 from streamboost.errors import OptionError
 from streamboost.kernels.join.outage import MIN_SILENCE, STRETCH
 from streamboost.kernels.join.tables import BY_COUNT, BY_MESSAGE, BY_PROMISE
@@ -51,7 +50,7 @@ class BatchReader:
         self.silence, self.is_silent = 0, False  # records since the last that brought a label, and if that is news
         self.latest_turn, self.has_leaked = -math.inf, False
 
-    def read(self, batch: Batch) -> tuple[Encoded, np.ndarray | None]:
+    def read(self, batch: Batch) -> tuple[Records, np.ndarray | None]:
         """The records, and the events if labels come at their own time."""
         model, roles, events = self.model, self.roles, None
         labels, weights = roles.column(batch, "target"), roles.required(batch, "weight")
@@ -89,8 +88,7 @@ class BatchReader:
         return self._read_times(batch, "time")[0]
 
     def _read_times(self, batch: Batch, role: str) -> tuple[np.ndarray, np.ndarray]:
-        times = read_times(self.roles.column(batch, role), batch.size)
-        return np.array(times, float), np.flatnonzero([each is None for each in times])
+        return read_times(self.roles.column(batch, role), batch.size)
 
     def _refuse_times(self, batch: Batch, role: str, rows: np.ndarray, bad: dict[int, str]) -> None:
         for row in rows.tolist():
@@ -123,7 +121,7 @@ class BatchReader:
             log.warning("%s %s, %s. %s.", batch.origin(int(rows[place])).place, fault, harm, advice)
             self.has_leaked = True
 
-    def watch_labels(self, batch: Batch, records: Encoded) -> None:
+    def watch_labels(self, batch: Batch, records: Records) -> None:
         """Notice when records stop bringing their own labels, as they do once the target has been renamed."""
         labelled = np.flatnonzero(~np.isnan(records.labels))
         if len(labelled) and self.is_silent:

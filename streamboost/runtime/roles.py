@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from streamboost.encoding.fields import Column, folded
+from streamboost.encoding.labels import NO_OUTCOMES, OutcomeColumns
 from streamboost.encoding.nesting import pick
-from streamboost.encoding.outcomes import NO_OUTCOMES, Outcomes
 from streamboost.encoding.values import quoted
 from streamboost.errors import OptionError
 from streamboost.options import Options
@@ -68,10 +68,10 @@ class Roles:
         column = self.column(batch, role)
         return [None] * batch.size if column is None and role in self.named else column
 
-    def outcomes(self, batch: Batch) -> Outcomes:
-        if self.named.keys().isdisjoint(Outcomes._fields):
+    def outcomes(self, batch: Batch) -> OutcomeColumns:
+        if self.named.keys().isdisjoint(OutcomeColumns._fields):
             return NO_OUTCOMES
-        return Outcomes._make(self.required(batch, role) for role in Outcomes._fields)
+        return OutcomeColumns._make(self.required(batch, role) for role in OutcomeColumns._fields)
 
     def field(self, batch: Batch, flag: str, name: str) -> Column | None:
         column = self.finder.find(batch.columns, name)

@@ -1,21 +1,20 @@
-"""BaseModel without learning: the loop of `predict` and of `score` workers."""
+"""Predicting without learning: the loop of `predict` and of `score` workers."""
 
 import time
 from typing import Any
 
 from streamboost.errors import InputError
-from streamboost.explain.reasons import Reasons
+from streamboost.explain.contributions import Reasons
 from streamboost.model.base import BaseModel
 from streamboost.runtime.aside import SetAside
 from streamboost.runtime.output import Layout, pieces
-from streamboost.runtime.roles import has_header
 from streamboost.runtime.settings import Answering
-from streamboost.sinks import Sink
+from streamboost.sinks import PredictionSink
 from streamboost.sources.batch import Batch
 
 
 class Scorer:
-    def __init__(self, settings: Answering, sink: Sink, aside: SetAside) -> None:
+    def __init__(self, settings: Answering, sink: PredictionSink, aside: SetAside) -> None:
         self.layout, self.n_reasons, self.sink, self.aside = Layout(settings.copied), settings.reasons, sink, aside
         self.started, self.fields_missing = time.monotonic(), 0
 
@@ -23,7 +22,7 @@ class Scorer:
         for batch in pieces(whole, model) if whole.size or whole.rejected else ():
             with model.lock:
                 missing_before = model.counts()["fields_missing"]
-                records = model.encode_known(batch.columns, batch.size, lenient=True, copied=self.layout.copied)
+                records = model.read_known(batch.columns, batch.size, lenient=True, copied=self.layout.copied)
                 self.fields_missing += model.counts()["fields_missing"] - missing_before
                 reasons = Reasons.of(model, records, self.n_reasons) if self.n_reasons else None
                 columns = self.layout.columns(batch, records.kept, model.predict(records), reasons)
@@ -46,7 +45,7 @@ def require_fields(model: BaseModel, batch: Batch) -> None:
         expected = model.expectations()
     try:
         model.encoder.require_fields(
-            batch.columns, expected.weights if expected.presence and not has_header(batch) else None
+            batch.columns, expected.weights if expected.presence and not batch.has_header else None
         )
     except InputError as error:
         raise InputError(f"{batch.origin(0).place}: {error}") from None

@@ -8,10 +8,8 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from streamboost.encoding.cells import Cells
-from streamboost.encoding.columns import take, to_list
-from streamboost.encoding.labels import STRAY, Labels, count_labels
-from streamboost.encoding.probation import BINARY, RUN
+from streamboost.encoding.classes import BINARY, MIN_CLASS_RUN, STRAY, LabelEncoder, count_labels
+from streamboost.encoding.columns import FieldValues, take, to_list
 from streamboost.model.model import Model
 from streamboost.runtime.roles import Finder
 from streamboost.runtime.task import Evidence, is_label
@@ -35,15 +33,15 @@ def look_ahead(
 def _foresee_first_labels(batches: Iterator[Batch], model: Model, target: str | None) -> Iterator[Batch]:
     """While a label among a model's first could be a stray, they wait for more to show if it is."""
     labels, finder, held = model.labels, Finder(), list[Batch]()
-    before = model.encoder.records + labels.lead
-    counts = Counter({key: max(RUN, before // len(labels.seen)) for key in labels.numbers})
+    before = model.encoder.records + labels.extra_labels
+    counts = Counter({key: max(MIN_CLASS_RUN, before // len(labels.seen)) for key in labels.numbers})
     wanted, deadline = FIRST_LABELS - before, math.inf
     while wanted > 0 and (batch := next(batches, None)):
         held.append(batch)
         if (column := finder.find(batch.columns, target)) is not None:
             given = list(islice(filter(is_label, to_list(column, batch.size)), wanted))
             counts, wanted = counts + count_labels(given), wanted - len(given)
-        undecided = {key for key, count in counts.items() if count < RUN and key not in labels.probation}
+        undecided = {key for key, count in counts.items() if count < MIN_CLASS_RUN and key not in labels.probation}
         if undecided - labels.numbers.keys() - (BINARY if counts.keys() <= BINARY else set()):
             deadline = min(deadline, time.monotonic() + MAX_HELD_SECONDS)
             if time.monotonic() < deadline and sum(each.size * len(each.columns) for each in held) < MAX_HELD_CELLS:
@@ -57,7 +55,7 @@ def _foresee_first_labels(batches: Iterator[Batch], model: Model, target: str | 
     yield from batches
 
 
-def _foresee_third_class(batches: Iterator[Batch], labels: Labels, target: str | None) -> Iterator[Batch]:
+def _foresee_third_class(batches: Iterator[Batch], labels: LabelEncoder, target: str | None) -> Iterator[Batch]:
     """A label that is new beside two classes is a class at once if it persists among the labels that follow it."""
 
     def labels_of(batch: Batch) -> list[Any]:
@@ -66,9 +64,9 @@ def _foresee_third_class(batches: Iterator[Batch], labels: Labels, target: str |
     finder, held = Finder(), deque[Batch]()
     while batch := held.popleft() if held else next(batches, None):
         column = finder.find(batch.columns, target) if len(labels.seen) <= 2 else None
-        found = () if column is None else count_labels(filter(is_label, Cells(column).distinct()[0]))
+        found = () if column is None else count_labels(filter(is_label, FieldValues(column).distinct()[0]))
         if new := [key for key in found if not (key in labels.numbers or key in BINARY or labels.probation.knows(key))][
-            :RUN
+            :MIN_CLASS_RUN
         ]:
             coming, deadline = labels_of(batch), time.monotonic() + MAX_HELD_SECONDS
             wanted = len(coming) + FIRST_LABELS
@@ -77,7 +75,9 @@ def _foresee_third_class(batches: Iterator[Batch], labels: Labels, target: str |
                 held.append(later)
                 coming += labels_of(later)
             keys = [next(iter(count_labels([label])), None) for label in coming]
-            labels.probation.declare(key for key in new if keys[keys.index(key) :][:FIRST_LABELS].count(key) >= RUN)
+            labels.probation.declare(
+                key for key in new if keys[keys.index(key) :][:FIRST_LABELS].count(key) >= MIN_CLASS_RUN
+            )
         yield batch
 
 

@@ -6,10 +6,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
 
+from streamboost.encoding.classes import BINARY, count_labels, find_strays
 from streamboost.encoding.columns import to_list
 from streamboost.encoding.fields import Column
-from streamboost.encoding.labels import count_labels
-from streamboost.encoding.probation import BINARY, find_strays
 from streamboost.encoding.values import quoted, to_number
 from streamboost.engine import resolve_task
 from streamboost.errors import OptionError

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias
 
+from streamboost.encoding.classes import class_key
 from streamboost.encoding.columns import take, to_list
-from streamboost.encoding.labels import class_key
 from streamboost.encoding.values import is_absent, quoted
 from streamboost.runtime.aside import merge_rejected
 from streamboost.sources.batch import Batch

@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streamboost.encoding.classes import of_one_type
 from streamboost.encoding.fields import Column
-from streamboost.encoding.labels import of_one_type
 from streamboost.sinks.journal import FileSink
 from streamboost.sinks.tables import as_strings, merged, to_table, with_columns
 from streamboost.sources.batch import Position

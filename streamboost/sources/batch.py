@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from streamboost.encoding.fields import Column, Format
+from streamboost.encoding.fields import Column, FieldFormat
 
 # From a partition or a file to the place of its next record. It is stored as JSON.
 Position: TypeAlias = dict[str, Any]
@@ -35,7 +35,7 @@ class Batch:
     turns: Column = None  # in a file with promised labels: the time up to which they have come, at each row
     is_label: Column | None = None  # a boolean array: which rows are label messages, to be joined to records by id
     carried: dict[str, Column] = field(default_factory=dict)  # never features: written beside each row's prediction
-    formats: dict[str, Format] = field(default_factory=dict)  # of the columns that the source has made plain
+    formats: dict[str, FieldFormat] = field(default_factory=dict)  # of the columns that the source has made plain
 
     def place(self, row: int) -> str:
         return self.origin(row).place

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from streamboost.encoding.fields import Format
+from streamboost.encoding.fields import FieldFormat
 from streamboost.options import check_options, choice, option, whole
 
 MAX_RECORD_BYTES = 2**20
@@ -33,7 +33,7 @@ class ColumnUses(NamedTuple):
     verbatim: Collection[str] = ()  # ids, categories and ignored fields
     target: str | None = None
     task: str | None = None
-    formats: dict[str, Format] | None = None  # a model's, by folded name. Each file adds those that are new
+    formats: dict[str, FieldFormat] | None = None  # a model's, by folded name. Each file adds those that are new
 
 
 @dataclass(frozen=True)

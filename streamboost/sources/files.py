@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from streamboost.encoding.fields import Format, folded
+from streamboost.encoding.fields import FieldFormat, folded
 from streamboost.errors import InputError, OptionError
 from streamboost.options import Options
 from streamboost.sources.batch import Batch, Position, empty_batch
@@ -44,7 +44,7 @@ class FileSource:
         fields: Iterable[str] | None = None,
         target: str | None = None,
         task: str | None = None,
-        formats: dict[str, Format] | None = None,
+        formats: dict[str, FieldFormat] | None = None,
         prefetch: bool = False,
         rate: float | None = None,
     ) -> None:

@@ -19,10 +19,9 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from streamboost.encoding.cells import Cells
+from streamboost.encoding.columns import FieldValues
 from streamboost.encoding.fields import Column
-from streamboost.encoding.kinds import NUMBER
-from streamboost.encoding.values import category_hash, to_text
+from streamboost.encoding.values import NUMBER, category_hash, to_text
 from streamboost.errors import InputError
 from streamboost.sources.batch import Batch
 
@@ -58,7 +57,7 @@ def hash_rows(batch: Batch) -> np.ndarray:
 
 def _read(column: Column) -> np.ndarray:
     """Numbers as they are, and a checksum of anything else."""
-    cells = Cells(column)
+    cells = FieldValues(column)
     numbers, mismatches, _ = cells.read(NUMBER)
     numbers = numbers.astype(float)
     if len(mismatches):

@@ -10,7 +10,7 @@ from itertools import chain
 import numpy as np
 
 from streamboost.encoding.fields import Column
-from streamboost.encoding.spelling import Spelling
+from streamboost.encoding.format_detection import FormatDetector
 from streamboost.errors import InputError
 from streamboost.sources.batch import Batch, Origin, Rejected, empty_batch
 from streamboost.sources.blocks import Blocks, Unreadable, as_utf8
@@ -133,7 +133,7 @@ class TextReader:
             raise InputError(f"{self.file.name} {error}") from None
         return CsvParser(dialect, limit) if dialect and (enough or dialect.confirmed) else None
 
-    def _spelling(self) -> Spelling:
+    def _spelling(self) -> FormatDetector:
         """Conventions are judged from the top of the file, wherever this run begins and however small its batches."""
         delimiter = None
         if isinstance(self.parser, CsvParser):
@@ -143,7 +143,9 @@ class TextReader:
                 log.info("%s: the header is on line %d; what is above it is left out", self.file.name, dialect.line)
             if not dialect.names[0]:
                 log.info("%s: the first column has no name, so it is left out as an index", self.file.name)
-        spelling = Spelling(delimiter, self.options.decimal, self.options.date_order, self._look_ahead, *self.uses)
+        spelling = FormatDetector(
+            delimiter, self.options.decimal, self.options.date_order, self._look_ahead, *self.uses
+        )
         top = self.parser.split(self.head[self.parser.start :], False)
         for parsed in self.parser.parse(top.between(0, SAMPLE_ROWS)):
             spelling.observe(parsed.columns)

@@ -63,7 +63,7 @@ def expectation(forest, tree, node, bins, known):
 
 def brute_force(predictor, record, output):
     engine, schema = predictor.engine, predictor.encoder.schema
-    row = predictor.encode_frame([record]).encode(0, 1)[0]
+    row = predictor.read_frame([record]).encode(0, 1)[0]
     bins, fields = [bin_of(engine.bin_edges, *each) for each in enumerate(row.tolist())], list(schema.fields)
     worth = {}
     for size in range(len(fields) + 1):
@@ -109,7 +109,7 @@ def test_rows_sum_to_the_prediction(regressor, form):
 
 
 def test_the_tracker_gets_only_what_the_trees_do_not_explain(regressor):
-    engine, X = regressor.model.engine, regressor.model.encode_frame(RECORDS[-50:]).encode(0, 50)
+    engine, X = regressor.model.engine, regressor.model.read_frame(RECORDS[-50:]).encode(0, 50)
     history = engine.booster.history
     trees = engine.booster.level.value + engine.state.forest.intercept[0] + history.rows.sums[history.kept][-50:, 0]
     shares = [row["tracker"] for row in regressor.explain_many(RECORDS[-50:])]

@@ -4,7 +4,7 @@ import pytest
 
 from streamboost import StreamBoostRegressor, load, replay, scan
 from streamboost.errors import InputError, OptionError
-from streamboost.metrics.concordance import PARTNERS
+from streamboost.metrics.prequential import PARTNERS
 from tests.support import saved_bytes
 
 OPTIONS = {"target": "time", "event": "died", "loss": "survival"}
