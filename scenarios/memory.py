@@ -54,7 +54,7 @@ class Stream:
 
 def soak(rows: int, folder: Path) -> None:
     from streamboost.runtime.loop import Run
-    from streamboost.runtime.settings import Streaming
+    from streamboost.runtime.settings import ReplayOptions
 
     stream, path = Stream(rows), folder / "model"
     last = {"records": 0, "right": 0.0, "seconds": 0.0}
@@ -74,7 +74,7 @@ def soak(rows: int, folder: Path) -> None:
         last.update({key: now[key] for key in last})
 
     print(f"{'records':>12} {'peak MiB':>9} {'records/s':>10} {'checkpoint MiB':>15} {'error':>7}")
-    with Run(Streaming(target="y", task="classification", model=path), {}) as run:
+    with Run(ReplayOptions(target="y", task="classification", model=path), {}) as run:
         run.follow(stream, watch=report_stage)
 
 

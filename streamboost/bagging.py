@@ -28,7 +28,7 @@ from streamboost.storage.model_file import Contents, parse
 FIXED = "a bag's options are fixed when it is made; make a new Bag of a model that has the options you want"
 
 
-class _Header(msgspec.Struct):
+class _BagHeader(msgspec.Struct):
     members: list[dict[str, Any]]
 
 
@@ -120,11 +120,11 @@ class Bag(base.Estimator):
         with self._lock:
             parts = [snapshot(each.model) for each in (self.model.clone(), *self.members)]
         sections = {str(place): part.arrays for place, part in enumerate(parts)}
-        disk.write(path, Contents.of(_Header([part.header for part in parts]), **sections))
+        disk.write(path, Contents.of(_BagHeader([part.header for part in parts]), **sections))
 
     @classmethod
     def restore(cls, contents: Contents) -> Self:
-        headers = parse(contents.header, _Header).members
+        headers = parse(contents.header, _BagHeader).members
         models = [
             as_estimator(restore(Contents(each, contents.section(str(at))))[0]) for at, each in enumerate(headers)
         ]

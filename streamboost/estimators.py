@@ -1,7 +1,7 @@
 """The model in River's conventions."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import field, fields, make_dataclass, replace
+from dataclasses import fields, replace
 from typing import Any, ClassVar, Self
 
 from river import base
@@ -18,21 +18,11 @@ from streamboost.inspection.page import notebook_view
 from streamboost.model.model import Model
 from streamboost.model.persistence import Extra, restore, save_model, snapshot
 from streamboost.model.predictor import Predictor
-from streamboost.options import Options
+from streamboost.options import Options, Parameters, documented
 from streamboost.storage.disk import PathLike
 
 OPTIONS = frozenset(each.name for each in fields(Options))
 CHANGEABLE = ("threads", "max_")  # they bound or speed up the work, and never alter what has been learned
-
-# River and scikit-learn read an estimator's parameters from the signature of its constructor.
-Parameters: Any = make_dataclass(
-    "Parameters",
-    [(each.name, each.type, field(default=each.default)) for each in fields(Options)],
-    namespace={"__post_init__": lambda self: None},
-    kw_only=True,
-    eq=False,
-    repr=False,
-)
 
 
 class FieldNames(list[str]):
@@ -63,7 +53,7 @@ def _essence(value: Any) -> Any:
     return set(value or ()) if isinstance(value, list | tuple | None) else value
 
 
-class StreamBoost(Parameters, ExplainerMixin):
+class StreamBoost(Parameters, ExplainerMixin, base.Estimator):
     task: ClassVar[str]
     model: Model
     # A run's positions stay with its model, so that saving from Python does not make `replay` learn a file twice.
@@ -185,10 +175,9 @@ class StreamBoost(Parameters, ExplainerMixin):
         save_model(self.model, path, self.extra)
 
 
+@documented
 class StreamBoostClassifier(StreamBoost, base.Classifier):
     """Gradient-boosted trees for a stream of two or more classes, which may appear at any time.
-
-    The parameters are the fields of `streamboost.options.Options`.
 
     >>> model = StreamBoostClassifier(seed=1)
     >>> for amount in range(500):
@@ -230,10 +219,9 @@ class StreamBoostClassifier(StreamBoost, base.Classifier):
         return frames.frame_like(X, predictions.values, predictions.classes or [])
 
 
+@documented
 class StreamBoostRegressor(StreamBoost, base.Regressor):
     """Gradient-boosted trees for a stream of numbers.
-
-    The parameters are the fields of `streamboost.options.Options`.
 
     >>> model = StreamBoostRegressor(seed=1)
     >>> for step in range(3000):
@@ -273,10 +261,9 @@ class StreamBoostRegressor(StreamBoost, base.Regressor):
         return self.model.predict_survival_many(X, times)
 
 
+@documented
 class StreamBoostDensity(StreamBoost, base.AnomalyDetector):
     """The density of a stream of records, which have no label. A prediction is a log density.
-
-    The parameters are the fields of `streamboost.options.Options`.
 
     >>> model = StreamBoostDensity(seed=1)
     >>> for step in range(500):

@@ -1,72 +1,134 @@
-"""The learner's options, each defined once. Importing this is cheap, so that `--help` can read it."""
+"""The learner's options, each defined once. Importing this is cheap, so that `--help` can read it.
 
+An option is a dataclass field with a `Check` in its annotation, and its help in the docstring below it. Editors show
+both, and the command line makes its flags from them.
+"""
+
+import ast
+import inspect
 import numbers
+import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
-from typing import Any
+from dataclasses import Field, dataclass, fields
+from functools import cache
+from itertools import pairwise
+from typing import Annotated, Any, NamedTuple, TypeVar, get_args
 
 from streamboost.errors import OptionError
 
-
-def option(default: Any, about: str, expected: str, valid: Callable[[Any], bool]) -> Any:
-    return field(default=default, metadata={"help": about, "expected": expected, "valid": valid})
+Estimator = TypeVar("Estimator", bound=type)
 
 
-def whole(default: int | None, about: str, least: int, most: int = 2**62) -> Any:
+class Check(NamedTuple):
+    expected: str
+    is_valid: Callable[[Any], bool]
+
+    def __repr__(self) -> str:
+        return self.expected
+
+
+def whole(least: int, most: int = 2**62) -> Check:
     expected = f"a whole number of at least {least}" + (f" and at most {most}" if most < 2**62 else "")
-    return option(default, about, expected, lambda v: isinstance(v, numbers.Integral) and least <= int(v) <= most)
+    return Check(expected, lambda v: isinstance(v, numbers.Integral) and least <= int(v) <= most)
 
 
-def number(default: float | None, about: str, above: float, most: float) -> Any:
+def number(above: float, most: float) -> Check:
     expected = f"a number above {above} and at most {most}"
-    return option(default, about, expected, lambda v: isinstance(v, numbers.Real) and above < float(v) <= most)
+    return Check(expected, lambda v: isinstance(v, numbers.Real) and above < float(v) <= most)
 
 
-def choice(default: Any, about: str, *choices: Any) -> Any:
-    return option(default, about, " or ".join(map(repr, choices)), lambda v: v in choices)
+def choice(*choices: object) -> Check:
+    return Check(" or ".join(map(repr, choices)), lambda v: v in choices)
 
 
-def names(about: str) -> Any:
-    return option(None, about, "a list of field names", lambda v: isinstance(v, list | tuple))
+SWITCH = choice(True, False)
+FIELD_NAME = Check("a field name", lambda v: isinstance(v, str))
+FIELD_NAMES = Check("a list of field names", lambda v: isinstance(v, list | tuple))
+
+
+def check_of(option: Field) -> Check:
+    return get_args(option.type)[1]
 
 
 def check_options(options: Any) -> None:
-    """Check a dataclass whose fields were made by the functions above."""
     for each in fields(options):
-        value = getattr(options, each.name)
-        if not (value is None and each.default is None) and not each.metadata["valid"](value):
-            raise OptionError(f"{each.name} must be {each.metadata['expected']}, not {value!r}")
+        value, check = getattr(options, each.name), check_of(each)
+        if not (value is None and each.default is None) and not check.is_valid(value):
+            raise OptionError(f"{each.name} must be {check.expected}, not {value!r}")
 
 
-@dataclass(frozen=True)
-class Options:
-    """A default of None means automatic, or nothing."""
+def help_of(options: type) -> dict[str, str]:
+    """Each option's docstring. Python keeps none of them, so they are read from the source."""
+    return {
+        option.target.id: str(about.value.value)
+        for owner in reversed(options.__mro__[:-1])
+        for option, about in pairwise(_classes_of(owner.__module__)[owner.__name__].body)
+        if isinstance(option, ast.AnnAssign) and isinstance(option.target, ast.Name)
+        if isinstance(about, ast.Expr) and isinstance(about.value, ast.Constant)
+    }
 
-    seed: int = whole(0, "Seed of the routing and sampling.", 0)
-    loss: str | None = option(
-        None,
-        "The loss to minimise, such as huber, quantile:0.9, poisson, tweedie:1.5, survival or density.",
-        "the name of a loss",
-        lambda v: isinstance(v, str),
-    )
-    increment: str = choice(
-        "tree", "What each proposal adds: a tree, linear terms, or a spline for each field.", "tree", "linear", "spline"
-    )
-    interval: float | None = number(None, "Also predict an interval with this coverage, such as 0.9.", 0, 0.998)
-    block_size: int | None = whole(None, "Labelled records between proposals. By default it grows with the horizon.", 1)
-    validation_fraction: float | None = number(None, "Share of new records held out to judge proposals.", 0, 0.9)
-    shrinkage: float | None = number(None, "The factor λ by which each proposal is shrunk.", 0, 1)
-    pasting: str = choice("history", "Fit each tree on a sample of the history, or on its block.", "history", "block")
-    recipe: str = choice("default", "'paper' runs Ridgeway's algorithm with no additions.", "default", "paper")
-    tracker: bool = choice(True, "Correct the trees after every label.", True, False)
-    effort: float = number(1.0, "Work spent on each record: 0.25 is the fast end, 4 the accurate end.", 0, 4)
-    memory_mb: int = whole(256, "Bound on the learner's memory, in MiB.", 8)
-    threads: int | None = whole(None, "Threads to use, which never changes the model. By default two, if any.", 1, 2)
-    ignore: list[str] | None = names("Fields that are never features.")
-    categorical: list[str] | None = names("Fields that are categories even though they look like numbers.")
-    max_fields: int = whole(10_000, "Refuse records that take the number of fields past this.", 1, 60_000)
-    max_nesting: int = whole(32, "Refuse records that are nested deeper than this.", 1)
-    max_classes: int = whole(1_000, "Refuse labels that take the number of classes past this.", 2)
+
+@cache
+def _classes_of(module: str) -> dict[str, ast.ClassDef]:
+    tree = ast.parse(inspect.getsource(sys.modules[module]))
+    return {each.name: each for each in tree.body if isinstance(each, ast.ClassDef)}
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Parameters:
+    """What every estimator's constructor takes. A default of None means automatic, or nothing."""
+
+    seed: Annotated[int, whole(least=0)] = 0
+    """Seed of the routing and sampling."""
+    loss: Annotated[str | None, Check("the name of a loss", lambda v: isinstance(v, str))] = None
+    """The loss to minimise, such as huber, quantile:0.9, poisson, tweedie:1.5, survival or density."""
+    increment: Annotated[str, choice("tree", "linear", "spline")] = "tree"
+    """What each proposal adds: a tree, linear terms, or a spline for each field."""
+    interval: Annotated[float | None, number(above=0, most=0.998)] = None
+    """Also predict an interval with this coverage, such as 0.9."""
+    block_size: Annotated[int | None, whole(least=1)] = None
+    """Labelled records between proposals. By default it grows with the horizon."""
+    validation_fraction: Annotated[float | None, number(above=0, most=0.9)] = None
+    """Share of new records held out to judge proposals."""
+    shrinkage: Annotated[float | None, number(above=0, most=1)] = None
+    """The factor λ by which each proposal is shrunk."""
+    pasting: Annotated[str, choice("history", "block")] = "history"
+    """Fit each tree on a sample of the history, or on its block."""
+    recipe: Annotated[str, choice("default", "paper")] = "default"
+    """'paper' runs Ridgeway's algorithm with no additions."""
+    tracker: Annotated[bool, SWITCH] = True
+    """Correct the trees after every label."""
+    effort: Annotated[float, number(above=0, most=4)] = 1.0
+    """Work spent on each record: 0.25 is the fast end, 4 the accurate end."""
+    memory_mb: Annotated[int, whole(least=8)] = 256
+    """Bound on the learner's memory, in MiB."""
+    threads: Annotated[int | None, whole(least=1, most=2)] = None
+    """Threads to use, which never changes the model. By default two, if any."""
+    ignore: Annotated[list[str] | None, FIELD_NAMES] = None
+    """Fields that are never features."""
+    categorical: Annotated[list[str] | None, FIELD_NAMES] = None
+    """Fields that are categories even though they look like numbers."""
+    max_fields: Annotated[int, whole(least=1, most=60_000)] = 10_000
+    """Refuse records that take the number of fields past this."""
+    max_nesting: Annotated[int, whole(least=1)] = 32
+    """Refuse records that are nested deeper than this."""
+    max_classes: Annotated[int, whole(least=2)] = 1_000
+    """Refuse labels that take the number of classes past this."""
+
+    def __post_init__(self) -> None:
+        """scikit-learn forbids checks in a constructor."""
+
+
+@dataclass(kw_only=True)
+class Options(Parameters):
+    """Parameters that have been checked."""
 
     def __post_init__(self) -> None:
         check_options(self)
+
+
+def documented(estimator: Estimator) -> Estimator:
+    """List the parameters in a class's docstring, for `help` and a notebook's tooltip."""
+    lines = [f"{name}\n    {about}" for name, about in help_of(Parameters).items()]
+    estimator.__doc__ = "\n".join([inspect.cleandoc(estimator.__doc__ or ""), "", "Parameters", "----------", *lines])
+    return estimator

@@ -8,8 +8,9 @@ from streamboost.encoding import frames
 from streamboost.encoding.classes import class_key
 from streamboost.encoding.predictions import Predictions
 from streamboost.errors import InputError, needs_extra
-from streamboost.estimators import Parameters, as_estimator, options_of
+from streamboost.estimators import as_estimator, options_of
 from streamboost.model.model import Model
+from streamboost.options import Parameters, documented
 
 with needs_extra("sklearn", "scikit-learn"):
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
@@ -100,8 +101,9 @@ def _check_weights(weights: Any) -> np.ndarray | None:
     return None if weights is None else np.asarray(weights, float)
 
 
+@documented
 class StreamBoostClassifier(ClassifierMixin, _Estimator):
-    """The parameters are the fields of `streamboost.options.Options`. `learner_` is the fitted River estimator."""
+    """Gradient-boosted trees for scikit-learn. `learner_` is the fitted River estimator."""
 
     task = "classification"
 
@@ -134,8 +136,9 @@ class StreamBoostClassifier(ClassifierMixin, _Estimator):
         self.classes_ = unique_labels(*filter(len, labels))
 
 
+@documented
 class StreamBoostRegressor(RegressorMixin, _Estimator):
-    """The parameters are the fields of `streamboost.options.Options`. `learner_` is the fitted River estimator."""
+    """Gradient-boosted trees for scikit-learn. `learner_` is the fitted River estimator."""
 
     task = "regression"
 

@@ -6,14 +6,15 @@ import logging
 import os
 import sys
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, get_args
 
 import typer
 
 from streamboost.errors import OptionError, StreamBoostError
 from streamboost.explain.wording import printable
+from streamboost.options import check_of, help_of
 from streamboost.runtime.settings import suggest
 
 METAVARS = {"a field name": "<field>", "a list of field names": "<fields>"}
@@ -55,7 +56,7 @@ def command(*definitions: type) -> Callable[[Callable[..., None]], Callable[...,
     def add(function: Callable[..., None]) -> Callable[..., None]:
         own = [each for each in inspect.signature(function).parameters.values() if each.kind != each.VAR_KEYWORD]
         own_names = {each.name for each in own}
-        made = [flag(each) for kind in definitions for each in dataclasses.fields(kind) if each.name not in own_names]
+        made = [each for kind in definitions for each in flags(kind) if each.name not in own_names]
 
         def call(config: Path | None, **values: object) -> None:
             function(**{name: value for name, value in values.items() if name in own_names or value is not None})
@@ -77,14 +78,17 @@ def keyword(name: str, annotation: object, option: object) -> inspect.Parameter:
     )
 
 
-def flag(field: dataclasses.Field) -> inspect.Parameter:
-    is_duration = field.metadata["expected"].startswith("a duration")
-    kind: Any = str if is_duration else field.type
-    about = field.metadata["help"] + ("" if field.default is None else f"  [default: {field.default}]")
-    callback = split_names if kind == list[str] | None else None
-    metavar = "<duration>" if is_duration else METAVARS.get(field.metadata["expected"])
-    option = typer.Option(help=about, show_default=False, callback=callback, metavar=metavar)
-    return keyword(field.name, kind | None, option)
+def flags(options: type) -> Iterator[inspect.Parameter]:
+    helps = help_of(options)
+    for field in dataclasses.fields(options):
+        expected = check_of(field).expected
+        is_duration = expected.startswith("a duration")
+        kind = str if is_duration else get_args(field.type)[0]
+        about = helps[field.name] + ("" if field.default is None else f"  [default: {field.default}]")
+        callback = split_names if kind == list[str] | None else None
+        metavar = "<duration>" if is_duration else METAVARS.get(expected)
+        option = typer.Option(help=about, show_default=False, callback=callback, metavar=metavar)
+        yield keyword(field.name, kind | None, option)
 
 
 def split_names(values: list[str] | None) -> list[str] | None:

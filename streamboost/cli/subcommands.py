@@ -14,8 +14,8 @@ from streamboost.cli.printing import Watched, aligned, progress, show
 from streamboost.errors import OptionError
 from streamboost.explain.wording import printable
 from streamboost.options import Options
-from streamboost.runtime.settings import Replaying, Scanning, ScoringFiles
-from streamboost.runtime.topic_settings import Consuming, Producing, Scoring
+from streamboost.runtime.settings import PredictOptions, ReplayOptions, ScanOptions
+from streamboost.runtime.topic_settings import ConsumeOptions, ProduceOptions, ScoreOptions
 from streamboost.sources.file_options import FileOptions
 
 INTERRUPTED = 130  # what a shell reports after Ctrl-C
@@ -46,7 +46,7 @@ def demo(as_json: Json = False) -> None:
     present_demo(as_json)
 
 
-@command(Replaying, Options, FileOptions)
+@command(ReplayOptions, Options, FileOptions)
 def replay(files: FileNames, as_json: Json = False, **options: Any) -> None:
     """Stream files: predict each record, then learn it."""
     from streamboost.commands.replay import replay
@@ -58,7 +58,7 @@ def replay(files: FileNames, as_json: Json = False, **options: Any) -> None:
         sys.exit(INTERRUPTED)
 
 
-@command(Scanning, Options, FileOptions)
+@command(ScanOptions, Options, FileOptions)
 def scan(
     files: FileNames,
     client: Annotated[
@@ -77,7 +77,7 @@ def scan(
     show(summary, as_json)
 
 
-@command(ScoringFiles, FileOptions)
+@command(PredictOptions, FileOptions)
 def predict(model: ModelArgument, files: FileNames, as_json: Json = False, **options: Any) -> None:
     """Score files with a saved model, which stays as it is."""
     from streamboost.commands.predict import predict
@@ -97,7 +97,7 @@ def beside_predictions(predictions: Path | None, as_json: bool) -> Iterator[tupl
         yield watch, sys.stderr if is_taken else sys.stdout
 
 
-@command(Consuming, Options)
+@command(ConsumeOptions, Options)
 def consume(
     context: typer.Context, topics: Topics, bootstrap_servers: Servers, as_json: Json = False, **options: Any
 ) -> None:
@@ -107,7 +107,7 @@ def consume(
     follow_topics(consume, context, topics, as_json, bootstrap_servers=bootstrap_servers, **options)
 
 
-@command(Scoring)
+@command(ScoreOptions)
 def score(
     context: typer.Context, topics: Topics, bootstrap_servers: Servers, as_json: Json = False, **options: Any
 ) -> None:
@@ -117,7 +117,7 @@ def score(
     follow_topics(score, context, topics, as_json, bootstrap_servers=bootstrap_servers, **options)
 
 
-@command(Producing, FileOptions)
+@command(ProduceOptions, FileOptions)
 def produce(
     context: typer.Context,
     file: Annotated[str, typer.Argument(help="A CSV, TSV, JSON Lines or Parquet file. - is standard input.")],

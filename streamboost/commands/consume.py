@@ -24,7 +24,7 @@ from streamboost.options import Options
 from streamboost.runtime.loop import Run
 from streamboost.runtime.monitoring import monitoring
 from streamboost.runtime.settings import divide, refuse_overwriting
-from streamboost.runtime.topic_settings import Consuming, distinct_topics
+from streamboost.runtime.topic_settings import ConsumeOptions, distinct_topics
 from streamboost.runtime.transform import Transform
 
 log = logging.getLogger("streamboost")
@@ -46,7 +46,7 @@ def consume(
     `options` are the command's flags, and `kafka` holds settings of kafka-python. `deserializer` turns a message's
     bytes into a dict, in place of JSON. `transform`, `watch` and `stop` are as in `replay`.
     """
-    settings, _ = divide(options, Consuming, Options)
+    settings, _ = divide(options, ConsumeOptions, Options)
     topics = distinct_topics(topics, settings)
     refuse_overwriting((), model=settings.model, publish=settings.publish)
     with (
@@ -86,7 +86,7 @@ def consume(
 
 
 def topic_source(
-    cluster: Cluster, topics: list[str], settings: Consuming, deserializer: Deserializer | None
+    cluster: Cluster, topics: list[str], settings: ConsumeOptions, deserializer: Deserializer | None
 ) -> TopicSource:
     everything = [*topics, settings.labels_topic] if settings.labels_topic else topics
     cluster.require(everything)  # before any output topic is made
@@ -113,7 +113,7 @@ class Outlet:
 class TopicRun:
     """A run over topics: its figures, and the predictors that it publishes."""
 
-    def __init__(self, run: Run, source: TopicSource, settings: Consuming) -> None:
+    def __init__(self, run: Run, source: TopicSource, settings: ConsumeOptions) -> None:
         self.run, self.source, self.interval = run, source, settings.publish_seconds
         self.is_resumed = run.model is not None
         self.outlets: list[Outlet] = []

@@ -5,13 +5,13 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 from streamboost.model.persistence import open_model
-from streamboost.runtime.aside import SetAside, dead_letter_file
+from streamboost.runtime.rejects import RejectHandler, dead_letter_file
 from streamboost.runtime.scoring import Scorer, require_fields
-from streamboost.runtime.settings import ScoringFiles, divide, is_path
+from streamboost.runtime.settings import PredictOptions, divide, is_path, refuse_overwriting
 from streamboost.runtime.transform import Transform, for_one_run, transformed
 from streamboost.sinks import file_sink
 from streamboost.sources.file_options import FileOptions
-from streamboost.sources.files import FileSource, as_spelled, refuse_overwriting
+from streamboost.sources.files import FileSource, as_spelled
 from streamboost.sources.paths import Paths
 
 
@@ -27,7 +27,7 @@ def predict(
 
     `model` is an estimator, a frozen predictor, or the path of either. `options` are the command's flags.
     """
-    settings, file_options = divide(options, ScoringFiles, FileOptions)
+    settings, file_options = divide(options, PredictOptions, FileOptions)
     predicting = open_model(model)[0]
     verbatim = as_spelled(predicting.options, *settings.copied)
     fields = None if transform else predicting.encoder.schema.fields  # a transform expects the file's own names
@@ -50,25 +50,25 @@ def predict(
     with closing(source.read({})) as batches, ExitStack() as open_sinks:
         function = for_one_run(transform)
         for batch in (transformed(each, function) for each in batches):
-            is_first = not scorer.aside.records
+            is_first = not scorer.rejects.records
             if batch.size and (is_first or batch.has_header):
                 require_fields(predicting, batch)
             # Opened only now, so that a file that cannot be scored leaves an earlier output alone.
             if is_first and (batch.size or batch.rejected):
-                for sink in filter(None, [scorer.sink, scorer.aside.dead_letters]):
+                for sink in filter(None, [scorer.sink, scorer.rejects.dead_letters]):
                     sink.open({})
                     open_sinks.callback(sink.close)
             scorer.score(batch, predicting)
             if watch:
                 watch(scorer)
-        scorer.aside.end()
+        scorer.rejects.end()
     return scorer.counts()
 
 
 class FileScorer(Scorer):
-    def __init__(self, source: FileSource, settings: ScoringFiles) -> None:
-        aside = SetAside(settings.max_set_aside, dead_letter_file(settings.dead_letters))
-        super().__init__(settings, file_sink(settings.output), aside)
+    def __init__(self, source: FileSource, settings: PredictOptions) -> None:
+        rejects = RejectHandler(settings.max_set_aside, dead_letter_file(settings.dead_letters))
+        super().__init__(settings, file_sink(settings.output), rejects)
         self.source = source
 
     def figures(self) -> dict[str, Any]:

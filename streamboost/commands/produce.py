@@ -13,11 +13,11 @@ from streamboost.encoding.values import to_text
 from streamboost.errors import InputError, OptionError
 from streamboost.kafka.cluster import Cluster
 from streamboost.kafka.topic_sinks import TopicWriter, to_messages
-from streamboost.runtime.aside import SetAside
+from streamboost.runtime.rejects import RejectHandler
 from streamboost.runtime.roles import Roles
 from streamboost.runtime.settings import divide
 from streamboost.runtime.stopping import stop_on_signals
-from streamboost.runtime.topic_settings import Producing
+from streamboost.runtime.topic_settings import ProduceOptions
 from streamboost.sources.batch import Batch
 from streamboost.sources.file_options import FileOptions
 from streamboost.sources.files import FileSource
@@ -39,10 +39,10 @@ def produce(
     **options: Any,
 ) -> dict[str, Any]:
     """Send each record of `files` to `topic`, which is made if it is missing. `options` are the command's flags."""
-    settings, file_options = divide(options, Producing, FileOptions)
+    settings, file_options = divide(options, ProduceOptions, FileOptions)
     source = FileSource(files, file_options, verbatim=[settings.key], remember=False, prefetch=True, rate=settings.rate)
-    roles, aside = Roles({"key": settings.key, "time": settings.time}), SetAside(MAX_SET_ASIDE)
-    aside.advice = ""  # this command has no such flag
+    roles, rejects = Roles({"key": settings.key, "time": settings.time}), RejectHandler(MAX_SET_ASIDE)
+    rejects.advice = ""  # this command has no such flag
     started = time.monotonic()
     with (
         Cluster(bootstrap_servers, kafka) as cluster,
@@ -53,17 +53,17 @@ def produce(
         writer = TopicWriter(cluster, topic, {"retention.ms": "-1"} if settings.time else None)
         check_topic(writer, settings)
         for batch in batches:
-            aside.add(batch.size, batch.rejected)
+            rejects.add(batch.size, batch.rejected)
             if batch.size:
                 send(writer, batch, roles)
             if stop.is_set():
                 break
         writer.flush()
-    aside.end()
-    return {"records": aside.records, "set_aside": aside.count, "seconds": time.monotonic() - started}
+    rejects.end()
+    return {"records": rejects.records, "set_aside": rejects.count, "seconds": time.monotonic() - started}
 
 
-def check_topic(writer: TopicWriter, settings: Producing) -> None:
+def check_topic(writer: TopicWriter, settings: ProduceOptions) -> None:
     topic, configs = writer.topic, writer.configs
     if "compact" in configs.get("cleanup.policy", "") and settings.key is None:
         raise OptionError(f"the topic {topic!r} is compacted, so each message needs a key. Name its field with --key")

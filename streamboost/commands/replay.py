@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from streamboost.options import Options
-from streamboost.runtime.aside import dead_letter_file
 from streamboost.runtime.loop import Run
-from streamboost.runtime.settings import Replaying, divide, given, refuse_overwriting
+from streamboost.runtime.rejects import dead_letter_file
+from streamboost.runtime.settings import ReplayOptions, divide, given, refuse_overwriting
 from streamboost.runtime.transform import Transform
 from streamboost.sinks import file_sink
 from streamboost.sources.file_options import FileOptions
@@ -28,7 +28,7 @@ def replay(
     `options` are the command's flags, such as `target`, `model`, `delay` and `seed`. `transform` takes a record as a
     dict and returns the one to use. `watch` is called after each batch, and setting `stop` ends the run cleanly.
     """
-    settings, *_ = divide(options, Replaying, FileOptions, Options)
+    settings, *_ = divide(options, ReplayOptions, FileOptions, Options)
     with Run(settings, options | {"transform": transform}) as run:
         settings, file_options = run.settings, FileOptions(**given(run.keywords, FileOptions))
         verbatim = as_spelled(run.options, *settings.copied)

@@ -16,13 +16,13 @@ from streamboost.errors import InputError, OptionError
 from streamboost.model.model import Model
 from streamboost.model.persistence import save_model
 from streamboost.options import Options
-from streamboost.runtime.aside import SetAside, dead_letter_file
 from streamboost.runtime.checkpoint import RunState
-from streamboost.runtime.opening import Opening
+from streamboost.runtime.lookahead import Lookahead
 from streamboost.runtime.reading import BatchReader
+from streamboost.runtime.rejects import RejectHandler, dead_letter_file
 from streamboost.runtime.resuming import remembered
 from streamboost.runtime.roles import Roles
-from streamboost.runtime.settings import OF_LABELS, Scanning, divide, refuse_overwriting
+from streamboost.runtime.settings import OF_LABELS, ScanOptions, divide, refuse_overwriting
 from streamboost.runtime.strays import Deferred, look_ahead
 from streamboost.runtime.task import stated_task
 from streamboost.runtime.transform import Transform, for_one_run, transformed
@@ -56,7 +56,7 @@ def run_scan(
     watch: Callable[["Scan"], None] | None = None,
     **options: Any,
 ) -> "Scan":
-    settings, file_options, learning = divide(options, Scanning, FileOptions, Options)
+    settings, file_options, learning = divide(options, ScanOptions, FileOptions, Options)
     settings.check_fields(learning.loss)
     verbatim = as_spelled(learning, settings.id)
     source = FileSource(
@@ -76,7 +76,7 @@ def run_scan(
             stack.enter_context(lock(settings.model))
             if Path(settings.model).exists() and not settings.force:
                 raise OptionError(f"{settings.model} exists already; pass --force to overwrite it")
-        if dead_letters := job.aside.dead_letters:
+        if dead_letters := job.rejects.dead_letters:
             dead_letters.open({})
             stack.callback(dead_letters.close)
         model = job.absorb(stack.enter_context(closing(job.read(transform, client))))
@@ -88,12 +88,12 @@ def run_scan(
 
 class Scan:
     def __init__(
-        self, files: FileSource, settings: Scanning, options: Options, watch: Callable[["Scan"], None]
+        self, files: FileSource, settings: ScanOptions, options: Options, watch: Callable[["Scan"], None]
     ) -> None:
         self.files, self.settings, self.options, self.watch = files, settings, options, watch
         self.reader: FileSource | DaskSource = files
         self.roles = Roles({role: getattr(settings, role) for role in (*OF_LABELS, "id")})
-        self.aside = SetAside(settings.max_set_aside, dead_letter_file(settings.dead_letters, settings.model))
+        self.rejects = RejectHandler(settings.max_set_aside, dead_letter_file(settings.dead_letters, settings.model))
         self.state = RunState()
         self.state.name_fields(settings, self.roles.not_features)
         self.model: Model | None = None
@@ -112,36 +112,38 @@ class Scan:
             [*self.roles.not_features, *self.files.uses.verbatim],
             self.settings.max_set_aside,
         )
-        self.reader = DaskSource(client, self.files, sampler, self._threshold, self.aside)
+        self.reader = DaskSource(client, self.files, sampler, self._threshold, self.rejects)
         return self.reader.read({})
 
     def _threshold(self) -> float:
         return self.model.engine.sample_threshold if self.model else 1.0
 
     def absorb(self, batches: Iterator[Batch]) -> Model:
-        opening = Opening(self.settings, self.options, self.roles.named, stated_task(self.settings.task, self.options))
-        batches = opening.read(batches, ended=lambda: True)
-        if opening.choice is None:
-            self.aside.end()
+        lookahead = Lookahead(
+            self.settings, self.options, self.roles.named, stated_task(self.settings.task, self.options)
+        )
+        batches = lookahead.read(batches, ended=lambda: True)
+        if lookahead.choice is None:
+            self.rejects.end()
             raise InputError("the files hold no records")
-        self.model = model = Model(self.options, opening.choice.task)
-        self.state.evidence = opening.choice.evidence
+        self.model = model = Model(self.options, lookahead.choice.task)
+        self.state.evidence = lookahead.choice.evidence
         reader = BatchReader(model, self.roles, self.state)
         # Workers' values are checked only where they are sampled, so the samples need a tally of their own.
-        sampled = SetAside(self.settings.max_set_aside, quiet=True)
+        sampled = RejectHandler(self.settings.max_set_aside, quiet=True)
         formats: dict[str, FieldFormat] = {}
         deferred = Deferred(model, target := self.settings.target)
-        for batch in chain(look_ahead(batches, model, target, opening.choice.evidence), deferred.batches()):
+        for batch in chain(look_ahead(batches, model, target, lookahead.choice.evidence), deferred.batches()):
             add_formats(formats, batch.formats)
             bad_rows: list[tuple[int, str]] = []
             if batch.size:
                 encoded, _ = reader.read(batch)
                 model.absorb(encoded, batch.carried[PRIORITY][encoded.kept] if batch.carried else None)
                 batch, bad_rows = deferred.take(batch, encoded.rejected)
-            self.aside.sift(batch, bad_rows)
-            sampled.sift(batch, bad_rows)
+            self.rejects.add_batch(batch, bad_rows)
+            sampled.add_batch(batch, bad_rows)
             self.watch(self)
-        self.aside.end()
+        self.rejects.end()
         sampled.end()
         model.encoder.adopt(formats)  # only now, since each file was made plain on its own
         if not model.engine.learned:
@@ -156,15 +158,15 @@ class Scan:
             self.watch(self)
 
         scores = model.finish_scan(note)
-        self.state.set_aside = self.aside.count
-        self.state.unsampled = self.aside.records - self.aside.count - model.encoder.records
-        counts = {"records": self.aside.records, "set_aside": self.aside.count, "trees": model.engine.n_trees}
+        self.state.set_aside = self.rejects.count
+        self.state.unsampled = self.rejects.records - self.rejects.count - model.encoder.records
+        counts = {"records": self.rejects.records, "set_aside": self.rejects.count, "trees": model.engine.n_trees}
         counts["unlabelled"] = model.encoder.records - model.engine.learned
         self.summary = {"task": model.task} | counts | model.counts() | scores
         self.summary |= {"seconds": time.monotonic() - self.started, "delay": 0}
 
     def figures(self) -> dict[str, Any]:
-        return self.aside.figures() | {
+        return self.rejects.figures() | {
             "trees": self.trees,
             "seconds": time.monotonic() - self.started,
             "share_done": self.reader.share_done,

@@ -19,9 +19,9 @@ from streamboost.encoding.columns import FieldValues, take, to_list
 from streamboost.encoding.fields import Column, FieldFormat, folded
 from streamboost.encoding.values import NUMBER
 from streamboost.errors import InputError, OptionError, needs_extra
-from streamboost.runtime.aside import SetAside
+from streamboost.runtime.rejects import RejectHandler
 from streamboost.runtime.transform import Transform, for_one_run, transformed
-from streamboost.sinks.tables import to_json
+from streamboost.sinks.arrow import to_json
 from streamboost.sources.batch import Batch, Origin, Position, Rejected
 from streamboost.sources.files import FileSource, match_header
 
@@ -79,12 +79,12 @@ class PieceSampler:
     max_set_aside: float
 
     def __call__(self, piece: FileSource, index: int, threshold: float) -> PieceSample:
-        sample, aside = PieceSample(), SetAside(self.max_set_aside, quiet=True)
+        sample, rejects = PieceSample(), RejectHandler(self.max_set_aside, quiet=True)
         random = np.random.default_rng([self.seed, index])
         held, capacity = 0, None
         function = for_one_run(self.transform)
         for batch in (transformed(each, function) for each in piece.read({})):
-            aside.add(batch.size, batch.rejected)
+            rejects.add(batch.size, batch.rejected)
             sample.rejected += [each._replace(before_row=sample.size + each.before_row) for each in batch.rejected]
             if not batch.size:
                 continue
@@ -133,13 +133,18 @@ class DaskSource:
     """The samples of all pieces as batches, in the order of the pieces, whichever worker finishes first."""
 
     def __init__(
-        self, client: Any, source: FileSource, sampler: PieceSampler, threshold: Callable[[], float], aside: SetAside
+        self,
+        client: Any,
+        source: FileSource,
+        sampler: PieceSampler,
+        threshold: Callable[[], float],
+        rejects: RejectHandler,
     ) -> None:
         if any(file.is_pipe for file in source.files):
             raise OptionError("Dask workers cannot read a pipe or standard input; give them files that they all see")
         self.client, self.pieces, self.sampler, self.threshold = client, source.pieces(), sampler, threshold
         self.share_done = 0.0
-        self.aside = aside
+        self.rejects = rejects
         self.names: dict[str, str] = {}  # each field as the first header to have it spelled it
 
     def read(self, position: Position) -> Generator[Batch, None, None]:
@@ -172,7 +177,9 @@ class DaskSource:
         # Filtered again by the threshold of this moment, so that the number of workers does not change the model.
         threshold = self.threshold()
         parts = [each.below(threshold) for each in sample.parts]
-        self.aside.add(sample.size - sum(len(each.numbers) for each in parts), sample.rejected)  # what goes no further
+        self.rejects.add(
+            sample.size - sum(len(each.numbers) for each in parts), sample.rejected
+        )  # what goes no further
         yield from (each.to_batch(name, self.names, sample.formats) for each in parts if len(each.numbers))
 
 

@@ -15,12 +15,12 @@ from streamboost.kafka.messages import Deserializer, MessageDecoder
 from streamboost.kafka.publishing import LOOK_SECONDS, ModelPath, ModelTopic, NewestModel
 from streamboost.kafka.topic_sinks import DeadLetterTopic, PredictionTopic
 from streamboost.model.predictor import Predictor
-from streamboost.runtime.aside import SetAside, Tally
 from streamboost.runtime.monitoring import monitoring
+from streamboost.runtime.rejects import RejectCounts, RejectHandler
 from streamboost.runtime.scoring import Scorer, require_fields
 from streamboost.runtime.settings import divide
 from streamboost.runtime.stopping import stop_on_signals
-from streamboost.runtime.topic_settings import Scoring, distinct_topics
+from streamboost.runtime.topic_settings import ScoreOptions, distinct_topics
 from streamboost.runtime.transform import Transform, for_one_run, transformed
 from streamboost.sources.batch import Batch
 
@@ -42,7 +42,7 @@ def score(
     **options: Any,
 ) -> dict[str, Any]:
     """Publish a prediction for each message of this worker's share of `topics`. The arguments are as in `consume`."""
-    (settings,) = divide(options, Scoring)
+    (settings,) = divide(options, ScoreOptions)
     if settings.dead_letter_topic is None:  # a worker has no disk of its own, and commits past what it sets aside
         stem = settings.predictions_topic[: MAX_TOPIC_NAME - len(DEAD_LETTERS)]
         settings = replace(settings, dead_letter_topic=stem + DEAD_LETTERS)
@@ -67,22 +67,22 @@ def score(
                 monitor.report(worker.figures, cluster.trouble if predictor else "waiting for a model")
                 if watch:
                     watch(worker)
-            if worker.aside.records:
+            if worker.rejects.records:
                 worker.commit()
             return worker.figures()
 
 
 class Worker(Scorer):
-    def __init__(self, cluster: Cluster, member: GroupMember, models: NewestModel, settings: Scoring) -> None:
+    def __init__(self, cluster: Cluster, member: GroupMember, models: NewestModel, settings: ScoreOptions) -> None:
         self.member, self.models = member, models
         self.dead_letters = DeadLetterTopic(cluster, str(settings.dead_letter_topic))
         # The group's past counts as good, or a restart just before a burst of bad messages could never get past it.
-        aside = SetAside(settings.max_set_aside, self.dead_letters, tally=Tally(member.done_by_group()))
-        super().__init__(settings, PredictionTopic(cluster, str(settings.predictions_topic)), aside)
+        rejects = RejectHandler(settings.max_set_aside, self.dead_letters, tally=RejectCounts(member.done_by_group()))
+        super().__init__(settings, PredictionTopic(cluster, str(settings.predictions_topic)), rejects)
         self.committed_at = self.started
 
     def predict(self, batch: Batch, predictor: Predictor) -> None:
-        if batch.size and not self.aside.records:
+        if batch.size and not self.rejects.records:
             try:
                 require_fields(predictor, batch)
             except InputError as error:  # a few sparse records are no reason to stop serving

@@ -7,8 +7,8 @@ import numpy as np
 from streamboost.engine.arrays import Arrays, length_of, require, resized, restore, under
 from streamboost.engine.history import History
 from streamboost.kernels.binning import describe, rebin_rows, refine
+from streamboost.kernels.forest import move_splits
 from streamboost.kernels.layout import MAX_BINS, Array, BinEdges, ColumnStats, Forest
-from streamboost.kernels.predict import move_splits
 
 CELLS = 2**17  # values handled at once, so that scratch stays small on wide data
 

@@ -14,7 +14,7 @@ from streamboost.engine.frozen import FrozenBoosted, as_list, as_matrix
 from streamboost.engine.history import Slots
 from streamboost.engine.increments import new_increments, restore_parts
 from streamboost.engine.protocols import Reserved, Scores, Task
-from streamboost.engine.scan import ScanPolicy
+from streamboost.engine.scanner import ScanPolicy
 from streamboost.engine.stream import StreamPolicy
 from streamboost.engine.tracker import Tracker
 from streamboost.errors import StreamBoostError

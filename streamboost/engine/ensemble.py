@@ -17,6 +17,7 @@ from streamboost.engine.arrays import (
 )
 from streamboost.engine.protocols import ModelPart
 from streamboost.kernels.counters import EnsembleCounters
+from streamboost.kernels.forest import SET_BYTES, ForestUpdate, apply_update, install
 from streamboost.kernels.layout import (
     CATEGORY_SET,
     CHUNK,
@@ -30,7 +31,6 @@ from streamboost.kernels.layout import (
     Forest,
     Outputs,
 )
-from streamboost.kernels.predict import SET_BYTES, ForestUpdate, apply_update, install
 
 NO_TREES = np.zeros(0, np.int64)
 FIRST_TREE = np.zeros(1, np.int64)

@@ -11,8 +11,8 @@ from streamboost.engine.binning import CELLS, restore_bin_edges
 from streamboost.engine.ensemble import forest_views, part_arrays, restore_forest, sum_trees
 from streamboost.engine.increments import restore_parts
 from streamboost.engine.protocols import ModelPart, Task
+from streamboost.kernels.forest import bin_rows, score_record
 from streamboost.kernels.layout import CHUNK, Array, BinEdges, Forest
-from streamboost.kernels.predict import bin_rows, score_record
 from streamboost.losses import Loss, choose_loss
 from streamboost.options import Options
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, Self
 
 from streamboost.engine.arrays import Arrays
 from streamboost.engine.timeline import Timeline
+from streamboost.kernels.forest import CompiledPart
 from streamboost.kernels.layout import Array, BinEdges
-from streamboost.kernels.predict import CompiledPart
 from streamboost.kernels.sample import Sampling
 from streamboost.kernels.splitting import Growth
 from streamboost.losses import Objective

@@ -17,8 +17,8 @@ from streamboost.engine.engine import BoostedEngine
 from streamboost.engine.frozen import as_matrix
 from streamboost.engine.protocols import BaseEngine, Scores, TreeEngine
 from streamboost.errors import InputError, OptionError
+from streamboost.kernels.forest import bin_rows
 from streamboost.kernels.layout import MAX_LEAVES, RELEASE, VALUE, Array
-from streamboost.kernels.predict import bin_rows
 from streamboost.kernels.shap import LANES, NODE, NODES, ShapleyGame, ShapleyScratch, add_shapley_values
 
 MIN_COVER = 1e-20  # so that a leaf whose rows weighed nothing divides nothing by zero

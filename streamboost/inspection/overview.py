@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from streamboost.encoding.classes import sorted_codes
 from streamboost.explain.wording import SECONDARY, compared_keys, format_metric, headline
-from streamboost.model.base import BaseModel
+from streamboost.model.base_model import BaseModel
 from streamboost.model.model import Model
 from streamboost.model.persistence import Extra, open_model
 

@@ -14,7 +14,7 @@ from streamboost.explain.wording import compared_keys, headline
 from streamboost.inspection import charts, page
 from streamboost.inspection.charts import BLUE, GREEN, GREY, ORANGE, RED, SERIES, SKY, Canvas, Draw, as_percent
 from streamboost.losses.survival import Survival
-from streamboost.model.base import BaseModel
+from streamboost.model.base_model import BaseModel
 from streamboost.model.model import Model
 
 TOP_FIELDS = 6

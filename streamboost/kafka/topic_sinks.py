@@ -13,7 +13,7 @@ from streamboost.encoding.fields import Column
 from streamboost.errors import BrokerError
 from streamboost.kafka.cluster import Cluster, describe_place
 from streamboost.kafka.messages import KEY
-from streamboost.sinks.tables import to_json
+from streamboost.sinks.arrow import to_json
 from streamboost.sinks.text_formats import JsonLinesFormat
 from streamboost.sources.batch import Position, Rejected
 

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamboost.kernels.forest import BITS, SET_BYTES
 from streamboost.kernels.jit import helper, kernel
 from streamboost.kernels.layout import CATEGORY_SET, MAX_LEAVES, Array
-from streamboost.kernels.predict import BITS, SET_BYTES
 from streamboost.kernels.simd import full, load, lookup, store, u, where
 
 LANES, NODES, ROOT = SET_BYTES, 2 * MAX_LEAVES, 0

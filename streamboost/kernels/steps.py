@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from streamboost.kernels.binning import bin_of
 from streamboost.kernels.drift import monitor_loss
+from streamboost.kernels.forest import CompiledPart, add_parts, sweep, walk
 from streamboost.kernels.jit import helper, kernel
 from streamboost.kernels.layout import (
     BUCKET,
@@ -34,7 +35,6 @@ from streamboost.kernels.layout import (
 )
 from streamboost.kernels.loss import CompiledLoss, count_outputs, row_loss, target, to_means
 from streamboost.kernels.outliers import NEGLIGIBLE, winsorise
-from streamboost.kernels.predict import CompiledPart, add_parts, sweep, walk
 from streamboost.kernels.simd import is_same, u, uniform
 from streamboost.kernels.tracker.blend import tracked_score, update_blend, update_linear
 from streamboost.kernels.tracker.focus import follow_columns

@@ -33,7 +33,7 @@ from streamboost.errors import InputError, OptionError
 from streamboost.explain.contributions import Reasons
 from streamboost.kernels.join.tables import BY_COUNT, BY_PROMISE
 from streamboost.metrics import Metrics
-from streamboost.model.base import BaseModel
+from streamboost.model.base_model import BaseModel
 from streamboost.model.events import Timing, make_events, read_late_weights, shapes_at
 from streamboost.model.forking import fork_safe_lock
 from streamboost.model.join import ENTRY_BYTES, Join, JoinRules, learns, make_steps

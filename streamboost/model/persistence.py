@@ -13,7 +13,7 @@ from streamboost.encoding.encoder import Encoder, SavedEncoder
 from streamboost.engine import restore_engine
 from streamboost.engine.arrays import plain, require
 from streamboost.errors import ModelFileError, OptionError
-from streamboost.model.base import BaseModel
+from streamboost.model.base_model import BaseModel
 from streamboost.model.migration import Count, FirstJoin, migrate_join
 from streamboost.model.model import Model
 from streamboost.model.predictor import Predictor
@@ -30,7 +30,7 @@ class Extra:
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
 
 
-class _Header(Header):
+class _ModelHeader(Header):
     lineage: str
     seen: list[bool | int | float | str]
     encoder: SavedEncoder
@@ -49,7 +49,7 @@ def snapshot(model: Model, extra: Extra | None = None) -> Contents:
     extra = extra or Extra()
     with model.lock:
         intervals = model.scorecard.intervals
-        header = _Header(
+        header = _ModelHeader(
             frozen=False,
             task=model.task,
             options=saved_options(model.options),
@@ -78,7 +78,7 @@ def restore(contents: Contents, **option_changes: Any) -> tuple[Model, Extra]:
     """`option_changes` are for those that do not shape a model: threads and the limits."""
     if parse(contents.header, Header).frozen:
         raise ModelFileError("it is a frozen predictor, which cannot learn")
-    header = parse(contents.header, _Header)
+    header = parse(contents.header, _ModelHeader)
     options = header.restore_options(**option_changes)
     engine = restore_engine(options, header.task, contents.section("engine"))
     model = Model(options, header.task, engine)

@@ -14,7 +14,7 @@ from streamboost.engine import FrozenEngine, restore_frozen
 from streamboost.engine.arrays import restore
 from streamboost.errors import ModelFileError, OptionError
 from streamboost.explain.methods import ExplainerMixin
-from streamboost.model.base import BaseModel
+from streamboost.model.base_model import BaseModel
 from streamboost.options import Options
 from streamboost.storage import disk
 from streamboost.storage.header import Header, saved_options

@@ -1,1 +1,1 @@
-"""Runs a model over a source: the one loop behind replay and consume, and the single pass behind scan."""
+"""What commands share: the loop that learns, the loop that only predicts, their options and their checkpoints."""

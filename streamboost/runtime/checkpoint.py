@@ -15,9 +15,9 @@ from streamboost.model.migration import FirstJoin
 from streamboost.model.model import Model
 from streamboost.model.persistence import Extra, restore
 from streamboost.options import Options
-from streamboost.runtime.aside import Tally
+from streamboost.runtime.rejects import RejectCounts
 from streamboost.runtime.resuming import changed_options, refuse_contradictions, remembered, require_join_settings
-from streamboost.runtime.settings import OF_LABELS, Reading, given
+from streamboost.runtime.settings import OF_LABELS, LearningOptions, given
 from streamboost.runtime.task import Doubts, Evidence
 from streamboost.sources.batch import Position
 from streamboost.storage import disk
@@ -44,14 +44,14 @@ class RunState(msgspec.Struct):
     position: Position = {}
     sinks: dict[str, Position] = {}
     set_aside: int = 0
-    tally: Tally = msgspec.field(default_factory=Tally)
+    tally: RejectCounts = msgspec.field(default_factory=RejectCounts)
     doubts: Doubts = msgspec.field(default_factory=Doubts)
     has_timestamps: bool = False  # some message has had one
     file_times: list[float] = []  # the latest, by which the next are put in turn
     unsampled: int = 0  # records that a scan's workers read, and did not pass on
 
-    def name_fields(self, settings: Reading, not_features: list[str]) -> None:
-        self.command, self.target, self.not_features = type(settings).__name__, settings.target, not_features
+    def name_fields(self, settings: LearningOptions, not_features: list[str]) -> None:
+        self.command, self.target, self.not_features = settings.command, settings.target, not_features
         self.settings = remembered({name: getattr(settings, name) for name in (*OF_LABELS, "id")})
 
     def to_extra(self) -> Extra:

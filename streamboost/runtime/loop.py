@@ -23,14 +23,14 @@ from streamboost.model.model import Model
 from streamboost.model.persistence import snapshot
 from streamboost.options import Options
 from streamboost.runtime import checkpoint
-from streamboost.runtime.aside import SetAside, dead_letter_file
 from streamboost.runtime.checkpoint import RunState, Saver
-from streamboost.runtime.opening import Opening
-from streamboost.runtime.output import Layout, pieces
+from streamboost.runtime.lookahead import Lookahead
+from streamboost.runtime.prediction_columns import PredictionColumns, pieces
 from streamboost.runtime.reading import BatchReader, join_rules
+from streamboost.runtime.rejects import RejectHandler, dead_letter_file
 from streamboost.runtime.resuming import LATE, OF_THE_JOIN, contradiction, inherited, remembered
 from streamboost.runtime.roles import Roles
-from streamboost.runtime.settings import OF_LABELS, Streaming, given
+from streamboost.runtime.settings import OF_LABELS, StreamOptions, given
 from streamboost.runtime.stopping import stop_on_signals
 from streamboost.runtime.strays import look_ahead
 from streamboost.runtime.task import Choice, is_label, stated_task
@@ -42,7 +42,7 @@ from streamboost.storage.disk import lock
 
 log = logging.getLogger("streamboost")
 
-Settings = TypeVar("Settings", bound=Streaming)
+Settings = TypeVar("Settings", bound=StreamOptions)
 MIN_UNLABELLED = 20  # fewer new records than this, none with a label, are no failure of a model that has learned
 
 
@@ -64,7 +64,7 @@ class Run(Generic[Settings]):
         self.state = RunState()
         self.reader: BatchReader | None = None
         self.saver = Saver(settings.checkpoint_seconds)
-        self.aside = SetAside(settings.max_set_aside)
+        self.rejects = RejectHandler(settings.max_set_aside)
         self.started = time.monotonic()
         self.new_records = 0
         self.ended = False
@@ -78,9 +78,9 @@ class Run(Generic[Settings]):
             resources.enter_context(self.saver.pool)
             if self.path and self.path.exists():
                 self._resume(self.path)
-            self.aside.tally = self.state.tally
+            self.rejects.tally = self.state.tally
             self.settings.check_fields(self.options.loss)
-            self.layout = Layout(self.settings.copied)
+            self.layout = PredictionColumns(self.settings.copied)
             self.resources = resources.pop_all()
         return self
 
@@ -88,7 +88,7 @@ class Run(Generic[Settings]):
         self.model, self.state = model, state = checkpoint.resume(path, self.settings.task, self.keywords)
         self.saver.start(self.started, ())  # saving will take about as long as loading did
         log.info("resuming %s, which has learned %s records", path, f"{model.engine.learned:,}")
-        is_same_command = state.command in (None, type(self.settings).__name__)
+        is_same_command = state.command in (None, self.settings.command)
         if self.settings.target and state.target and folded(self.settings.target) != folded(state.target):
             self.former_target = state.target
         self.keywords |= inherited(state.settings, self.keywords, is_same_command, path)
@@ -127,18 +127,18 @@ class Run(Generic[Settings]):
         """
         self.source = source
         dead_letters = dead_letters or dead_letter_file(None, self.path)
-        self.predictions, self.aside.dead_letters, self.committed = predictions, dead_letters, committed
+        self.predictions, self.rejects.dead_letters, self.committed = predictions, dead_letters, committed
         sinks = {"predictions": predictions, "dead_letters": dead_letters}
         self.sinks = {name: sink for name, sink in sinks.items() if sink is not None}
         if self.settings.reasons and predictions is None:
             raise OptionError("--reasons adds to the predictions, so it needs --predictions or --predictions-topic")
-        opening = self._name_fields()
+        lookahead = self._name_fields()
         with stop_on_signals(stop) as stop, ExitStack() as held:
             reading = held.enter_context(closing(self._read(source, transform, watch, stop)))
-            batches = opening.read(reading, lambda: self.ended)
-            if opening.choice is None:
+            batches = lookahead.read(reading, lambda: self.ended)
+            if lookahead.choice is None:
                 return self.summary()
-            self.reader = reader = self._start(opening.choice)
+            self.reader = reader = self._start(lookahead.choice)
             for name, sink in self.sinks.items():
                 sink.open(self.state.sinks.get(name, {}))
                 held.callback(sink.close)
@@ -154,7 +154,7 @@ class Run(Generic[Settings]):
                 if self.saver.is_due():
                     self.commit()
             if self.ended:
-                self.aside.end()
+                self.rejects.end()
                 self.unsaved |= model.end_input()
                 model.flush()
             failure = self._failure(reader, learned)
@@ -188,7 +188,7 @@ class Run(Generic[Settings]):
     def _flush_sinks(self) -> None:
         self.state.sinks |= {name: place for name, sink in self.sinks.items() if (place := sink.flush())}
 
-    def _name_fields(self) -> Opening:
+    def _name_fields(self) -> Lookahead:
         """Give fields their roles. The opening looks for those that the model has not met before."""
         settings, state = self.settings, self.state
         named = {role: getattr(settings, role, None) for role in (*OF_LABELS, "id", "time", "label_time")}
@@ -205,7 +205,7 @@ class Run(Generic[Settings]):
         if settings.task:
             state.evidence = None
         choice = Choice(self.model.task) if self.model else stated_task(settings.task, self.options)
-        return Opening(settings, self.options, required, choice, settings.default_label, state.tally)
+        return Lookahead(settings, self.options, required, choice, settings.default_label, state.tally)
 
     def _read(
         self, source: Source, transform: Transform | None, watch: Callable[["Run"], None] | None, stop: threading.Event
@@ -240,7 +240,7 @@ class Run(Generic[Settings]):
                 reader.watch_labels(batch, records)
             steps = model.schedule(records, events)
             predictions = model.run(records, steps)
-            set_aside = self.aside.sift(batch, records.rejected)
+            set_aside = self.rejects.add_batch(batch, records.rejected)
             self.state.set_aside += set_aside
             self.new_records += records.size + set_aside
             if self.predictions and (records.size or not batch.carried):

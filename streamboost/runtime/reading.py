@@ -17,14 +17,14 @@ from streamboost.model.join import JoinRules
 from streamboost.model.model import Model
 from streamboost.runtime.checkpoint import RunState
 from streamboost.runtime.roles import Roles
-from streamboost.runtime.settings import Streaming, suggest
-from streamboost.runtime.task import Guess
+from streamboost.runtime.settings import StreamOptions, suggest
+from streamboost.runtime.task import TaskGuess
 from streamboost.sources.batch import Batch
 
 log = logging.getLogger("streamboost")
 
 
-def join_rules(model: Model, settings: Streaming) -> JoinRules:
+def join_rules(model: Model, settings: StreamOptions) -> JoinRules:
     if not settings.late_roles:
         return JoinRules(BY_COUNT, settings.delay)
     default = model.read_default(settings.default_label)
@@ -46,7 +46,7 @@ def join_rules(model: Model, settings: Streaming) -> JoinRules:
 
 class BatchReader:
     def __init__(self, model: Model, roles: Roles, state: RunState) -> None:
-        self.model, self.roles, self.state, self.guess = model, roles, state, Guess(state.evidence, state.doubts)
+        self.model, self.roles, self.state, self.guess = model, roles, state, TaskGuess(state.evidence, state.doubts)
         self.silence, self.is_silent = 0, False  # records since the last that brought a label, and if that is news
         self.latest_turn, self.has_leaked = -math.inf, False
 

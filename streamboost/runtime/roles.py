@@ -16,7 +16,7 @@ from streamboost.sources.batch import Batch
 log = logging.getLogger("streamboost")
 
 
-MOST_LISTED = 30
+MAX_LISTED = 30
 
 
 class Finder:
@@ -44,8 +44,8 @@ class Finder:
 
 def no_such_field(flag: str, name: str, fields: Iterable[str]) -> str:
     known = list(fields)
-    listed = ", ".join(map(quoted, known[:MOST_LISTED]))
-    more = f" and {len(known) - MOST_LISTED} more" if len(known) > MOST_LISTED else ""
+    listed = ", ".join(map(quoted, known[:MAX_LISTED]))
+    more = f" and {len(known) - MAX_LISTED} more" if len(known) > MAX_LISTED else ""
     hint = " If the file has more, give --delimiter." if len(known) == 1 else ""
     if flag in ("weight", "id", "time", "label_time"):
         hint += f" If it comes from the checkpoint, {as_flag(flag)} '' takes it away."

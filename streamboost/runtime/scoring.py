@@ -5,17 +5,22 @@ from typing import Any
 
 from streamboost.errors import InputError
 from streamboost.explain.contributions import Reasons
-from streamboost.model.base import BaseModel
-from streamboost.runtime.aside import SetAside
-from streamboost.runtime.output import Layout, pieces
-from streamboost.runtime.settings import Answering
+from streamboost.model.base_model import BaseModel
+from streamboost.runtime.prediction_columns import PredictionColumns, pieces
+from streamboost.runtime.rejects import RejectHandler
+from streamboost.runtime.settings import OutputOptions
 from streamboost.sinks import PredictionSink
 from streamboost.sources.batch import Batch
 
 
 class Scorer:
-    def __init__(self, settings: Answering, sink: PredictionSink, aside: SetAside) -> None:
-        self.layout, self.n_reasons, self.sink, self.aside = Layout(settings.copied), settings.reasons, sink, aside
+    def __init__(self, settings: OutputOptions, sink: PredictionSink, rejects: RejectHandler) -> None:
+        self.layout, self.n_reasons, self.sink, self.rejects = (
+            PredictionColumns(settings.copied),
+            settings.reasons,
+            sink,
+            rejects,
+        )
         self.started, self.fields_missing = time.monotonic(), 0
 
     def score(self, whole: Batch, model: BaseModel) -> None:
@@ -26,14 +31,14 @@ class Scorer:
                 self.fields_missing += model.counts()["fields_missing"] - missing_before
                 reasons = Reasons.of(model, records, self.n_reasons) if self.n_reasons else None
                 columns = self.layout.columns(batch, records.kept, model.predict(records), reasons)
-            self.aside.sift(batch, records.rejected)
+            self.rejects.add_batch(batch, records.rejected)
             if not batch.carried:
                 self.sink.write(columns)
             elif records.size:
                 self.sink.write(columns | {"model_version": [model.version] * records.size})
 
     def counts(self) -> dict[str, Any]:
-        return self.aside.figures() | {
+        return self.rejects.figures() | {
             "fields_missing": self.fields_missing,
             "seconds": time.monotonic() - self.started,
         }

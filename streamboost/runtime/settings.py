@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, ClassVar
 
 from streamboost.errors import OptionError
-from streamboost.options import check_options, choice, names, number, option, whole
+from streamboost.options import FIELD_NAME, FIELD_NAMES, SWITCH, Check, check_of, check_options, choice, number, whole
 
 DAY = 86_400.0
 UNITS = {
@@ -44,41 +44,40 @@ def to_seconds(duration: Any) -> float:
         return math.nan
 
 
-def duration(default: float | None, about: str, most_days: int) -> Any:
+def duration(most_days: int) -> Check:
     expected = f"a duration such as 90s, 30m, 12h or 7d, above 0 and at most {most_days}d"
-    return option(default, about, expected, lambda v: 0 < to_seconds(v) <= most_days * DAY)
-
-
-def column(about: str) -> Any:
-    return option(None, about, "a field name", lambda v: isinstance(v, str))
+    return Check(expected, lambda v: 0 < to_seconds(v) <= most_days * DAY)
 
 
 def is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
-def path(about: str) -> Any:
-    return option(None, about, "a path", is_path)
+PATH = Check("a path", is_path)
 
 
 @dataclass(frozen=True)
-class Common:
-    id: str | None = column("The field that names a record. It is never a feature, and goes beside its prediction.")
-    max_set_aside: float = number(0.5, "Stop when more than this share of records is unusable. 1 never stops.", 0, 1)
+class RunOptions:
+    id: Annotated[str | None, FIELD_NAME] = None
+    """The field that names a record. It is never a feature, and goes beside its prediction."""
+    max_set_aside: Annotated[float, number(above=0, most=1)] = 0.5
+    """Stop when more than this share of records is unusable. 1 never stops."""
 
     def __post_init__(self) -> None:
         check_options(self)
         for each in fields(self):
-            if each.metadata["expected"].startswith("a duration") and (value := getattr(self, each.name)):
+            if check_of(each).expected.startswith("a duration") and (value := getattr(self, each.name)):
                 object.__setattr__(self, each.name, to_seconds(value))
 
 
 @dataclass(frozen=True)
-class Answering(Common):
+class OutputOptions(RunOptions):
     """Every command that writes predictions has these."""
 
-    keep: list[str] | None = names("Fields to copy beside each prediction.")
-    reasons: int = whole(0, "Add to each prediction this many of the fields that moved it most.", 0, 100)
+    keep: Annotated[list[str] | None, FIELD_NAMES] = None
+    """Fields to copy beside each prediction."""
+    reasons: Annotated[int, whole(least=0, most=100)] = 0
+    """Add to each prediction this many of the fields that moved it most."""
 
     @property
     def copied(self) -> dict[str, str]:
@@ -87,22 +86,20 @@ class Answering(Common):
 
 
 @dataclass(frozen=True)
-class Reading(Common):
+class LearningOptions(RunOptions):
     """What the fields of a record mean. Every command that learns has these."""
 
-    target: str | None = column("The field to predict. Required, except for a density.")
-    task: str | None = choice(
-        None,
-        "classification, regression or density. By default the first labels decide.",
-        "classification",
-        "regression",
-        "density",
-    )
-    weight: str | None = column("The field that holds each record's weight.")
-    exposure: str | None = column("The field that holds the time or size behind each label. Predictions are rates.")
-    event: str | None = column(
-        "For survival, the field that is 1 if the event happened, and 0 if the time is censored."
-    )
+    command: ClassVar[str]
+    target: Annotated[str | None, FIELD_NAME] = None
+    """The field to predict. Required, except for a density."""
+    task: Annotated[str | None, choice("classification", "regression", "density")] = None
+    """classification, regression or density. By default the first labels decide."""
+    weight: Annotated[str | None, FIELD_NAME] = None
+    """The field that holds each record's weight."""
+    exposure: Annotated[str | None, FIELD_NAME] = None
+    """The field that holds the time or size behind each label. Predictions are rates."""
+    event: Annotated[str | None, FIELD_NAME] = None
+    """For survival, the field that is 1 if the event happened, and 0 if the time is censored."""
 
     def check_fields(self, loss: str | None) -> None:
         """That the fields which the loss needs are named, and no others."""
@@ -117,28 +114,25 @@ class Reading(Common):
 
 
 @dataclass(frozen=True)
-class Streaming(Answering, Reading):
+class StreamOptions(OutputOptions, LearningOptions):
     """When labels arrive, and where the run is kept. Replay and consume have these."""
 
-    model: Path | None = path("The checkpoint. If it exists, the run resumes.")
-    checkpoint_seconds: float = duration(30.0, "The longest time between checkpoints.", 1)
-    delay: int = whole(0, "Learn each label only after this many more records.", 0)
-    time: str | None = column("The field that holds a record's event time. It is never a feature.")
-    label_wait: float | None = duration(
-        None,
-        "How long a record waits for its label, such as 7d. By default a day, or as long as a file's labels take.",
-        3650,
-    )
-    default_label: str | None = option(
-        None,
-        "The label of a record that gets none. All are then learned after --label-wait.",
-        "a label",
-        lambda v: isinstance(v, str | int | float),
-    )
-    max_waiting: int = whole(250_000, "The most records that wait for a label at once. Past it, a sample waits.", 1)
-    accept_label_rate: bool = choice(
-        False, "If labels have become much rarer, take that as usual and go on.", True, False
-    )
+    model: Annotated[Path | None, PATH] = None
+    """The checkpoint. If it exists, the run resumes."""
+    checkpoint_seconds: Annotated[float, duration(most_days=1)] = 30.0
+    """The longest time between checkpoints."""
+    delay: Annotated[int, whole(least=0)] = 0
+    """Learn each label only after this many more records."""
+    time: Annotated[str | None, FIELD_NAME] = None
+    """The field that holds a record's event time. It is never a feature."""
+    label_wait: Annotated[float | None, duration(most_days=3650)] = None
+    """How long a record waits for its label, such as 7d. By default a day, or as long as a file's labels take."""
+    default_label: Annotated[str | None, Check("a label", lambda v: isinstance(v, str | int | float))] = None
+    """The label of a record that gets none. All are then learned after --label-wait."""
+    max_waiting: Annotated[int, whole(least=1)] = 250_000
+    """The most records that wait for a label at once. Past it, a sample waits."""
+    accept_label_rate: Annotated[bool, SWITCH] = False
+    """If labels have become much rarer, take that as usual and go on."""
 
     @property
     def late_roles(self) -> tuple[str, ...]:
@@ -150,16 +144,21 @@ class Streaming(Answering, Reading):
         if self.late_roles and self.delay:
             raise OptionError("--delay counts records, so it does not go with labels that come at their own time")
         for name in ("label_wait", "default_label", "max_waiting", "accept_label_rate"):
-            if not self.late_roles and getattr(self, name) != getattr(Streaming, name):
+            if not self.late_roles and getattr(self, name) != getattr(StreamOptions, name):
                 raise OptionError(f"{as_flag(name)} is for late labels, so it needs --label-time or --labels-topic")
 
 
 @dataclass(frozen=True)
-class Replaying(Streaming):
-    predictions: Path | None = path("Write each record's prediction here: .csv, .tsv, .jsonl or .parquet.")
-    dead_letters: Path | None = path("Keep unusable records here. By default they go beside the model.")
-    label_time: str | None = column("The field that says when a record's label became known. It needs --time.")
-    rate: float | None = number(None, "Replay no more than this many records a second.", 0, 1e9)
+class ReplayOptions(StreamOptions):
+    command = "replay"
+    predictions: Annotated[Path | None, PATH] = None
+    """Write each record's prediction here: .csv, .tsv, .jsonl or .parquet."""
+    dead_letters: Annotated[Path | None, PATH] = None
+    """Keep unusable records here. By default they go beside the model."""
+    label_time: Annotated[str | None, FIELD_NAME] = None
+    """The field that says when a record's label became known. It needs --time."""
+    rate: Annotated[float | None, number(above=0, most=1e9)] = None
+    """Replay no more than this many records a second."""
 
     @property
     def late_roles(self) -> tuple[str, ...]:
@@ -172,16 +171,22 @@ class Replaying(Streaming):
 
 
 @dataclass(frozen=True)
-class Scanning(Reading):
-    model: Path | None = path("Save the model here.")
-    force: bool = choice(False, "Overwrite a model that is there already.", True, False)
-    dead_letters: Path | None = path("Keep unusable records here. By default they go beside the model.")
+class ScanOptions(LearningOptions):
+    command = "scan"
+    model: Annotated[Path | None, PATH] = None
+    """Save the model here."""
+    force: Annotated[bool, SWITCH] = False
+    """Overwrite a model that is there already."""
+    dead_letters: Annotated[Path | None, PATH] = None
+    """Keep unusable records here. By default they go beside the model."""
 
 
 @dataclass(frozen=True)
-class ScoringFiles(Answering):
-    output: Path = option("-", "A .csv, .tsv, .jsonl or .parquet file. - is standard output.", "a path", is_path)
-    dead_letters: Path | None = path("Keep unusable records here.")
+class PredictOptions(OutputOptions):
+    output: Annotated[Path, PATH] = Path("-")
+    """A .csv, .tsv, .jsonl or .parquet file. - is standard output."""
+    dead_letters: Annotated[Path | None, PATH] = None
+    """Keep unusable records here."""
 
 
 def divide(keywords: dict[str, Any], *kinds: type[Any]) -> list[Any]:

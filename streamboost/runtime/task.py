@@ -77,7 +77,7 @@ class Doubts(msgspec.Struct):
     amounts: list[str] = []  # the different numbers that came among classes
 
 
-class Guess:
+class TaskGuess:
     """Stops a run whose labels persistently contradict the first ones. There is no `evidence` for a stated task."""
 
     def __init__(self, evidence: Evidence | None, doubts: Doubts | None = None) -> None:

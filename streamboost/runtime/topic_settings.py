@@ -2,40 +2,53 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
 from streamboost.errors import OptionError
-from streamboost.options import check_options, choice, number, option, whole
-from streamboost.runtime.settings import OF_LABELS, Answering, Streaming, as_flag, column, duration, path
+from streamboost.options import FIELD_NAME, SWITCH, Check, check_options, choice, number, whole
+from streamboost.runtime.settings import OF_LABELS, PATH, OutputOptions, StreamOptions, as_flag, duration
 from streamboost.sources.file_options import MAX_RECORD_BYTES
 
-
-def text(about: str) -> Any:
-    return option(None, about, "text", lambda v: isinstance(v, str) and bool(v))
+TEXT = Check("text", lambda v: isinstance(v, str) and bool(v))
 
 
 @dataclass(frozen=True)
-class Serving:
+class TopicOptions:
     """What consume and score share."""
 
-    predictions_topic: str | None = text("Publish each prediction to this topic.")
-    dead_letter_topic: str | None = text("Send the messages that cannot be used to this topic.")
-    metrics_address: str | None = text("Serve /metrics and /health at PORT on loopback, or at HOST:PORT.")
-    until_end: bool = choice(False, "Stop at the end of what the topics hold now.", True, False)
-    max_record_bytes: int = whole(MAX_RECORD_BYTES, "Set aside messages longer than this.", 1, 2**26)
+    predictions_topic: Annotated[str | None, TEXT] = None
+    """Publish each prediction to this topic."""
+    dead_letter_topic: Annotated[str | None, TEXT] = None
+    """Send the messages that cannot be used to this topic."""
+    metrics_address: Annotated[str | None, TEXT] = None
+    """Serve /metrics and /health at PORT on loopback, or at HOST:PORT."""
+    until_end: Annotated[bool, SWITCH] = False
+    """Stop at the end of what the topics hold now."""
+    max_record_bytes: Annotated[int, whole(least=1, most=2**26)] = MAX_RECORD_BYTES
+    """Set aside messages longer than this."""
 
 
 @dataclass(frozen=True)
-class Consuming(Serving, Streaming):
-    labels_topic: str | None = text("The topic of labels that come late, matched to records by --id.")
-    group: str | None = text("A group of its own in which to show progress to lag monitors. Named for the model.")
-    start: str | None = text("earliest, latest or a time: where to begin a topic that has no saved offsets.")
-    accept_loss: bool = choice(False, "Go on if saved offsets are gone, or a topic was made again.", True, False)
-    skip: str | None = text("FROM/UNTIL: pass over the messages whose timestamps are in this period.")
-    max_lag: int | None = whole(None, "Learn from a sample whenever more messages than this are waiting.", 1)
-    model_topic: str | None = text("Publish the frozen predictor to this compacted topic, for `score`.")
-    publish: Path | None = path("Publish the frozen predictor to this path, for `score`.")
-    publish_seconds: float = duration(60.0, "The time between published predictors.", 1)
+class ConsumeOptions(TopicOptions, StreamOptions):
+    command = "consume"
+    labels_topic: Annotated[str | None, TEXT] = None
+    """The topic of labels that come late, matched to records by --id."""
+    group: Annotated[str | None, TEXT] = None
+    """A group of its own in which to show progress to lag monitors. Named for the model."""
+    start: Annotated[str | None, TEXT] = None
+    """earliest, latest or a time: where to begin a topic that has no saved offsets."""
+    accept_loss: Annotated[bool, SWITCH] = False
+    """Go on if saved offsets are gone, or a topic was made again."""
+    skip: Annotated[str | None, TEXT] = None
+    """FROM/UNTIL: pass over the messages whose timestamps are in this period."""
+    max_lag: Annotated[int | None, whole(least=1)] = None
+    """Learn from a sample whenever more messages than this are waiting."""
+    model_topic: Annotated[str | None, TEXT] = None
+    """Publish the frozen predictor to this compacted topic, for `score`."""
+    publish: Annotated[Path | None, PATH] = None
+    """Publish the frozen predictor to this path, for `score`."""
+    publish_seconds: Annotated[float, duration(most_days=1)] = 60.0
+    """The time between published predictors."""
 
     @property
     def late_roles(self) -> tuple[str, ...]:
@@ -57,12 +70,17 @@ class Consuming(Serving, Streaming):
 
 
 @dataclass(frozen=True)
-class Scoring(Serving, Answering):
-    model: Path | None = path("The path to which `consume --publish` writes predictors.")
-    model_topic: str | None = text("The topic to which `consume --model-topic` sends predictors.")
-    group: str | None = text("The consumer group that the workers share. By default it is named for their output.")
-    dead_letter_topic: str | None = text("The topic for unusable messages. By default PREDICTIONS.dead-letters.")
-    start: str = choice("earliest", "earliest or latest: where a new group begins.", "earliest", "latest")
+class ScoreOptions(TopicOptions, OutputOptions):
+    model: Annotated[Path | None, PATH] = None
+    """The path to which `consume --publish` writes predictors."""
+    model_topic: Annotated[str | None, TEXT] = None
+    """The topic to which `consume --model-topic` sends predictors."""
+    group: Annotated[str | None, TEXT] = None
+    """The consumer group that the workers share. By default it is named for their output."""
+    dead_letter_topic: Annotated[str | None, TEXT] = None
+    """The topic for unusable messages. By default PREDICTIONS.dead-letters."""
+    start: Annotated[str, choice("earliest", "latest")] = "earliest"
+    """earliest or latest: where a new group begins."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -73,16 +91,19 @@ class Scoring(Serving, Answering):
 
 
 @dataclass(frozen=True)
-class Producing:
-    rate: float | None = number(None, "Send no more than this many records a second.", 0, 1e9)
-    key: str | None = column("The field to use as each message's key.")
-    time: str | None = column("The field to use as each message's timestamp. By default it is the time of sending.")
+class ProduceOptions:
+    rate: Annotated[float | None, number(above=0, most=1e9)] = None
+    """Send no more than this many records a second."""
+    key: Annotated[str | None, FIELD_NAME] = None
+    """The field to use as each message's key."""
+    time: Annotated[str | None, FIELD_NAME] = None
+    """The field to use as each message's timestamp. By default it is the time of sending."""
 
     def __post_init__(self) -> None:
         check_options(self)
 
 
-def distinct_topics(topics: str | list[str], settings: Serving) -> list[str]:
+def distinct_topics(topics: str | list[str], settings: TopicOptions) -> list[str]:
     """The input topics. A topic with two roles would feed a run its own output."""
     inputs = list(dict.fromkeys([topics] if isinstance(topics, str) else topics))
     if not inputs:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from streamboost.encoding.classes import class_key
 from streamboost.encoding.columns import take, to_list
 from streamboost.encoding.values import is_absent, quoted
-from streamboost.runtime.aside import merge_rejected
+from streamboost.runtime.rejects import merge_rejected
 from streamboost.sources.batch import Batch
 from streamboost.sources.json_records import to_columns
 from streamboost.sources.user_function import UserFunction

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 
 from streamboost.encoding.classes import of_one_type
 from streamboost.encoding.fields import Column
+from streamboost.sinks.arrow import as_strings, merged, to_table, with_columns
 from streamboost.sinks.journal import FileSink
-from streamboost.sinks.tables import as_strings, merged, to_table, with_columns
 from streamboost.sources.batch import Position
 
 ROW_GROUP_BYTES = 2**24

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from streamboost.encoding.fields import Column
-from streamboost.sinks.tables import as_strings, is_probability, to_json, to_table, with_columns
+from streamboost.sinks.arrow import as_strings, is_probability, to_json, to_table, with_columns
 
 FORMULA = r"^(\s*[-=+@]|[\t\r])"
 NUMBER = r"^\s*[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?\s*$"

@@ -17,8 +17,8 @@ from types import ModuleType
 from typing import BinaryIO
 
 from streamboost.encoding.fields import Column
+from streamboost.sinks.arrow import merged, to_json
 from streamboost.sinks.journal import FileSink, Journal, replacing, writing
-from streamboost.sinks.tables import merged, to_json
 from streamboost.sinks.text_formats import CsvFormat, JsonLinesFormat, TextFormat
 from streamboost.sources.batch import Position, Rejected
 from streamboost.storage.disk import PRIVATE

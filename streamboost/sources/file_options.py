@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from streamboost.encoding.fields import FieldFormat
-from streamboost.options import check_options, choice, option, whole
+from streamboost.options import Check, check_options, choice, whole
 
 MAX_RECORD_BYTES = 2**20
 
@@ -40,12 +40,18 @@ class ColumnUses(NamedTuple):
 class FileOptions:
     """A default of None means that each file shows which it is."""
 
-    delimiter: str | None = option(None, "What separates CSV cells.", "one character, or 'tab'", _is_delimiter)
-    encoding: str | None = option(None, "The encoding of text files.", "the name of an encoding", _is_encoding)
-    header_line: int | None = whole(None, "The line of a CSV file that names the columns.", 1)
-    decimal: str | None = choice(None, "The decimal mark in CSV numbers.", "point", "comma")
-    date_order: str | None = choice(None, "The order of day, month and year in dates.", "dmy", "mdy", "ymd")
-    max_record_bytes: int = whole(MAX_RECORD_BYTES, "Set aside records longer than this.", 1, 2**26)
+    delimiter: Annotated[str | None, Check("one character, or 'tab'", _is_delimiter)] = None
+    """What separates CSV cells."""
+    encoding: Annotated[str | None, Check("the name of an encoding", _is_encoding)] = None
+    """The encoding of text files."""
+    header_line: Annotated[int | None, whole(least=1)] = None
+    """The line of a CSV file that names the columns."""
+    decimal: Annotated[str | None, choice("point", "comma")] = None
+    """The decimal mark in CSV numbers."""
+    date_order: Annotated[str | None, choice("dmy", "mdy", "ymd")] = None
+    """The order of day, month and year in dates."""
+    max_record_bytes: Annotated[int, whole(least=1, most=2**26)] = MAX_RECORD_BYTES
+    """Set aside records longer than this."""
 
     def __post_init__(self) -> None:
         check_options(self)

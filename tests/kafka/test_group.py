@@ -96,7 +96,7 @@ def test_a_member_that_was_expelled_for_slowness_says_so_and_repeats_nothing(bro
 def test_max_poll_records_bounds_a_worker_s_batches(broker, work):
     topic, counts = broker.topic(), [0]
     broker.send(topic, payments(100))
-    work(topic, broker.topic(), kafka={"max_poll_records": 7}, watch=lambda run: counts.append(run.aside.records))
+    work(topic, broker.topic(), kafka={"max_poll_records": 7}, watch=lambda run: counts.append(run.rejects.records))
     assert max(after - before for before, after in pairwise(counts)) == 7
 
 

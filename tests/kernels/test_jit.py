@@ -12,8 +12,8 @@ import pytest
 
 from streamboost import kernels
 from streamboost.kernels import jit
+from streamboost.kernels.forest import bin_rows
 from streamboost.kernels.layout import BinEdges
-from streamboost.kernels.predict import bin_rows
 from streamboost.kernels.simd import fill_uniform
 
 ROOT = Path(jit.__file__).parents[2]
@@ -51,7 +51,7 @@ BOUNDS = """
 import sys, numpy, pytest
 from streamboost import StreamBoostDensity, StreamBoostRegressor
 from streamboost.kernels.layout import BinEdges
-from streamboost.kernels.predict import bin_rows
+from streamboost.kernels.forest import bin_rows
 from tests.support import changing_stream
 
 with pytest.raises(IndexError):  # the checks are on, also within a helper

@@ -8,9 +8,9 @@ import numpy as np
 from streamboost.engine.ensemble import FIRST_TREE, empty_forest
 from streamboost.engine.increments.sample import RowSampler, round_up
 from streamboost.engine.protocols import ModelPart, ProposalPlan, Round
+from streamboost.kernels.forest import ForestUpdate, apply_update
 from streamboost.kernels.grower import grow_splits, shrink_values
 from streamboost.kernels.layout import CHUNK, GROUP, GROWING, MAX_BINS, MAX_LEAVES, Array, Grower, SplitSearch
-from streamboost.kernels.predict import ForestUpdate, apply_update
 from streamboost.kernels.splitting import prepare_search
 
 if TYPE_CHECKING:

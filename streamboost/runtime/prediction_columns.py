@@ -11,7 +11,7 @@ from streamboost.encoding.predictions import BOUNDS, Predictions
 from streamboost.encoding.records import rows_at_once
 from streamboost.errors import OptionError
 from streamboost.explain.contributions import Reasons
-from streamboost.model.base import BaseModel
+from streamboost.model.base_model import BaseModel
 from streamboost.model.model import Model
 from streamboost.runtime.roles import Roles
 from streamboost.sources.batch import Batch
@@ -32,7 +32,7 @@ def pieces(batch: Batch, model: BaseModel) -> Iterator[Batch]:
             return
 
 
-class Layout:
+class PredictionColumns:
     """The `copied` fields, the predictions with any reasons, and whatever the source carries along."""
 
     def __init__(self, copied: dict[str, str]) -> None:

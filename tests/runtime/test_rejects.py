@@ -4,19 +4,19 @@ import msgspec
 import pytest
 
 from streamboost.errors import InputError
-from streamboost.runtime.aside import SetAside, Tally
+from streamboost.runtime.rejects import RejectCounts, RejectHandler
 from streamboost.sources.batch import Origin, Rejected
 
 
 def tally(is_bad, batch_rows, saved=None):
-    aside = SetAside(0.5, quiet=True, tally=saved)
+    rejects = RejectHandler(0.5, quiet=True, tally=saved)
     for start in range(0, len(is_bad), batch_rows):
         good, rejected = 0, []
         for number, bad in enumerate(is_bad[start : start + batch_rows], start):
             rejected += [Rejected(Origin(f"line {number}", b""), "bad", good)] * bad
             good += not bad
-        aside.add(good, rejected)
-    return aside
+        rejects.add(good, rejected)
+    return rejects
 
 
 @pytest.mark.parametrize("batch_rows", [7, 100_000])
@@ -26,9 +26,9 @@ def test_a_long_good_run_that_turns_bad_stops_at_the_same_record(batch_rows):
 
 
 def test_a_burst_does_not_stop_a_good_run():
-    aside = tally([False] * 2000 + [True] * 1500 + [False] * 2000, 100)
-    aside.end()
-    assert (aside.records, aside.count) == (5500, 1500)
+    rejects = tally([False] * 2000 + [True] * 1500 + [False] * 2000, 100)
+    rejects.end()
+    assert (rejects.records, rejects.count) == (5500, 1500)
 
 
 def test_one_bad_record_stops_only_a_run_that_has_nothing_else():
@@ -38,12 +38,12 @@ def test_one_bad_record_stops_only_a_run_that_has_nothing_else():
 
 
 def outcome(is_bad, restarts):
-    saved = Tally()
+    saved = RejectCounts()
     try:
         for start, stop in pairwise([0, *restarts, len(is_bad)]):
-            aside = tally(is_bad[start:stop], 1000, saved)
-            saved = msgspec.json.decode(msgspec.json.encode(aside.tally), type=Tally)
-        aside.end()
+            rejects = tally(is_bad[start:stop], 1000, saved)
+            saved = msgspec.json.decode(msgspec.json.encode(rejects.tally), type=RejectCounts)
+        rejects.end()
     except InputError as error:
         return str(error).partition(" could")[0]
     return "passed"

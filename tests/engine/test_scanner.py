@@ -4,7 +4,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from threadpoolctl import threadpool_limits
 
 from streamboost.engine.booster import Booster
-from streamboost.engine.scan import TREES_PER_BLOCK
+from streamboost.engine.scanner import TREES_PER_BLOCK
 
 
 def scanned(kit, X, y, n_classes, pieces=1, **options):

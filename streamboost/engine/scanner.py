@@ -11,8 +11,8 @@ from streamboost.engine.booster import Booster
 from streamboost.engine.ensemble import NO_TREES
 from streamboost.engine.level import replace_wild_labels
 from streamboost.engine.protocols import ProposalPlan, Reserved, Round
+from streamboost.kernels.forest import bin_rows
 from streamboost.kernels.layout import Array
-from streamboost.kernels.predict import bin_rows
 from streamboost.kernels.sample import Sampling
 from streamboost.kernels.simd import fill_uniform
 from streamboost.options import Options

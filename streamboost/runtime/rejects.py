@@ -13,8 +13,8 @@ from streamboost.storage.disk import PathLike
 
 log = logging.getLogger("streamboost")
 
-ENOUGH_TO_JUDGE = 100  # bad records, before the input has ended
-LONGEST_BURST = 5_000  # bad records, which show that a long good stream has turned bad
+MIN_REJECTS = 100  # bad records, before the input has ended
+MAX_BURST = 5_000  # bad records, which show that a long good stream has turned bad
 ALWAYS_LOGGED = 5
 
 
@@ -34,7 +34,7 @@ def merge_rejected(batch: Batch, bad_rows: list[tuple[int, str]]) -> list[Reject
     return [each._replace(before_row=each.before_row - bisect_left(rows, each.before_row)) for each in ordered]
 
 
-class Tally(msgspec.Struct):
+class RejectCounts(msgspec.Struct):
     """What a stream is judged by. A checkpoint keeps it, so that it makes no difference where restarts fall.
 
     A burst starts at a bad record, and is over once good ones have brought its share of bad ones down to the limit.
@@ -46,7 +46,7 @@ class Tally(msgspec.Struct):
     burst_bad: int = 0
 
 
-class SetAside:
+class RejectHandler:
     """It judges at each bad record, so batch edges make no difference. `records` and `count` are of this run alone."""
 
     advice = " To go on regardless, pass --max-set-aside 1."
@@ -56,15 +56,15 @@ class SetAside:
         most_share: float,
         dead_letters: DeadLetterSink | None = None,
         quiet: bool = False,
-        tally: Tally | None = None,
+        tally: RejectCounts | None = None,
     ) -> None:
         self.most_share, self.dead_letters, self.quiet = most_share, dead_letters, quiet
-        self.tally = tally or Tally()  # changed in place
+        self.tally = tally or RejectCounts()  # changed in place
         self.records = 0  # good and bad
         self.count = 0
         self.example = ""
 
-    def sift(self, batch: Batch, bad_rows: list[tuple[int, str]]) -> int:
+    def add_batch(self, batch: Batch, bad_rows: list[tuple[int, str]]) -> int:
         """Count a batch of which `bad_rows` proved unusable, and return how many of its records are set aside."""
         self.add(batch.size - len(bad_rows), merge_rejected(batch, bad_rows))
         return len(batch.rejected) + len(bad_rows)
@@ -88,9 +88,9 @@ class SetAside:
             tally.burst_start, tally.burst_bad = before, 0
         tally.bad += 1
         tally.burst_bad += 1
-        if tally.burst_bad >= ENOUGH_TO_JUDGE:
+        if tally.burst_bad >= MIN_REJECTS:
             self._judge(tally.bad, before + 1)
-        if tally.burst_bad >= LONGEST_BURST:
+        if tally.burst_bad >= MAX_BURST:
             self._judge(tally.burst_bad, before + 1 - tally.burst_start)
 
     def figures(self) -> dict[str, int]:

@@ -10,35 +10,35 @@ from typing import Any
 from streamboost.encoding.columns import to_list
 from streamboost.errors import OptionError
 from streamboost.options import Options
-from streamboost.runtime.aside import SetAside, Tally
+from streamboost.runtime.rejects import RejectCounts, RejectHandler
 from streamboost.runtime.roles import Finder, no_such_field, warn_of_unseen
-from streamboost.runtime.settings import Reading
+from streamboost.runtime.settings import LearningOptions
 from streamboost.runtime.task import Choice, ambiguous, guess_task, is_label
 from streamboost.sources.batch import Batch
 
 log = logging.getLogger("streamboost")
 
 LABELS_TO_GUESS = 1000
-MOST_RECORDS, MOST_CELLS = 100_000, 10_000_000
-PATIENCE = 2.0  # seconds after which a slow stream is judged on fewer labels. `Guess` stops a wrong guess.
+MAX_RECORDS, MAX_CELLS = 100_000, 10_000_000
+PATIENCE = 2.0  # seconds after which a slow stream is judged on fewer labels. `TaskGuess` stops a wrong guess.
 
 
-class Opening:
+class Lookahead:
     def __init__(
         self,
-        settings: Reading,
+        settings: LearningOptions,
         options: Options,
         required: dict[str, str],
         choice: Choice | None,
         default_label: Any = None,
-        tally: Tally | None = None,
+        tally: RejectCounts | None = None,
     ) -> None:
         """`required` maps options to the fields that they name."""
         self.settings, self.options, self.missing, self.choice = settings, options, dict(required), choice
         self.labels = [default_label] if is_label(default_label) else []
         self.finder = Finder()
         self.fields: dict[str, None] = {}
-        self.aside = SetAside(settings.max_set_aside, quiet=True, tally=copy(tally))
+        self.rejects = RejectHandler(settings.max_set_aside, quiet=True, tally=copy(tally))
         self.held: list[Batch] = []
         self.cells = 0
         self.first_seen: float | None = None
@@ -56,8 +56,8 @@ class Opening:
             if not ended():
                 self.choice = None
                 return iter(())
-            self.aside.end()
-            if self.aside.records:
+            self.rejects.end()
+            if self.rejects.records:
                 self._insist()
         if self.fields:
             warn_of_unseen(self.options, self.fields)
@@ -68,7 +68,7 @@ class Opening:
         if self.held and not (self.held[-1].size or self.held[-1].rejected):
             self.held.pop()  # only the latest position matters
         self.held.append(batch)
-        self.aside.add(batch.size, batch.rejected)
+        self.rejects.add(batch.size, batch.rejected)
         self.cells += batch.size * len(batch.columns)
         self.fields |= dict.fromkeys(batch.columns)
         if batch.size and self.first_seen is None:
@@ -82,7 +82,7 @@ class Opening:
             del self.labels[LABELS_TO_GUESS:]
 
     def _is_settled(self, batch: Batch) -> bool:
-        is_full = self.aside.records >= MOST_RECORDS or self.cells >= MOST_CELLS
+        is_full = self.rejects.records >= MAX_RECORDS or self.cells >= MAX_CELLS
         if is_full or (batch.has_header if self.missing else len(self.labels) == LABELS_TO_GUESS):
             self._insist()
         elif self.first_seen is not None and time.monotonic() > self.first_seen + PATIENCE:
