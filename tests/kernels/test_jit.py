@@ -63,7 +63,7 @@ for options in ({"interval": 0.9}, {"increment": "spline"}):
     model.explain_many(records[-70:])
     model.frozen().predict_one(records[-1])
 StreamBoostDensity().learn_many(records)
-sys.exit(pytest.main(["-q", "tests/engine/test_engine.py", "tests/engine/test_scan.py", "-k", sys.argv[1]]))
+sys.exit(pytest.main(["-q", "tests/engine/test_engine.py", "tests/engine/test_scanner.py", "tests/model/test_join.py", "-k", sys.argv[1]]))
 """
 
 
