@@ -9,7 +9,7 @@ import pytest
 
 from streamboost.options import Options
 from streamboost.runtime.loop import Run
-from streamboost.runtime.settings import OF_LABELS, StreamOptions, divide
+from streamboost.runtime.settings import OF_LABELS, ReplayOptions, StreamOptions, divide
 from streamboost.sources.batch import Batch, Origin
 from streamboost.sources.json_records import to_columns
 
@@ -80,6 +80,7 @@ class Messages:
 
 
 class WithLabelMessages(StreamOptions):
+    command = "consume"
     late_roles = OF_LABELS
 
 
@@ -88,7 +89,7 @@ def follow():
     def follow(records, batch_rows=100, hooks=None, **options):
         """The summary, and the model."""
         has_labels = any("label message" in each for each in records)
-        settings, _ = divide({"target": "y"} | options, WithLabelMessages if has_labels else StreamOptions, Options)
+        settings, _ = divide({"target": "y"} | options, WithLabelMessages if has_labels else ReplayOptions, Options)
         with Run(settings, options) as run:
             source = Messages(records, batch_rows, has_labels)
             return run.follow(source, **hooks or {}), run.model

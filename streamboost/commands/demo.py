@@ -9,7 +9,7 @@ from river.datasets import ImageSegments
 from river.datasets.synth import Agrawal
 
 from streamboost.runtime.loop import Run
-from streamboost.runtime.settings import StreamOptions
+from streamboost.runtime.settings import ReplayOptions
 from streamboost.sources.batch import Batch, Origin, Position
 from streamboost.sources.json_records import to_columns
 from streamboost.sources.prefetch import paced
@@ -60,7 +60,7 @@ def demo() -> dict[str, dict[str, Any]]:
 
 
 def _learn(source: Examples, watch: Callable[[Run], None] | None) -> dict[str, Any]:
-    with Run(StreamOptions(target="label", task="classification"), {}) as run:
+    with Run(ReplayOptions(target="label", task="classification"), {}) as run:
         summary = run.follow(source, watch=watch)
     if summary["interrupted"]:
         raise KeyboardInterrupt

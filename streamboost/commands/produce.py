@@ -92,8 +92,8 @@ def timestamps(writer: TopicWriter, batch: Batch, roles: Roles) -> list[int | No
     if "time" not in roles.named:
         return [None] * batch.size
     stamps, oldest = list[int | None](), oldest_kept(writer.configs)
-    for row, seconds in enumerate(read_times(roles.column(batch, "time"), batch.size)):
-        if seconds is None or not seconds >= 0:
+    for row, seconds in enumerate(read_times(roles.column(batch, "time"), batch.size)[0].tolist()):
+        if not seconds >= 0:
             raise InputError(f"{batch.place(row)}: {roles.named['time']!r} is not a time since 1970")
         if seconds * 1000 < oldest:
             raise InputError(
