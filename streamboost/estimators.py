@@ -95,7 +95,7 @@ class StreamBoost(Parameters, ExplainerMixin, base.Estimator):
                     f"once a model has learned; {advice}"
                 )
             else:
-                changed = restore(snapshot(model), **{"threads": options.threads} | changes)[0]
+                changed = restore(snapshot(model), model.join.store.folder, **{"threads": options.threads} | changes)[0]
             vars(model).update(vars(changed), lock=model.lock)  # in place, for other threads that hold the model
             self._hold(model)
 

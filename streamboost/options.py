@@ -16,6 +16,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar, get_args
 
 from streamboost.errors import OptionError
 
+MAX_WAITING = 10_000_000
 Estimator = TypeVar("Estimator", bound=type)
 
 

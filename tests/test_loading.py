@@ -98,7 +98,7 @@ def places_in(node):
 
 def falsified(contents, rng):
     """With one value or shape changed, in the header or in an array."""
-    header, arrays = copy.deepcopy(contents)
+    header, arrays, _ = copy.deepcopy(contents)
     name = rng.choice(sorted(arrays))
     if rng.random() < 0.4:
         places = list(places_in(header))

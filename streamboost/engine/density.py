@@ -139,9 +139,14 @@ class DensityEngine(BaseDensity):
     def slot_bytes(self, n_columns: int, n_classes: int) -> int:
         return 0  # no record waits for a label
 
-    def keep_slots(self, slots: Array) -> None:
-        if len(slots):
-            raise ValueError("a density has no waiting records")
+    def take_slots(self, slots: Array) -> Arrays:
+        raise ValueError("a density has no waiting records")
+
+    def put_slots(self, slots: Array, taken: Mapping[str, Array]) -> None:
+        raise ValueError("a density has no waiting records")
+
+    def drop_slots(self, first: int) -> None:
+        """It has none."""
 
     def on_block_end(self) -> None:
         """Never due: `learn_row` finishes its own work."""

@@ -24,7 +24,13 @@ from streamboost.kernels.steps import StepState, run_steps
 from streamboost.losses import Loss, choose_loss
 from streamboost.options import Options
 
-NEW_IN_FORMAT_2 = ("n_agreeing", "wild_runs", "wild_size", "shift")  # counters that start at 0 if a file lacks them
+NEW_IN_FORMAT_2 = (
+    "n_agreeing",
+    "wild_runs",
+    "wild_size",
+    "shift",
+    "receipt_epoch",
+)  # they start at 0 if a file lacks them
 UNBOUNDED = ("clock.seed", "clock.until_redraw", "clock.until_offer")  # all other whole numbers are counts
 
 
@@ -59,7 +65,11 @@ class BoostedEngine:
         counters, loss = Counters(), choose_loss(options, self.classify)
         self.counters = as_array(counters)
         self.booster = Booster(counters, loss, functools.partial(new_increments, options), has_second_thread(options))
-        self.timeline, self.tracker, self.slots = self.booster.timeline, Tracker(options, counters), Slots()
+        self.timeline, self.tracker, self.slots = (
+            self.booster.timeline,
+            Tracker(options, counters),
+            Slots(counters.slots),
+        )
         self.stream = StreamPolicy(options, counters, self.booster, self.tracker, self.slots)
         self.scan: ScanPolicy | None = None
         self.history_counters, self.stream_counters = counters.history, counters.stream  # read for every record
@@ -91,9 +101,18 @@ class BoostedEngine:
     def slot_bytes(self, n_columns: int, n_classes: int) -> int:
         return 10 * (n_columns + RECEIPT * (n_classes if n_classes > 2 else 1))
 
-    def keep_slots(self, slots: Array) -> None:
-        self.slots.keep(slots)
-        self.assemble()
+    def take_slots(self, slots: Array) -> Arrays:
+        return self.slots.take(slots, self.n_columns)
+
+    def put_slots(self, slots: Array, taken: Mapping[str, Array]) -> None:
+        self.slots.put(slots, taken)
+        if self.state.waiting is not self.slots.waiting:
+            self.assemble()
+
+    def drop_slots(self, first: int) -> None:
+        self.slots.drop(first)
+        if self.state.waiting is not self.slots.waiting:
+            self.assemble()
 
     def categories(self, column: int) -> Array:
         edges = self.booster.binning.bin_edges.edges[column]

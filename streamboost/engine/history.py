@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from streamboost.engine.arrays import Arrays, length_of, require, resized, restore, with_new_class
-from streamboost.kernels.counters import HistoryCounters
+from streamboost.kernels.counters import HistoryCounters, SlotCounters
 from streamboost.kernels.layout import CHUNK, INFORMED, RECEIPT, SIGNALS, Array, HistoryRows, WaitingRecords
 
 
@@ -121,9 +121,9 @@ class History:
 class Slots:
     """Records that have been predicted and wait for their labels. The caller numbers them."""
 
-    def __init__(self) -> None:
+    def __init__(self, counters: SlotCounters) -> None:
         self.waiting = WaitingRecords(np.zeros((0, 0)), np.zeros((0, 1, RECEIPT)))
-        self.used = 0
+        self.used, self.counters = 0, counters
 
     def reserve(self, used: int) -> None:
         self.used = max(self.used, used)
@@ -133,23 +133,36 @@ class Slots:
                 resized(self.waiting.values, size, fill=np.nan), resized(self.waiting.receipts, size)
             )
 
-    def keep(self, slots: Array) -> None:
-        self.reserve(int(slots.max(initial=-1)) + 1)
-        self.waiting, self.used = WaitingRecords._make(array[slots] for array in self.waiting), len(slots)
+    def take(self, slots: Array, n_columns: int) -> Arrays:
+        values, receipts, epochs = *self.waiting, np.full(len(slots), self.counters.receipt_epoch)
+        return {"values": values[slots, :n_columns], "receipts": receipts[slots], "epochs": epochs}
+
+    def put(self, slots: Array, taken: Mapping[str, Array]) -> None:
+        """The records catch up on what they would have gone through here."""
+        self.reserve(int(slots.max()) + 1)
+        values, receipts = self.waiting.values, taken["receipts"]
+        values[slots] = resized(taken["values"], values.shape[1], 1, np.nan)
+        while receipts.shape[1] < self.waiting.receipts.shape[1]:
+            receipts = _with_class(receipts, max(receipts.shape[1] + 1, 3), len(slots))
+        self.waiting.receipts[slots] = receipts
+        self.waiting.receipts[slots[taken["epochs"] != self.counters.receipt_epoch], :, INFORMED] = 0
+
+    def drop(self, first: int) -> None:
+        self.used = min(self.used, first)
+        if len(self.waiting.values) > 2 * first:
+            self.waiting = WaitingRecords._make(array[:first].copy() for array in self.waiting)
 
     def discard_receipts(self) -> None:
         """The predictions that were made say nothing about the model as it now is."""
         self.waiting.receipts[:, :, INFORMED] = 0
+        self.counters.receipt_epoch += 1
 
     def add_columns(self, capacity: int) -> None:
         if capacity > self.waiting.values.shape[1]:
             self.waiting = self.waiting._replace(values=resized(self.waiting.values, capacity, 1, np.nan))
 
     def add_class(self, n_outputs: int) -> None:
-        receipts = with_new_class(self.waiting.receipts, 1, n_outputs)
-        # The prediction that was made gave the new class no chance.
-        receipts[: self.used, -1, SIGNALS:] = receipts[: self.used, :-1, SIGNALS:].max(axis=1) - 12
-        self.waiting = self.waiting._replace(receipts=receipts)
+        self.waiting = self.waiting._replace(receipts=_with_class(self.waiting.receipts, n_outputs, self.used))
 
     def to_arrays(self, n_columns: int) -> Arrays:
         values, receipts = self.waiting
@@ -162,3 +175,10 @@ class Slots:
         require(saved["waiting.values"].shape[1] == n_columns, "the waiting records do not fit")
         self.waiting = WaitingRecords(np.zeros((self.used, n_columns)), np.zeros((self.used, n_outputs, RECEIPT)))
         restore(self.to_arrays(n_columns), saved, unbounded=("waiting.values",))
+
+
+def _with_class(receipts: Array, n_outputs: int, used: int) -> Array:
+    """The prediction that was made gave the new class no chance."""
+    receipts = with_new_class(receipts, 1, n_outputs)
+    receipts[:used, -1, SIGNALS:] = receipts[:used, :-1, SIGNALS:].max(axis=1) - 12
+    return receipts

@@ -118,8 +118,14 @@ class Engine(BaseEngine, Protocol):
     def slot_bytes(self, n_columns: int, n_classes: int) -> int:
         """The memory of one waiting record, in a model of that shape."""
 
-    def keep_slots(self, slots: Array) -> None:
-        """Renumber these slots from 0, and let go of all others."""
+    def take_slots(self, slots: Array) -> Arrays:
+        """Copies of these waiting records and their receipts."""
+
+    def put_slots(self, slots: Array, taken: Mapping[str, Array]) -> None:
+        """They may have been taken when the model had fewer columns or classes."""
+
+    def drop_slots(self, first: int) -> None:
+        """Let go of the slots from `first` on."""
 
     @property
     def sample_capacity(self) -> int: ...

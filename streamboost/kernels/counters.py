@@ -112,6 +112,13 @@ class TrackerCounters(Scalars):
 
 
 @shared
+class SlotCounters(Scalars):
+    """Owned by `Slots`."""
+
+    receipt_epoch: int  # how often all receipts have been discarded, which those on disk catch up on
+
+
+@shared
 class Counters(Scalars):
     """All in one block of memory, because each further array would slow every call of the per-record loop."""
 
@@ -121,6 +128,7 @@ class Counters(Scalars):
     drift: DriftCounters
     labels: LabelCounters
     tracker: TrackerCounters
+    slots: SlotCounters
 
 
 COUNTERS = np.dtype(Counters)

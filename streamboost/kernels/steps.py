@@ -165,6 +165,7 @@ def learn(
     elif labels.level != level:  # the errors of all predictions so far are on another scale
         counters.tracker.last_label = counters.tracker.earlier_label = label
         drift.alarm = BUCKET * drift.alarming * (history.learned > 0)
+        counters.slots.receipt_epoch += 1
         for slot in range(len(state.waiting.receipts)):
             state.waiting.receipts[slot, 0, INFORMED] = 0
     elif scratch.receipt[0, INFORMED]:

@@ -13,6 +13,7 @@ from streamboost.encoding.fields import Column
 from streamboost.encoding.labels import MAX_WEIGHT, read_numbers, read_weights
 from streamboost.encoding.records import Records
 from streamboost.encoding.values import to_text
+from streamboost.kernels.join.pairing import MAX_BURST
 from streamboost.kernels.join.tables import EVENT
 
 
@@ -62,6 +63,7 @@ def read_late_weights(
 def make_events(labels: np.ndarray, weights: np.ndarray, timing: Timing | None = None) -> np.ndarray:
     events = np.zeros(len(labels), EVENT)
     events["label"], events["weight"], events["turn"] = labels, weights, -math.inf
+    events["fitting"] = MAX_BURST
     if timing:
         events["key"], events["time"], events["is_label"], events["due"], events["turn"] = timing
     return events

@@ -2,38 +2,21 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from streamboost.engine import HOLD, LEARN, PREDICT, RELEASE, STEP
-from streamboost.engine.arrays import Arrays, length_of, plain, require, resized, restore
-from streamboost.kernels.join.event_time import EVENT_CLOCK
-from streamboost.kernels.join.label_rate import BUCKETS
-from streamboost.kernels.join.only_positives import STREAK
-from streamboost.kernels.join.outage import FLOW, GROUPS
+from streamboost.engine import LEARN, RELEASE, STEP
 from streamboost.kernels.join.pairing import DAY, end_input, join_events
-from streamboost.kernels.join.tables import (
-    BY_COUNT,
-    BY_MESSAGE,
-    COUNTS,
-    EARLY,
-    ENTRY,
-    EVENT,
-    EXPIRED,
-    GONE,
-    PROMISE,
-    PROMISED_DELAYS,
-    RULES,
-    TOTALS,
-    Tables,
-    index_entries,
-)
+from streamboost.kernels.join.tables import BY_COUNT, BY_MESSAGE, COUNTS, EVENT, SPILLED
+from streamboost.model.join_store import JoinStore
+from streamboost.options import MAX_WAITING
 
 log = logging.getLogger("streamboost")
 
 ENTRY_BYTES = 400  # of a waiting record in the tables, with their room to grow
+PAGED_BUDGET = 512  # events between two pagings out, since each may map pages of its own
 NO_EVENTS = np.zeros(0, EVENT)
 
 
@@ -52,7 +35,7 @@ def learns(steps: np.ndarray) -> np.ndarray:
 class JoinRules:
     mode: int = BY_COUNT
     delay: int = 0  # in records
-    max_waiting: int = 250_000
+    max_waiting: int = MAX_WAITING
     checks_positives: bool = False
     wait: float = 0.0  # in seconds; 0 is a day, or as long as promised labels take
     default: float = math.nan  # the label of a record that gets none
@@ -60,29 +43,17 @@ class JoinRules:
 
 class Join:
     def __init__(self) -> None:
-        self.tables = Tables(
-            rules=np.zeros(1, RULES),
-            totals=np.zeros(1, TOTALS),
-            clock=np.zeros(1, EVENT_CLOCK),
-            flow=np.zeros(1, FLOW),
-            streak=np.zeros(1, STREAK),
-            entries=np.zeros(0, ENTRY),
-            places=np.zeros(0, np.int32),
-            promises=np.zeros(0, PROMISE),
-            free_slots=np.zeros(0, np.int64),
-            steps=np.zeros(0, STEP),
-            reportable=np.zeros(0, bool),
-            scratch=np.zeros(PROMISED_DELAYS),
-        )
-        self.totals, self.flow, self.streak = self.tables.totals[0], self.tables.flow[0], self.tables.streak[0]
+        self.store = JoinStore()
+        tables = self.store.tables
+        self.totals, self.flow, self.streak = tables.totals[0], tables.flow[0], tables.streak[0]
         self.totals["automatic_wait"], self.flow["cluster"], self.flow["bucket_bits"] = DAY, 1, 2
-        self.tables.clock["now"], self.tables.clock["doubts"], self.flow["caught_up_time"] = -math.inf, True, -math.inf
+        tables.clock["now"], tables.clock["doubts"], self.flow["caught_up_time"] = -math.inf, True, -math.inf
         self.follow(JoinRules())
         self._max_halvings = 0  # that has been logged
 
     def follow(self, rules: JoinRules) -> None:
         """Promises that were made under another mode or delay must have been kept first."""
-        self.rules, self.tables.rules[0] = rules, tuple(vars(rules).values())
+        self.rules, self.store.tables.rules[0] = rules, tuple(vars(rules).values())
         self.totals["wait"] = rules.wait or self.totals["automatic_wait"]
         self.streak["holds"] *= rules.checks_positives
 
@@ -92,74 +63,58 @@ class Join:
 
     @property
     def n_slots(self) -> int:
-        return self.waiting + int(self.totals["n_free"])
+        """Those in memory."""
+        return int(self.totals["n_slots"])
 
-    def order(self, events: np.ndarray, reportable: np.ndarray, accepts_rate: bool = False) -> np.ndarray:
-        """The engine's steps for these events."""
-        before = self._prepare(len(events), reportable)
-        join_events(self.tables, events, accepts_rate, False)
-        return self._take_steps(before)
+    def order(self, events: np.ndarray, reportable: np.ndarray | None = None, resident: int = SPILLED) -> np.ndarray:
+        """The engine's steps for these events. Records are spilled rather than take more slots than `resident`."""
+        self.totals["resident"] = resident
+        return self._steps(events, reportable)
 
     def accept_rate(self) -> None:
         """If labels have become rare, take that as usual."""
-        self.order(NO_EVENTS, self.tables.reportable, accepts_rate=True)
+        self._steps(NO_EVENTS, accepts_rate=True)
 
-    def end(self, reportable: np.ndarray) -> np.ndarray:
-        """The input has ended. Promised labels arrive, and other records go on waiting."""
-        before = self._prepare(0, reportable)
-        last_heard = self.tables.promises["due"][: self.totals["n_promises"]].max(initial=self.tables.clock["now"][0])
-        join_events(self.tables, NO_EVENTS, False, True)
-        if self.rules.mode != BY_COUNT:
-            end_input(self.tables, float(last_heard))
-        return self._take_steps(before)
+    def end(self, reportable: np.ndarray) -> Iterator[np.ndarray]:
+        """The input has ended. Promised labels arrive, a burst at a time, and other records go on waiting."""
+        dues = (some["due"].max() for _, some in self.store.rows("promises"))
+        last_heard = float(max([self.store.tables.clock["now"][0], *dues]))
+        while True:
+            self.totals["released"] = 0
+            yield self._steps(NO_EVENTS, reportable, last_heard=last_heard)
+            if self.totals["released"] < self.totals["burst"]:
+                return
 
-    def _prepare(self, n_events: int, reportable: np.ndarray) -> tuple[np.void, ...]:
-        """Kernels cannot allocate, so this makes room for the worst that so many events can do."""
-        room = n_events + self.waiting + 1
-        if max(self.totals["n_entries"], self.totals["n_promises"], self.n_slots) + room > len(self.tables.entries):
-            self._lay_out(self.to_arrays(), room)
-        if len(self.tables.steps) < n_events + room:
-            self.tables = self.tables._replace(steps=np.zeros(2 * (n_events + room), STEP))
-        if reportable is not self.tables.reportable:
-            self.tables = self.tables._replace(reportable=reportable)
-        return () if self.rules.mode == BY_COUNT else (self.totals.copy(), self.flow.copy(), self.streak.copy())
-
-    def _take_steps(self, before: tuple[np.void, ...]) -> np.ndarray:
-        steps = self.tables.steps[: self.totals["n_steps"]].copy()
-        self.totals["n_steps"] = 0
+    def _steps(
+        self,
+        events: np.ndarray,
+        reportable: np.ndarray | None = None,
+        accepts_rate: bool = False,
+        last_heard: float | None = None,
+    ) -> np.ndarray:
+        store, totals, is_timed, ends = self.store, self.totals, self.rules.mode != BY_COUNT, last_heard is not None
+        store.make_room(len(events))
+        if reportable is not None:
+            store.tables = store.tables._replace(reportable=reportable)
+        before = (totals.copy(), self.flow.copy(), self.streak.copy()) if is_timed else ()
+        first, budget = int(totals["records"]), PAGED_BUDGET if store.journal else 2**62
+        while (done := join_events(store.tables, events, first, budget, accepts_rate, ends)) >= 0:
+            events = events[done:]
+            store.page_out()
+        if last_heard is not None and is_timed and not totals["n_promises"]:
+            end_input(store.tables, last_heard)
+        steps, totals["n_steps"] = store.tables.steps[: totals["n_steps"]].copy(), 0
         if before:
+            store.page_out()
             self._log_news(*before)
         return steps
-
-    def compact_slots(self, steps: np.ndarray) -> np.ndarray:
-        """Renumber the slots that the waiting records and these steps need. Returns their old numbers."""
-        entries, free = self.tables.entries[: self.totals["n_entries"]], self.tables.free_slots[: self.totals["n_free"]]
-        has_slot, held = entries["status"] < GONE, steps["action"] >= HOLD
-        needed = np.union1d(entries["slot"][has_slot], steps["slot"][steps["action"] == RELEASE])
-        numbers = np.full(self.n_slots, -1)
-        numbers[needed] = np.arange(len(needed))
-        entries["slot"][has_slot], steps["slot"][held] = (
-            numbers[entries["slot"][has_slot]],
-            numbers[steps["slot"][held]],
-        )
-        steps["action"][steps["slot"] < 0] = PREDICT  # it was crowded out within these very steps
-        still_free = numbers[free][numbers[free] >= 0]
-        free[: len(still_free)], self.totals["n_free"] = still_free, len(still_free)
-        return needed
 
     def counts(self) -> dict[str, int]:
         if self.rules.mode == BY_COUNT:
             return {"waiting": self.waiting}
-        unmatched = int(self.totals["unwanted"] + self.totals["early"] - self.totals["matched"]) - self.n_early
+        unmatched = int(self.totals["unwanted"] + self.totals["early"] - self.totals["matched"]) - self.store.n_early
         counts = {name: int(self.totals[name]) for name in COUNTS.split()}
         return {"waiting": self.waiting, **counts, "unmatched_labels": unmatched}
-
-    @property
-    def n_early(self) -> int:
-        """The labels that wait for their records."""
-        if self.totals["early"] == self.totals["matched"]:
-            return 0
-        return int(np.count_nonzero(self.tables.entries["status"][self._remembered()] == EARLY))
 
     @property
     def trouble(self) -> str | None:
@@ -196,75 +151,3 @@ class Join:
                 2**self._max_halvings,
                 "--max-waiting" if self.totals["capacity"] == self.rules.max_waiting else "--memory-mb",
             )
-
-    def _remembered(self) -> np.ndarray:
-        """The places of the entries that `look_up` would not pass over."""
-        totals, entries = self.totals, self.tables.entries[: self.totals["n_entries"]]
-        later = np.where(entries["status"] == EARLY, totals["early"], totals["settled"]) - entries["number"]
-        is_recent = (later < self.rules.max_waiting) & (entries["since"] >= self.tables.clock["now"] - totals["wait"])
-        return np.flatnonzero((entries["status"] < GONE) | ((entries["status"] > GONE) & is_recent))
-
-    def to_arrays(self) -> Arrays:
-        """Without what is forgotten, and so the same however the events were batched."""
-        tables, totals, kept = self.tables, self.tables.totals.copy(), self._remembered()
-        totals["n_entries"] = len(kept)
-        totals["oldest"], totals["ahead"] = kept.searchsorted([self.totals["oldest"], self.totals["ahead"]])
-        promises = tables.promises[: self.totals["n_promises"]]
-        return (
-            {name: getattr(tables, name) for name in ("rules", "clock", "flow", "streak")}
-            | {
-                "totals": totals,
-                "entries": tables.entries[kept],
-                "promises": promises[
-                    np.lexsort((promises["record"], promises["due"]))
-                ],  # in order, which is a heap too
-                "free_slots": tables.free_slots[: self.totals["n_free"]],
-            }
-        )
-
-    def _lay_out(self, arrays: Arrays, room: int) -> None:
-        lists = {name: arrays[name] for name in ("entries", "promises", "free_slots")}
-        self.tables.totals[:] = arrays["totals"]
-        size = 3 * (max(*map(len, lists.values()), self.n_slots) + room) // 2
-        places = np.full(2 ** (2 * size).bit_length(), -1, np.int32)
-        self.tables = self.tables._replace(places=places, **{name: resized(each, size) for name, each in lists.items()})
-        if len(lists["entries"]):
-            index_entries(lists["entries"], places)
-
-    def restore(self, saved: Mapping[str, np.ndarray]) -> None:
-        arrays = self.to_arrays() | {
-            "entries": np.zeros(length_of(saved, "entries.key", 1), ENTRY),
-            "promises": np.zeros(length_of(saved, "promises.key", 1), PROMISE),
-            "free_slots": np.zeros(length_of(saved, "free_slots", 1), np.int64),
-        }
-        restore(arrays, saved, unbounded=tuple(plain(arrays)))
-        self.adopt(arrays)
-
-    def adopt(self, arrays: Arrays) -> None:
-        """Take arrays like those of `to_arrays`, once every index that a kernel will follow has been checked."""
-        entries, totals, flow, streak = arrays["entries"], arrays["totals"][0], self.flow, self.streak
-        slots = entries["slot"][entries["status"] < GONE]
-        sizes = [len(each) for each in (entries, arrays["promises"], arrays["free_slots"], slots)]
-        require(
-            tuple(sizes) == totals[["n_entries", "n_promises", "n_free", "waiting"]].item(), "the join is miscounted"
-        )
-        all_slots = np.sort(np.concatenate([slots, arrays["free_slots"]]))
-        require(all_slots == np.arange(len(all_slots)), "the slots of its waiting records do not add up")
-        records = (totals, flow, streak, self.tables.clock[0], self.tables.rules[0])
-        counts = [each[name] for each in records for name in each.dtype.names if each.dtype[name] == np.int64]
-        require([0 <= count < 2**48 for count in counts], "a count of the join is out of range")
-        require(
-            (entries["status"] >= 0) & (entries["status"] <= EXPIRED) & (entries["number"] >= 0), "an entry is wrong"
-        )
-        require(max(totals["oldest"], totals["ahead"]) <= len(entries) and totals["halvings"] < 64, "the join is wrong")
-        is_in_ring = flow["oldest_group"] < GROUPS and flow["n_groups"] <= GROUPS and not totals["n_steps"]
-        require(is_in_ring and flow["bucket_bits"] < 48 and flow["last"] < BUCKETS << flow["bucket_bits"], "its flow")
-        self._lay_out(arrays, 0)
-        self.follow(JoinRules(*self.tables.rules[0].item()))
-
-    def held_labels(self) -> np.ndarray:
-        """All that a step may yet bring."""
-        arrays = self.to_arrays()
-        entries, default = arrays["entries"], np.array([self.rules.default])
-        found = np.concatenate([entries["label"], entries["own"], arrays["promises"]["label"], default])
-        return found[~np.isnan(found)]

@@ -91,13 +91,14 @@ def migrate_join(
             promises.append((-records, records, records + delay, label))
 
     join.follow(JoinRules(BY_COUNT if delay or not old.records else BY_PROMISE if promises else BY_MESSAGE, delay))
-    arrays = join.to_arrays() | {"entries": np.array(entries, ENTRY), "promises": np.array(promises, PROMISE)}
+    arrays = join.store.to_arrays() | {"entries": np.array(entries, ENTRY), "promises": np.array(promises, PROMISE)}
     slots = arrays["entries"]["slot"][arrays["entries"]["status"] <= STRAGGLER]
     arrays["free_slots"] = np.setdiff1d(np.arange(slots.max(initial=-1) + 1), slots)
     totals = {name: old.counts.get(name, 0) for name in COUNTS.split()} | {
         "records": records,
         "halvings": round(-math.log2(old.share)),
         "waiting": len(slots),
+        "n_slots": len(slots) + len(arrays["free_slots"]),
         "early": len(old.early),
         "settled": len(old.settled),
         "unwanted": old.counts.get("unmatched_labels", 0),
@@ -107,4 +108,4 @@ def migrate_join(
     }
     for name, value in totals.items():
         arrays["totals"][name] = value
-    join.adopt(arrays)
+    join.store.adopt(arrays)

@@ -12,6 +12,7 @@ import math
 import numbers
 import struct
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -39,11 +40,13 @@ from streamboost.model.forking import fork_safe_lock
 from streamboost.model.join import ENTRY_BYTES, Join, JoinRules, learns, make_steps
 from streamboost.model.predictor import Predictor
 from streamboost.model.scorecard import Scorecard
+from streamboost.model.spill import SlotOwner
 from streamboost.model.stretches import Stretch, first_of_each_new_class, stretches
 from streamboost.options import Options
 
 PIECE_ROWS = 4 * SPAN_ROWS
 MIN_RECORDS, RECENT_RECORDS = 100, 1000  # that show which fields are usual
+MAX_RESIDENT = 250_000  # waiting records in memory, which every checkpoint copies
 PLAIN = (float, int, np.floating, np.integer)
 pack_pair = struct.Struct("dd").pack
 
@@ -189,17 +192,26 @@ class Model(BaseModel):
             return _at_once(records)
         if events is None:
             self.check_delay(rules.delay, records)
-            return self.join.order(make_events(records.labels, records.weights), self.join.tables.reportable)
+            return self.join.order(make_events(records.labels, records.weights))
         for place, shape in shapes_at(events, records, self.engine.n_columns, len(self.labels.seen)).items():
-            fitting = (self.options.memory_mb << 20) // (self.engine.slot_bytes(*shape) + ENTRY_BYTES)
-            events["capacity"][place:] = max(min(fitting, rules.max_waiting), 1)
+            fitting = max((self.options.memory_mb << 20) // (self.engine.slot_bytes(*shape) + ENTRY_BYTES), 1)
+            events["fitting"][place:] = fitting
+        if self.join.n_slots > fitting:
+            self.join.store.evict(self._slot_owners(), fitting // 8 + 1)
         seen = self.labels.seen + records.new_labels
-        steps = self.join.order(events, self._reportable(seen))
+        # Some room is left, or each new column would evict them all again.
+        steps = self.join.order(events, self._reportable(seen), min(fitting * 4 // 5, MAX_RESIDENT))
         self._refuse_only_positives(seen)
-        if len(events) and self.join.n_slots > events["capacity"][-1]:
-            self.engine.keep_slots(slots := self.join.compact_slots(steps))
-            self.scorecard.keep_slots(slots)
         return steps
+
+    def _slot_owners(self) -> list[SlotOwner]:
+        return [self.engine, self._scorecard]
+
+    def _staged(self, steps: np.ndarray) -> AbstractContextManager[np.ndarray]:
+        store = self.join.store
+        if not self.join.totals["n_spilled"]:
+            return nullcontext(steps)
+        return store.spill.staged(steps, self.join.n_slots, self._slot_owners(), store.folder)
 
     def _reportable(self, seen: list[Any]) -> np.ndarray:
         """Which classes could be reports of positives: not 0 or false, nor one that most labels have had."""
@@ -223,10 +235,12 @@ class Model(BaseModel):
             return bool(self.join.waiting) and uninterrupted(self._end_input)
 
     def _end_input(self) -> bool:
-        steps = self.join.end(self._reportable(self.labels.seen))
-        self._refuse_only_positives(self.labels.seen)
-        self.run(self.read({}, 0), steps)
-        return bool(len(steps))
+        n_steps = 0
+        for steps in self.join.end(self._reportable(self.labels.seen)):
+            self._refuse_only_positives(self.labels.seen)
+            self.run(self.read({}, 0), steps)
+            n_steps += len(steps)
+        return bool(n_steps)
 
     def flush(self) -> None:
         """Learn the labels that a delay has left waiting."""
@@ -266,7 +280,7 @@ class Model(BaseModel):
         self.encoder.error_counts, pruned_at = records.error_counts, -1
         if records.size and not records.start:
             self._name_lineage(records)
-        for stretch in stretches(records, steps, self.encoder, self.labels):
+        for stretch in stretches(records, steps, self.encoder, self.labels, self._staged):
             if len(stretch.X) and pruned_at != self.encoder.records and not self.encoder.records % SPAN_ROWS:
                 self.encoder.prune_names(self.engine.categories)
                 pruned_at = self.encoder.records

@@ -3,6 +3,7 @@
 import copyreg
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
@@ -14,6 +15,8 @@ from streamboost.engine import restore_engine
 from streamboost.engine.arrays import plain, require
 from streamboost.errors import ModelFileError, OptionError
 from streamboost.model.base_model import BaseModel
+from streamboost.model.join import JoinRules
+from streamboost.model.join_store import OnDisk
 from streamboost.model.migration import Count, FirstJoin, migrate_join
 from streamboost.model.model import Model
 from streamboost.model.predictor import Predictor
@@ -37,6 +40,7 @@ class _ModelHeader(Header):
     extra: dict[str, Any]
     probation: Probation = msgspec.field(default_factory=Probation)
     label_lead: Annotated[int, msgspec.Meta(gt=-(2**62), lt=2**62)] = 0
+    on_disk: OnDisk = msgspec.field(default_factory=OnDisk)
 
 
 class _FirstHeader(msgspec.Struct):
@@ -48,7 +52,7 @@ def snapshot(model: Model, extra: Extra | None = None) -> Contents:
     """A copy, which another thread may write while the model goes on."""
     extra = extra or Extra()
     with model.lock:
-        intervals = model.scorecard.intervals
+        intervals, (on_disk, attachments) = model.scorecard.intervals, model.join.store.attachments()
         header = _ModelHeader(
             frozen=False,
             task=model.task,
@@ -61,6 +65,7 @@ def snapshot(model: Model, extra: Extra | None = None) -> Contents:
             extra=extra.json,
             probation=model.labels.probation,
             label_lead=model.labels.extra_labels,
+            on_disk=on_disk,
         )
         contents = Contents.of(
             header,
@@ -68,14 +73,14 @@ def snapshot(model: Model, extra: Extra | None = None) -> Contents:
             metrics=model.metrics.to_arrays(),
             intervals=intervals.to_arrays() if intervals else {},
             reserved=model.reserved.to_arrays() if model.reserved else {},
-            join=plain(model.join.to_arrays()),
+            join=plain(model.join.store.to_arrays()),
             extra=extra.arrays,
         )
-        return contents._replace(arrays={name: array.copy() for name, array in contents.arrays.items()})
+        return Contents(contents.header, {name: array.copy() for name, array in contents.arrays.items()}, attachments)
 
 
-def restore(contents: Contents, **option_changes: Any) -> tuple[Model, Extra]:
-    """`option_changes` are for those that do not shape a model: threads and the limits."""
+def restore(contents: Contents, folder: Path | None = None, **option_changes: Any) -> tuple[Model, Extra]:
+    """Waiting records spill to `folder`. `option_changes` are for those that shape no model: threads and limits."""
     if parse(contents.header, Header).frozen:
         raise ModelFileError("it is a frozen predictor, which cannot learn")
     header = parse(contents.header, _ModelHeader)
@@ -93,19 +98,23 @@ def restore(contents: Contents, **option_changes: Any) -> tuple[Model, Extra]:
     if reserved := contents.section("reserved"):
         model.reserved = model.scorecard.new_metrics()
         model.reserved.restore(reserved)
-    _restore_join(model, contents)
+    model.join.store.folder = folder
+    _restore_join(model, contents, header.on_disk)
     return model, Extra(header.extra, contents.section("extra"))
 
 
-def _restore_join(model: Model, contents: Contents) -> None:
+def _restore_join(model: Model, contents: Contents, on_disk: OnDisk) -> None:
     join, labels = model.join, None if model.classes is None else model.labels
     if saved := contents.section("join"):
-        join.restore(saved)
+        join.store.restore(saved, on_disk, contents.attachments)
+        join.follow(JoinRules(*join.store.tables.rules[0].item()))
     else:
         first, old = parse(contents.header, _FirstHeader), FirstJoin.of(contents.section("extra"))
         migrate_join(join, old, first.delay, first.oldest_slot, contents.section("waiting"), labels)
-    held, n_labels = join.held_labels(), len(model.labels.seen)
-    require(np.isin(held, range(n_labels)) if labels else model.engine.loss.allows(held), "a waiting label is invalid")
+    n_labels = len(model.labels.seen)
+    for held in join.store.held_labels():
+        is_valid = np.isin(held, range(n_labels)) if labels else model.engine.loss.allows(held)
+        require(is_valid, "a waiting label is invalid")
     require(not join.streak["length"] or join.streak["label"] < n_labels, "a waiting label is invalid")
 
 

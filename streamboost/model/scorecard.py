@@ -1,12 +1,15 @@
 """How well a model's predictions have done: its metrics and intervals, which follow the engine's steps."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from streamboost.encoding.classes import LabelEncoder
 from streamboost.engine import LEARN, Engine
-from streamboost.engine.arrays import resized
+from streamboost.engine.arrays import Arrays, resized
 from streamboost.errors import OptionError
 from streamboost.metrics import Metrics
+from streamboost.metrics.baselines import Baselines
 from streamboost.metrics.prequential import Concordance
 from streamboost.model.intervals import Intervals
 from streamboost.model.join import make_steps
@@ -57,8 +60,19 @@ class Scorecard:
         metrics.update(steps, predictions, predictions, len(self.labels.classes), len(steps), bounds)
         return metrics
 
-    def keep_slots(self, slots: np.ndarray) -> None:
-        naive, size = self.metrics.baselines, int(slots.max(initial=-1)) + 1
-        naive.held = resized(naive.held, size)[slots]
-        if self.intervals:
-            self.intervals.held = resized(self.intervals.held, size)[slots]
+    def _holders(self) -> dict[str, Baselines | Intervals]:
+        return {"baselines": self.metrics.baselines, **({"intervals": self.intervals} if self.intervals else {})}
+
+    def take_slots(self, slots: np.ndarray) -> Arrays:
+        return {name: holder.held[slots] for name, holder in self._holders().items()}
+
+    def put_slots(self, slots: np.ndarray, taken: Mapping[str, np.ndarray]) -> None:
+        for name, holder in self._holders().items():
+            if slots.max() >= len(holder.held):
+                holder.held = resized(holder.held, 2 ** int(slots.max()).bit_length())
+            holder.held[slots] = taken[name]
+
+    def drop_slots(self, first: int) -> None:
+        for holder in self._holders().values():
+            if len(holder.held) > 4 * first:
+                holder.held = holder.held[:first].copy()

@@ -1,6 +1,7 @@
 """Cuts a batch's steps so that each column and class is added at exactly the record that first has it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from streamboost.engine import RELEASE
 from streamboost.model.join import learns
 
 Changes = list[tuple[list[FieldChange], int]]  # each with its record's number
+Staging = Callable[[np.ndarray], AbstractContextManager[np.ndarray]]  # gives steps whose records are in memory
 
 
 class Stretch(NamedTuple):
@@ -24,16 +26,20 @@ class Stretch(NamedTuple):
     changes: Changes | None = None  # None if the shape stays
 
 
-def stretches(records: Records, steps: np.ndarray, encoder: Encoder, labels: LabelEncoder) -> Iterator[Stretch]:
+def stretches(
+    records: Records, steps: np.ndarray, encoder: Encoder, labels: LabelEncoder, staged: Staging
+) -> Iterator[Stretch]:
     """Records are encoded a span at a time. Each stretch must have been taken before the next is asked for."""
     reached = np.maximum.accumulate(np.where(steps["action"] == RELEASE, -1, steps["row"]))
     edges = [0, *reached.searchsorted([stop for _, stop in records.spans()]).tolist()]
     if edges[1] and (opening := int(reached.searchsorted(0))):  # labels that come before the first record
-        yield from _cut(records, np.empty((0, records.width)), 0, steps[:opening], reached[:opening], labels)
+        with staged(steps[:opening]) as some:
+            yield from _cut(records, np.empty((0, records.width)), 0, some, reached[:opening], labels)
         edges[0] = opening
     for (start, stop), first, last in zip(records.spans(), edges, edges[1:], strict=False):
         if len(X := records.encode(start, stop)):
-            yield from _cut(records, X, start, steps[first:last], reached[first:last], labels)
+            with staged(steps[first:last]) as some:
+                yield from _cut(records, X, start, some, reached[first:last], labels)
             encoder.observe(X, records.categories(start, stop))
 
 

@@ -21,6 +21,7 @@ from streamboost.runtime.settings import OF_LABELS, LearningOptions, given
 from streamboost.runtime.task import Doubts, Evidence
 from streamboost.sources.batch import Position
 from streamboost.storage import disk
+from streamboost.storage.attachments import folder_of
 from streamboost.storage.header import Header
 from streamboost.storage.model_file import Contents, parse
 
@@ -63,7 +64,8 @@ def resume(path: Path, task: str | None, keywords: dict[str, Any]) -> tuple[Mode
     options = given(keywords, Options)
 
     def build(contents: Contents) -> tuple[Model, RunState, FirstJoin]:
-        model, extra = restore(contents, **changed_options(parse(contents.header, Header).restore_options(), options))
+        changes = changed_options(parse(contents.header, Header).restore_options(), options)
+        model, extra = restore(contents, folder_of(path.resolve()), **changes)
         return model, parse(extra.json, RunState), FirstJoin.of(extra.arrays)
 
     model, state, first_join = disk.read(path, build)
@@ -121,7 +123,7 @@ def keep_if_last_of_its_hour(path: Path) -> None:
     """Before a checkpoint is replaced, link it into `<name>.older/` under its UTC hour, and thin that folder out."""
     if not path.exists() or (hour := _hour(path.stat().st_mtime)) == _hour(time.time()):
         return
-    folder = path.with_name(f"{path.name}.older")
+    folder = disk.older_folder(path.resolve())
     try:
         folder.mkdir(mode=0o700, exist_ok=True)
         with suppress(FileExistsError):

@@ -38,6 +38,7 @@ from streamboost.runtime.transform import Transform, for_one_run, transformed
 from streamboost.sinks import DeadLetterSink, PredictionSink
 from streamboost.sources.batch import Batch, Position, Source
 from streamboost.sources.ordering import in_turn
+from streamboost.storage.attachments import folder_of
 from streamboost.storage.disk import lock
 
 log = logging.getLogger("streamboost")
@@ -222,6 +223,7 @@ class Run(Generic[Settings]):
     def _start(self, choice: Choice) -> BatchReader:
         if self.model is None:
             self.model, self.state.evidence = Model(self.options, choice.task), choice.evidence
+        self.model.join.store.folder = self.path and folder_of(self.path.resolve())
         self.model.reasons = Reasons(self.model, self.settings.reasons) if self.settings.reasons else None
         self.model.join_by(join_rules(self.model, self.settings))
         if self.settings.accept_label_rate:

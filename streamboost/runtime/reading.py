@@ -145,7 +145,7 @@ class BatchReader:
         if join.rules.mode != BY_COUNT:
             if overdue := counts["overdue_labels"]:
                 return f"{overdue:,} labels came after {wait}. Raise it"
-            if unmatched := counts["unmatched_labels"] + join.n_early:
+            if unmatched := counts["unmatched_labels"] + join.store.n_early:
                 return f"{unmatched:,} labels match no record. Check --id"
             if not join.flow["labels"] or join.flow["outage"]:
                 return "no label has come for its records"

@@ -11,7 +11,18 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 from streamboost.errors import OptionError
-from streamboost.options import FIELD_NAME, FIELD_NAMES, SWITCH, Check, check_of, check_options, choice, number, whole
+from streamboost.options import (
+    FIELD_NAME,
+    FIELD_NAMES,
+    MAX_WAITING,
+    SWITCH,
+    Check,
+    check_of,
+    check_options,
+    choice,
+    number,
+    whole,
+)
 
 DAY = 86_400.0
 UNITS = {
@@ -129,7 +140,7 @@ class StreamOptions(OutputOptions, LearningOptions):
     """How long a record waits for its label, such as 7d. By default a day, or as long as a file's labels take."""
     default_label: Annotated[str | None, Check("a label", lambda v: isinstance(v, str | int | float))] = None
     """The label of a record that gets none. All are then learned after --label-wait."""
-    max_waiting: Annotated[int, whole(least=1)] = 250_000
+    max_waiting: Annotated[int, whole(least=1, most=2**28)] = MAX_WAITING
     """The most records that wait for a label at once. Past it, a sample waits."""
     accept_label_rate: Annotated[bool, SWITCH] = False
     """If labels have become much rarer, take that as usual and go on."""

@@ -4,12 +4,13 @@ import glob
 import os
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
 from streamboost.errors import ModelFileError
-from streamboost.storage.model_file import Contents, from_file, to_chunks
+from streamboost.storage.attachments import NAME_GLOB, folder_of
+from streamboost.storage.model_file import Contents, from_file, read_header, to_chunks
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Loaded = TypeVar("Loaded")
@@ -39,19 +40,41 @@ def sync(path: Path) -> None:
 def write(path: PathLike, contents: Contents, mode: int = PRIVATE) -> None:
     target = Path(path).resolve()
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.draft")
+    folder = folder_of(target)
     try:
         draft.touch(mode, exist_ok=False)
         with atomic_replace(target, draft), draft.open("wb") as file:
             file.writelines(to_chunks(contents))
+            for attachment in contents.attachments.values():
+                attachment.keep_in(folder)
+            if contents.attachments:
+                sync(folder)
+        if folder.is_dir():
+            _delete_unused_attachments(target)
     except OSError as error:
         raise ModelFileError(f"cannot write the model {path}: {error.strerror}") from error
+
+
+def older_folder(model: Path) -> Path:
+    """Of the checkpoints that are kept for rolling back."""
+    return model.with_name(f"{model.name}.older")
+
+
+def _delete_unused_attachments(model: Path) -> None:
+    unused = {path.name: path for path in folder_of(model).glob(NAME_GLOB)}
+    for path in (model, *older_folder(model).glob("*")):
+        with suppress(ModelFileError, IsADirectoryError), path.open("rb") as file:
+            for name in read_header(file, path.stat().st_size)[0].attachments:
+                unused.pop(name, None)
+    for path in unused.values():
+        path.unlink()
 
 
 def read(path: PathLike, build: Callable[[Contents], Loaded]) -> Loaded:
     """Whatever is wrong with the file or with what `build` finds in it, the error names the path."""
     try:
         with Path(path).open("rb") as file:
-            return build(from_file(file, os.fstat(file.fileno()).st_size))
+            return build(from_file(file, os.fstat(file.fileno()).st_size, folder_of(Path(path).resolve())))
     except OSError as error:
         raise ModelFileError(f"cannot read the model {path}: {error.strerror}") from error
     except ModelFileError as error:

@@ -4,13 +4,15 @@ import json
 import math
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Annotated, Any, BinaryIO, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 
 from streamboost.errors import ModelFileError
+from streamboost.storage.attachments import NAME_PATTERN, Attachment
 
 MAGIC = b"\x89streamboost\r\n\x1a\n"
 FORMAT = 2  # a field that format 1 lacks has a default, so both are read alike
@@ -22,6 +24,7 @@ Shape = TypeVar("Shape")
 class Contents(NamedTuple):
     header: dict[str, Any]
     arrays: dict[str, np.ndarray]
+    attachments: Mapping[str, Attachment] = {}
 
     def section(self, name: str) -> dict[str, np.ndarray]:
         prefix = name + "/"
@@ -41,6 +44,7 @@ class _ArrayEntry(msgspec.Struct):
 class _FileHeader(msgspec.Struct):
     model: dict[str, Any]
     arrays: dict[str, _ArrayEntry]
+    attachments: dict[Annotated[str, msgspec.Meta(pattern=NAME_PATTERN)], tuple[int, int]] = {}  # size and checksum
 
 
 def _plain(value: np.generic) -> object:
@@ -63,7 +67,9 @@ def to_chunks(contents: Contents) -> Iterator[bytes | memoryview]:
     arrays = {name: np.asarray(array, order="C") for name, array in sorted(contents.arrays.items())}
     entries = {name: {"dtype": array.dtype.str, "shape": array.shape} for name, array in arrays.items()}
     parse(entries, dict[str, _ArrayEntry])  # never write what could not be read
-    header = json.dumps({"model": contents.header, "arrays": entries}, separators=(",", ":")).encode()
+    attached = {name: (each.size, each.checksum) for name, each in contents.attachments.items()}
+    described = {"model": contents.header, "arrays": entries, "attachments": attached}
+    header = json.dumps(described, separators=(",", ":")).encode()
     checksum = 0
     prefix = PREFIX.pack(MAGIC, FORMAT, len(header))
     chunks: list[bytes | memoryview] = [prefix, header, *map(_bytes_of, arrays.values())]
@@ -73,8 +79,8 @@ def to_chunks(contents: Contents) -> Iterator[bytes | memoryview]:
     yield CHECKSUM.pack(checksum)
 
 
-def from_file(file: BinaryIO, size: int) -> Contents:
-    """Nothing is allocated beyond what `size`, the file's length, bears out."""
+def read_header(file: BinaryIO, size: int) -> tuple[_FileHeader, int]:
+    """With the checksum so far. Nothing is allocated beyond what `size`, the file's length, bears out."""
     prefix = file.read(PREFIX.size)
     if not prefix.startswith(MAGIC):
         raise ModelFileError("it is not a streamboost model")
@@ -95,7 +101,12 @@ def from_file(file: BinaryIO, size: int) -> Contents:
     needed = sum(math.prod(entry.shape) * np.dtype(entry.dtype).itemsize for entry in header.arrays.values())
     if needed != room:
         raise ModelFileError("it is truncated" if needed > room else "it is corrupt: it is longer than it should be")
-    checksum, arrays = zlib.crc32(prefix + text), {}
+    return header, zlib.crc32(prefix + text)
+
+
+def from_file(file: BinaryIO, size: int, folder: Path | None = None) -> Contents:
+    """`folder` holds its attachments."""
+    (header, checksum), arrays = read_header(file, size), {}
     for name, entry in header.arrays.items():
         if math.prod(filter(None, entry.shape)) > 2**40:  # an empty array's other sides take no room
             raise ModelFileError("its header is corrupt")
@@ -105,4 +116,5 @@ def from_file(file: BinaryIO, size: int) -> Contents:
         checksum = zlib.crc32(data, checksum)
     if file.read() != CHECKSUM.pack(checksum):
         raise ModelFileError("it is corrupt: its checksum does not match")
-    return Contents(header.model, arrays)
+    attached = {name: Attachment.open(folder / name, *each) for name, each in header.attachments.items() if folder}
+    return Contents(header.model, arrays, attached)

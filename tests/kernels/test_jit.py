@@ -63,7 +63,8 @@ for options in ({"interval": 0.9}, {"increment": "spline"}):
     model.explain_many(records[-70:])
     model.frozen().predict_one(records[-1])
 StreamBoostDensity().learn_many(records)
-sys.exit(pytest.main(["-q", "tests/engine/test_engine.py", "tests/engine/test_scanner.py", "tests/model/test_join.py", "-k", sys.argv[1]]))
+files = "engine/test_engine engine/test_scanner model/test_join model/test_spill".split()
+sys.exit(pytest.main(["-q", *(f"tests/{each}.py" for each in files), "-k", sys.argv[1]]))
 """
 
 

@@ -19,7 +19,7 @@ class Player:
     """Takes (time, record number, label or None for the record itself), and notes what each record is taught."""
 
     def __init__(self, wait, default=NAN, capacity=250_000, resumes=False):
-        self.join, self.capacity, self.resumes = Join(), capacity, resumes
+        self.join, self.resumes = Join(), resumes
         self.join.follow(JoinRules(BY_MESSAGE, max_waiting=capacity, wait=wait, default=default))
         self.held, self.taught, self.alarms, self.most_waiting = {}, {}, [], 0
 
@@ -27,17 +27,19 @@ class Player:
         for first in range(0, len(events), batch):
             some = events[first : first + batch]
             rows = [
-                (n + 1, y is not None, self.capacity, t, -math.inf, NAN if y is None else y, NAN, NAN)
-                for t, n, y in some
+                (n + 1, y is not None, 250_000, t, -math.inf, NAN if y is None else y, NAN, NAN) for t, n, y in some
             ]
             numbers = [n for _, n, label in some if label is None]
             self.follow(self.join.order(np.array(rows, EVENT), NO_CLASSES), numbers)
             self.alarms += numbers * bool(self.join.trouble)
             self.most_waiting = max(self.most_waiting, self.join.waiting)
             if self.resumes:
-                saved, self.join = plain(self.join.to_arrays()), Join()
-                self.join.restore(saved)
-        self.follow(self.join.end(NO_CLASSES), [])
+                old, self.join = self.join, Join()
+                on_disk, files = old.store.attachments()
+                self.join.store.restore(plain(old.store.to_arrays()), on_disk, files)
+                self.join.follow(old.rules)
+        for steps in self.join.end(NO_CLASSES):
+            self.follow(steps, [])
         return self
 
     def follow(self, steps, numbers):
@@ -54,7 +56,7 @@ def test_a_delay_is_counted_in_records_with_or_without_a_label():
     join, events = Join(), np.zeros(5, EVENT)
     join.follow(JoinRules(BY_COUNT, delay=2))
     events["label"], events["weight"], events["turn"] = [10, NAN, 12, 13, 14], 1, -math.inf
-    steps = np.concatenate([join.order(events, NO_CLASSES), join.end(NO_CLASSES)])
+    steps = np.concatenate([join.order(events, NO_CLASSES), *join.end(NO_CLASSES)])
     told = [f"learn {label:.0f}" if action == RELEASE else row for action, row, _, label, _ in steps.tolist()]
     assert told == [0, 1, 2, "learn 10", 3, 4, "learn 12", "learn 13", "learn 14"]
 

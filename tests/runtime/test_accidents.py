@@ -124,5 +124,5 @@ def test_waiting_records_fit_in_memory_although_classes_come_later(follow, learn
     options = {"id": "id", "memory_mb": 8, "task": "classification", "effort": 0.25}
     summary, model = follow(events, 5000, **options)
     assert sum(array.nbytes for name, array in model.engine.to_arrays().items() if "waiting" in name) < 8 << 20
-    assert summary["crowded_out"] and summary["learned"] > 600 and model.predict_one({"x": 7}) == "c7"
+    assert summary["learned"] == 6000 and model.predict_one({"x": 7}) == "c7"
     assert follow(events, 70, **options)[0]["log_loss"] == summary["log_loss"]

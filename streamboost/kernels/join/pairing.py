@@ -7,6 +7,9 @@ It answers with steps for the engine. With a delay of one record, for instance:
 
 With a default label, every record is learned when its wait ends. Were labels learned as they came, the model would hear
 of positives sooner than of negatives, and a new one would hear of nothing else.
+
+When many waits end together, as after a weekend, no more leave at once than fit in memory. The rest leave at twice the
+pace of new events.
 """
 
 import math
@@ -21,17 +24,21 @@ from streamboost.kernels.join.tables import (
     BY_COUNT,
     BY_MESSAGE,
     BY_PROMISE,
+    DISK_PER_MEMORY,
     EARLY,
     EXPIRED,
     GONE,
     LABELLED,
+    MAX_REMEMBERED,
     PROMISED,
     PROMISED_DELAYS,
     SELF_LABELLED,
+    SPILLED,
     STRAGGLER,
     WAITING,
     Tables,
     cell_of,
+    index_entry,
     pop_promise,
     push_promise,
     sort_into,
@@ -50,18 +57,21 @@ from streamboost.kernels.join.waits import (
 from streamboost.kernels.layout import HOLD, LEARN, PREDICT, Array
 
 DAY = 86_400.0
+MIN_BURST, MAX_BURST = 64, 2**18
 
 
 @helper
 def look_up(tables: Tables, key: int) -> tuple[int, int]:
     """The place and status of a key's entry. One that holds no slot is forgotten after a wait, or when crowded."""
-    totals, place = tables.totals[0], tables.places[cell_of(tables.entries, tables.places, key)]
-    if place < 0:
-        return place, GONE
-    entry = tables.entries[place]
+    totals, (cell, tag) = tables.totals[0], cell_of(tables.entries, tables.places, key)
+    if tables.places[cell] < 0:
+        return -1, GONE
+    place = tables.places[cell] - tag
+    entry, tables.changed[0, place] = tables.entries[place], True  # as the caller may change it
     if entry.status > GONE:
         later = (totals.early if entry.status == EARLY else totals.settled) - entry.number
-        if later >= tables.rules[0].max_waiting or entry.since < tables.clock[0].now - totals.wait:
+        most = min(tables.rules[0].max_waiting, MAX_REMEMBERED)
+        if later >= most or entry.since < tables.clock[0].now - totals.wait:
             return place, GONE
     return place, entry.status
 
@@ -72,7 +82,8 @@ def append(tables: Tables, key: int, status: int, since: float, weight: float) -
     entry = tables.entries[totals.n_entries]
     entry.key, entry.status, entry.since, entry.weight = key, status, since, weight
     entry.label, entry.own, entry.number, entry.slot = math.nan, math.nan, 0, 0
-    tables.places[cell_of(tables.entries, tables.places, key)] = totals.n_entries
+    index_entry(tables.entries, tables.places, totals.n_entries)
+    tables.changed[0, totals.n_entries] = True
     totals.n_entries += 1
     return entry
 
@@ -80,8 +91,14 @@ def append(tables: Tables, key: int, status: int, since: float, weight: float) -
 @helper
 def hold(tables: Tables, row: int, key: int, status: int, since: float, weight: float) -> Any:
     totals, entry = tables.totals[0], append(tables, key, status, since, weight)
-    entry.slot = tables.free_slots[totals.n_free - 1] if totals.n_free else totals.waiting
-    totals.n_free, totals.waiting = max(totals.n_free - 1, 0), totals.waiting + 1
+    totals.waiting += 1
+    if totals.n_free:
+        totals.n_free -= 1
+        entry.slot = tables.free_slots[totals.n_free]
+    elif totals.n_slots < totals.resident:
+        entry.slot, totals.n_slots = totals.n_slots, totals.n_slots + 1
+    else:
+        entry.slot, totals.n_spilled = SPILLED + totals.n_spilled, totals.n_spilled + 1
     emit(tables, HOLD, row, entry.slot, math.nan, 1.0)
     return entry
 
@@ -91,20 +108,23 @@ def promise(tables: Tables, key: int, due: float, label: float) -> None:
     totals = tables.totals[0]
     made = tables.promises[totals.n_promises]
     made.key, made.record, made.due, made.label = key, totals.records, due, label
-    push_promise(tables.promises, totals.n_promises)
+    push_promise(tables.promises, tables.changed, totals.n_promises)
     totals.n_promises += 1
 
 
 @helper
-def deliver(tables: Tables, time: float) -> None:
-    """Let the labels arrive that were promised by this time."""
+def deliver(tables: Tables, time: float, budget: int) -> int:
+    """Let the labels arrive that were promised by this time. Each takes one from the budget, which is returned."""
     totals, first = tables.totals[0], tables.promises[0]
-    while totals.n_promises and first.due <= time:
+    while totals.n_promises and first.due <= time and budget and totals.released < totals.burst:
         (place, status), label = look_up(tables, first.key), first.label
         totals.n_promises -= 1
-        pop_promise(tables.promises, totals.n_promises)
+        pop_promise(tables.promises, tables.changed, totals.n_promises)
         if status < GONE:
             give_label(tables, tables.entries[place], label)
+            totals.released += tables.entries[place].status >= GONE
+        budget -= 1
+    return budget
 
 
 @helper
@@ -163,7 +183,7 @@ def advance(tables: Tables, time: float) -> float:
         observe_time(clock, time, totals.wait, tables.scratch)
         for place in range(totals.n_entries * (clock.events == 1)):  # those that came before any time was known
             if tables.entries[place].since == -math.inf:
-                tables.entries[place].since = time
+                tables.entries[place].since, tables.changed[0, place] = time, True
     if clock.events > 3:  # fewer have no majority
         disbelieve_old_stamps(tables)
         end_waits(tables, clock.now)
@@ -211,7 +231,7 @@ def make_room(tables: Tables, key: int) -> bool:
     """Whether a record may wait."""
     totals = tables.totals[0]
     if 4 * totals.waiting < totals.capacity:
-        totals.halvings = 0
+        totals.halvings = totals.thinning = 0
     while totals.waiting >= totals.capacity and is_sampled(totals, key):
         thin(tables)
     return is_sampled(totals, key)
@@ -259,9 +279,13 @@ def take_record(tables: Tables, row: int, key: int, event: Any) -> None:
 
 
 @kernel
-def join_events(tables: Tables, events: Array, accepts_rate: bool, ends: bool) -> None:
-    """Fill in the steps. Rows count the records. If the input `ends`, all promised labels arrive."""
-    rules, totals, flow, row = tables.rules[0], tables.totals[0], tables.flow[0], 0
+def join_events(tables: Tables, events: Array, first_record: int, budget: int, accepts_rate: bool, ends: bool) -> int:
+    """Add the steps, whose rows count the records from `first_record`. If the input `ends`, all promises fall due.
+
+    After `budget` events and promises it returns how many events are done, to be called with the rest. Otherwise -1.
+    """
+    rules, totals, flow = tables.rules[0], tables.totals[0], tables.flow[0]
+    totals.burst = max(totals.burst, MIN_BURST)
     if accepts_rate:
         accept_rate(flow, tables.scratch)
     for place in range(len(events) + 1):
@@ -269,11 +293,14 @@ def join_events(tables: Tables, events: Array, accepts_rate: bool, ends: bool) -
         turn = math.inf if ends else -math.inf
         if place < len(events):
             turn = events[place].turn
-        deliver(tables, max(turn, totals.records) if rules.mode == BY_COUNT else turn)
+        budget = deliver(tables, max(turn, totals.records) if rules.mode == BY_COUNT else turn, budget) - 1
+        if budget < 0:
+            return place
         if place == len(events) or tables.streak[0].refused:
             break
-        event = events[place]
-        totals.capacity = event.capacity
+        event, row = events[place], totals.records - first_record
+        totals.capacity = min(DISK_PER_MEMORY * event.fitting, rules.max_waiting)
+        totals.burst, totals.released = min(max(event.fitting, MIN_BURST), MAX_BURST), max(totals.released - 2, 0)
         while totals.waiting > totals.capacity and rules.mode != BY_COUNT:
             thin(tables)
         if event.is_label:
@@ -287,7 +314,7 @@ def join_events(tables: Tables, events: Array, accepts_rate: bool, ends: bool) -
         else:
             hold(tables, row, -totals.records, STRAGGLER, 0.0, event.weight)
             promise(tables, -totals.records, totals.records + rules.delay, event.label)
-        row += 1
+    return -1
 
 
 @kernel

@@ -14,6 +14,7 @@ from streamboost.kernels.join.tables import (
     GONE,
     LABELLED,
     PROMISED,
+    SPILLED,
     STRAGGLER,
     Tables,
     mixed,
@@ -21,6 +22,7 @@ from streamboost.kernels.join.tables import (
 from streamboost.kernels.layout import LEARN, PREDICT, RELEASE
 
 OVERDUE = 3  # times the longest delay seen
+THINNED_AT_ONCE = 2**18
 
 
 @helper
@@ -50,8 +52,10 @@ def remember(tables: Tables, entry: Any, status: int) -> None:
 def leave(tables: Tables, entry: Any, label: float, status: int) -> None:
     """Stop waiting, and learn the label unless it is NaN."""
     totals = tables.totals[0]
-    tables.free_slots[totals.n_free] = entry.slot
-    totals.n_free, totals.waiting = totals.n_free + 1, totals.waiting - 1
+    totals.waiting -= 1
+    if entry.slot < SPILLED:
+        tables.free_slots[totals.n_free] = entry.slot
+        totals.n_free += 1
     if not math.isnan(label):
         emit(tables, RELEASE, 0, entry.slot, label, entry.weight)
     remember(tables, entry, status)
@@ -67,15 +71,19 @@ def thin(tables: Tables) -> None:
     """Halve a full table by a hash of the id, to a sample that is even over time.
 
     Dropping the oldest would let no record last until its label came. Refusing the newest would teach only the first
-    minutes of each wait.
+    minutes of each wait. A very large table is halved a part at a time, whenever it is full again.
     """
-    totals = tables.totals[0]
-    totals.halvings += 1
-    for place in range(totals.n_entries):
-        entry = tables.entries[place]
+    totals, visited = tables.totals[0], 0
+    if not totals.thinning:
+        totals.halvings, totals.thinned = totals.halvings + 1, 0
+    while totals.thinned < totals.n_entries and visited < THINNED_AT_ONCE:
+        entry = tables.entries[totals.thinned]
+        visited += entry.status < GONE
         if entry.status < GONE and not is_sampled(totals, entry.key):
             leave(tables, entry, math.nan, GONE)
-            totals.crowded_out += 1
+            totals.crowded_out, tables.changed[0, totals.thinned] = totals.crowded_out + 1, True
+        totals.thinned += 1
+    totals.thinning = visited == THINNED_AT_ONCE
 
 
 @helper
@@ -93,7 +101,7 @@ def disbelieve_old_stamps(tables: Tables) -> None:
             if entry.number + WINDOW > tables.flow[0].records:
                 break
             totals.stray_times += entry.since > clock.now + clock.reach
-            entry.since = min(entry.since, clock.now)
+            entry.since, tables.changed[0, totals.ahead] = min(entry.since, clock.now), True
         totals.ahead += 1
 
 
@@ -109,6 +117,7 @@ def find_oldest(tables: Tables) -> bool:
     for place in range(totals.oldest, end):
         if entries[place].status <= PROMISED:
             entries[place].since = min(entries[end].since, now) if end < totals.ahead else now
+            tables.changed[0, place] = True
     return totals.oldest < totals.n_entries
 
 
@@ -154,6 +163,8 @@ def end_waits(tables: Tables, now: float) -> None:
     while find_oldest(tables):
         entry = tables.entries[totals.oldest]
         if not size:
+            if totals.released >= totals.burst:
+                return
             if entry.since >= now - totals.wait or (
                 is_guarded(rules) and is_paused(flow, entry.number, now, totals.wait)
             ):
@@ -161,7 +172,7 @@ def end_waits(tables: Tables, now: float) -> None:
             size, is_true = (1, True) if math.isnan(rules.default) else judge_stretch(tables, now)
             if not size:
                 return
-        size -= 1
+        size, totals.released, tables.changed[0, totals.oldest] = size - 1, totals.released + 1, True
         end_wait(tables, entry, is_true)
 
 
