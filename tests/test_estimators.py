@@ -276,3 +276,20 @@ def test_probabilities_of_many_pieces_leave_out_classes_whose_labels_still_wait(
     for start in range(0, 2000, 100):
         last = parts.predict_then_learn(X[start : start + 100], y[start : start + 100], delay=5, proba=True)
     assert probabilities.shape == (2000, 200) and (probabilities[-100:] == last).all()
+
+
+@pytest.mark.parametrize("place", [0, 5, 50, 500])
+def test_one_huge_weight_does_not_stop_the_learning(place):
+    X, w, model = np.random.default_rng(0).random((4000, 2)), np.ones(4000), StreamBoostClassifier()
+    w[place] = 999_999_999
+    model.learn_many(X, np.where(np.arange(4000) < 2000, X[:, 0], X[:, 1]) > 0.8, w)
+    assert model.frozen().predict_proba_one({"0": 0.1, "1": 0.9})[True] > 0.8
+
+
+def test_an_array_of_another_width_gets_no_answer():
+    X, model = np.random.default_rng(0).random((200, 4)), StreamBoostRegressor()
+    model.learn_many(X, X[:, 3])
+    for wrong in (np.c_[np.arange(200), X], X[:, 1:], X[:1].T):
+        with pytest.raises(InputError, match="learned from 4"):
+            model.frozen().predict_many(wrong)
+    assert (model.predict_many(np.c_[X, np.full(200, np.nan)]) == model.predict_many(X)).all()

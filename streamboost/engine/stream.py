@@ -18,6 +18,7 @@ from streamboost.kernels.layout import CHUNK, PROBATION, WARM_UP, Array
 from streamboost.kernels.outliers import NEGLIGIBLE
 from streamboost.kernels.sample import Sampling
 from streamboost.kernels.simd import fill_uniform
+from streamboost.kernels.steps import MAX_WEIGHT_RATIO
 from streamboost.options import Options
 
 MAX_HISTORY = 262_144
@@ -80,6 +81,8 @@ class StreamPolicy:
     def on_block_end(self) -> None:
         """Deal with whatever has made the per-record loop stop."""
         counters, learned = self.counters, self.history.learned
+        if WARM_UP <= learned <= PROBATION:
+            self.cap_first_weights()
         if learned <= PROBATION and learned % WARM_UP == 0 and not self.booster.loss.traits.classifies:
             self.look_back()
         if counters.activated:
@@ -88,6 +91,13 @@ class StreamPolicy:
             self.close_block()
             self.open_block()
         counters.due = False
+
+    def cap_first_weights(self) -> None:
+        """They had no mean to be capped by."""
+        weights = self.history.rows.weights[self.history.kept]
+        if (is_wild := weights > MAX_WEIGHT_RATIO * np.quantile(weights, 0.75)).any():
+            weights[is_wild] = weights[~is_wild].max()
+            self.recompute_label_stats()
 
     def look_back(self) -> None:
         """The first labels had none to be compared with. If some now prove wild, unlearn all that they have touched."""

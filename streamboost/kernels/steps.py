@@ -44,6 +44,7 @@ from streamboost.kernels.tracker.terms import find_id_terms, sum_terms, update_i
 
 MIN_CHANGES = 64  # changes of value that activate a constant column
 MAX_DUPLICATES = 15
+MAX_WEIGHT_RATIO = 1000.0  # of a record to the mean, until there are many
 FEW = 4  # so few records go down the trees faster one at a time
 
 
@@ -158,6 +159,8 @@ def learn(
     label = step.label if labels.classifies else winsorise(labels, history.learned, step.label, steady)
     believed = label == label
     given = step.weight if believed else NEGLIGIBLE * history.weight_sum / history.learned
+    if history.learned >= WARM_UP:  # or one sentinel would make all later weights nothing beside their mean
+        given = min(given, max(MAX_WEIGHT_RATIO, history.learned / 10) * history.weight_sum / history.learned)
     history.weight_sum += given if believed else given / NEGLIGIBLE
     weight = given * (history.learned + 1) / history.weight_sum
     if not believed:  # the record keeps its place in the history, with a harmless label

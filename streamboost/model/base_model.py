@@ -10,14 +10,15 @@ import numpy as np
 
 from streamboost.encoding import frames
 from streamboost.encoding.classes import Label
+from streamboost.encoding.columns import to_list
 from streamboost.encoding.encoder import Encoder
 from streamboost.encoding.expectations import Expectations
-from streamboost.encoding.fields import FieldFormat, folded
+from streamboost.encoding.fields import Column, FieldFormat, folded
 from streamboost.encoding.labels import read_numbers
 from streamboost.encoding.nesting import RawRecords
 from streamboost.encoding.predictions import Predictions
 from streamboost.encoding.records import Records, rows_at_once
-from streamboost.encoding.values import BOTH_ORDERS, quoted
+from streamboost.encoding.values import BOTH_ORDERS, quoted, to_text
 from streamboost.engine import Task
 from streamboost.engine.density import BaseDensity
 from streamboost.engine.protocols import BaseEngine
@@ -190,7 +191,16 @@ class BaseModel(ABC):
         table, size = frames.to_table(X)
         if isinstance(table, dict) and table and not table.keys() & self.encoder.schema.fields.keys():
             self.encoder.require_fields(table)  # such as a bare array, for a model that knows its fields by name
+        if isinstance(table, dict) and "0" in table and self.encoder.schema.fields and frames.unnamed_columns(X):
+            self._require_width(table)
         return self.read_known(table, size)
+
+    def _require_width(self, table: Mapping[str, Column]) -> None:
+        """A bare array is matched by place, so one column too many or too few may have moved all the others."""
+        width = max((int(name) + 1 for name in self.encoder.schema.fields if name.isdecimal()), default=0)
+        extra = (table[name] for name in list(table)[width:] if name not in (self.options.ignore or ()))
+        if len(table) < width or any(to_text(cell) for each in extra for cell in to_list(each, len(each))):
+            raise InputError(f"the array has {len(table)} columns, and the model has learned from {width}")
 
     def require_classes(self) -> list[Label]:
         if self.classes is None:

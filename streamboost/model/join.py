@@ -17,6 +17,10 @@ log = logging.getLogger("streamboost")
 
 ENTRY_BYTES = 400  # of a waiting record in the tables, with their room to grow
 PAGED_BUDGET = 512  # events between two pagings out, since each may map pages of its own
+LOSSES = {  # each is logged at the first, the tenth, the hundredth, ...
+    "overdue_labels": "labels came after --label-wait (%d so far) and were dropped. Raise it to learn them.",
+    "repeated_records": "records had the --id of an earlier one (%d so far), and were predicted but not learned.",
+}
 NO_EVENTS = np.zeros(0, EVENT)
 
 
@@ -77,8 +81,11 @@ class Join:
 
     def end(self, reportable: np.ndarray) -> Iterator[np.ndarray]:
         """The input has ended. Promised labels arrive, a burst at a time, and other records go on waiting."""
-        dues = (some["due"].max() for _, some in self.store.rows("promises"))
-        last_heard = float(max([self.store.tables.clock["now"][0], *dues]))
+        now = self.store.tables.clock["now"][0]
+        dues = (some["due"] for _, some in self.store.rows("promises"))  # one that is far ahead shows nothing
+        last_heard = float(
+            max([now, *(each.max(initial=now, where=each <= now + self.totals["wait"]) for each in dues)])
+        )
         while True:
             self.totals["released"] = 0
             yield self._steps(NO_EVENTS, reportable, last_heard=last_heard)
@@ -140,9 +147,9 @@ class Join:
             log.warning("%s, so they are held back until others come", self.trouble)
         if self.totals["own_overruled"] > totals["own_overruled"]:
             log.warning("a record that brought a label got another, so from now on such records wait for theirs")
-        if len(str(10 * self.totals["overdue_labels"])) > len(str(10 * totals["overdue_labels"])):
-            message = "labels came after --label-wait (%d so far) and were dropped. Raise it to learn them."
-            log.warning(message, self.totals["overdue_labels"])
+        for name, message in LOSSES.items():
+            if len(str(10 * self.totals[name])) > len(str(10 * totals[name])):
+                log.warning(message, self.totals[name])
         if self.totals["halvings"] > self._max_halvings:
             self._max_halvings = int(self.totals["halvings"])
             log.warning(

@@ -8,6 +8,7 @@ A caller that shares a model between threads holds `lock` throughout. Ctrl-C tak
 """
 
 import hashlib
+import logging
 import math
 import numbers
 import struct
@@ -44,6 +45,9 @@ from streamboost.model.spill import SlotOwner
 from streamboost.model.stretches import Stretch, first_of_each_new_class, stretches
 from streamboost.options import Options
 
+log = logging.getLogger("streamboost")
+
+MAX_LOGGED_CLASSES = 20
 PIECE_ROWS = 4 * SPAN_ROWS
 MIN_RECORDS, RECENT_RECORDS = 100, 1000  # that show which fields are usual
 MAX_RESIDENT = 250_000  # waiting records in memory, which every checkpoint copies
@@ -104,7 +108,11 @@ class Model(BaseModel):
     ) -> tuple[Records, np.ndarray]:
         """Records and events, where labels come at their own time. Unusable rows join those that are `bad`."""
         size, rows = len(timing.keys), np.flatnonzero(~timing.is_label)
-        numbered, _, admissions = self._read_labels(labels, None, size, True, bad, outcomes)
+        numbered, _, admissions = self._read_labels(labels, None, size, True, faults := dict[int, str](), outcomes)
+        for row, reason in faults.items():
+            if self.join.rules.mode == BY_PROMISE or timing.is_label[row]:
+                bad.setdefault(row, reason)
+            numbered[row] = np.nan  # in a record that waits for a message, it is only a placeholder
         for row in np.flatnonzero(timing.is_label & np.isnan(numbered)).tolist():
             bad.setdefault(row, "the label message has no label in the field that --target names")
         is_learned = ~np.isnan(numbered) | (not math.isnan(self.join.rules.default))
@@ -318,6 +326,8 @@ class Model(BaseModel):
             if first_of_each_new_class(steps, self.labels):
                 self.labels.learn(int(steps["label"][0]))
                 if len(self.labels.classes) > 2:
+                    if self.engine.learned > RECENT_RECORDS and len(self.labels.classes) <= MAX_LOGGED_CLASSES:
+                        log.warning("the label %s is a new class", quoted(self.labels.classes[-1]))
                     self.engine.add_class()
         labels = np.where(learns(steps), steps["label"], 0)
         steps["label"] = np.array(self.labels.codes)[labels.astype(np.intp)] if self.classes else labels

@@ -66,13 +66,8 @@ def test_it_learns_what_a_search_through_all_events_finds():
     labels = sorted((n + draw.uniform(-60, 60), n, draw.random()) for n in list(range(2000)) * 2)
     player = Player(wait, resumes=True).play(sorted([*labels, *((n, n, None) for n in range(2000))]))
     for n in range(100, 1900):
-        (first_time, first), (second_time, second) = [(time, label) for time, each, label in labels if each == n]
-        expected = None
-        if abs(first_time // 1 - n) <= wait:  # only records move the clock
-            expected = first
-        elif abs(second_time // 1 - n) <= wait < second_time // 1 - first_time:  # or it was dropped as a repeat
-            expected = second
-        assert player.taught.get(n) == expected
+        first_time, first = next((time, label) for time, each, label in labels if each == n)
+        assert player.taught.get(n) == (first if first_time // 1 - n <= wait else None)  # only records move the clock
     assert max(player.held) <= wait + 3
 
 
@@ -105,6 +100,7 @@ class Story:
         events = [(time, n, 1) if is_label else (self.stamps[n], n, None) for time, is_label, n in order]
         player = Player(self.wait, default=0, resumes=resumes).play(events, batch)
         self.taught, self.alarms, self.counts = player.taught, player.alarms, player.join.counts()
+        self.most_waiting = player.most_waiting
         self.wrong = sum(label != self.positives[n] for n, label in self.taught.items())
         return self
 
@@ -221,3 +217,31 @@ def test_restarts_change_nothing_in_an_accident():
     for story in stories:
         story.stamps[1000:1020] += DAY
     assert list(stories[0].play().taught.items()) == list(stories[1].play(97, resumes=True).taught.items())
+
+
+def next_run(times, period, days_off=()):
+    """When a job next delivers. It runs an hour into each period."""
+    runs = (times // period + 1) * period + HOUR
+    while (is_off := np.isin(runs // DAY % 7, days_off)).any():
+        runs[is_off] += period
+    return runs
+
+
+@pytest.mark.parametrize("gap", [100, 400])
+@pytest.mark.parametrize(
+    ("period", "days_off", "wait"),
+    [(DAY, (), 2), (DAY, (), 30), (DAY / 4, (), 1), (7 * DAY, (), 10), (DAY, (5, 6), 30), (HOUR, (5, 6), 90)],
+)
+def test_labels_that_come_in_batches_are_learned_on_time(period, days_off, wait, gap):
+    story = Story(size=(wait + 60) * DAY // gap, gap=gap, rate=0.1, wait=wait * DAY)
+    story.delays = next_run(story.times, period, days_off) - story.times
+    story.lose(story.times + story.delays > story.times[-1]).play(500)
+    assert not story.wrong and not story.counts["untrusted"]
+    assert story.most_waiting < (wait + 3 + 2 * period / DAY) * DAY / gap
+
+
+def test_nightly_batches_that_are_lost_teach_no_negatives():
+    story = Story(size=40 * 864, gap=100, rate=0.1, wait=2 * DAY)
+    story.delays = next_run(story.times, DAY) - story.times
+    story.lose(abs(story.times // DAY - START // DAY - 20) <= 2).play(500)
+    assert story.wrong < 15 and story.alarms[-1] > 20 * 864 and len(story.taught) > 30 * 864

@@ -126,3 +126,31 @@ def test_waiting_records_fit_in_memory_although_classes_come_later(follow, learn
     assert sum(array.nbytes for name, array in model.engine.to_arrays().items() if "waiting" in name) < 8 << 20
     assert summary["learned"] == 6000 and model.predict_one({"x": 7}) == "c7"
     assert follow(events, 70, **options)[0]["log_loss"] == summary["log_loss"]
+
+
+@pytest.mark.parametrize(
+    "placeholder", [lambda row: ["new", "pending"][row["id"] % 2], lambda row: row["id"] > 999 and "x"]
+)
+def test_placeholders_that_vary_give_way_to_the_default(follow, placeholder):
+    events = interleaved(payments(2000), placeholder)
+    _, model = follow(events, id="id", label_wait=600, default_label=0, task="classification")
+    assert sorted(model.classes) == [0, 1] and model.predict_proba_one({"amount": 5})[0] > 0.9
+
+
+def test_a_placeholder_of_text_sets_no_record_of_a_regression_aside(follow):
+    rows = [row | {"y": row["amount"], "known": row["at"] + 300} for row in payments(500)]
+    summary, _ = follow(interleaved(rows, lambda row: "pending"), id="id", task="regression")
+    assert (summary["learned"], summary["set_aside"]) == (500, 0)
+
+
+def test_labels_from_a_producer_whose_clock_is_behind_wait_for_their_records(follow):
+    events = interleaved([row | {"known": row["at"] - HOUR} for row in payments(2000)])
+    summary, model = follow(events, id="id", label_wait=600, default_label=0)
+    assert not summary["unmatched_labels"] and model.predict_proba_one({"amount": 95})[1] > 0.9
+
+
+def test_one_far_label_time_ends_no_wait(write):
+    rows = [row for row in payments(2000) if "y" not in row or row["id"] < 1950]
+    clean = replay(write("a.jsonl", rows), **LATE | {"label_wait": None})
+    rows[500] |= {"y": 1, "known": 4_102_444_800}
+    assert replay(write("b.jsonl", rows), **LATE | {"label_wait": None})["expired"] <= clean["expired"]

@@ -3,6 +3,8 @@
 This is a cumulative sum of the labels that are owed. Each record adds a third of the usual rate to it, at the age at
 which labels usually come, and each label takes one off. While much is owed, no wait ends. Once labels are back and have
 caught up, the records that waited meanwhile are judged a stretch at a time, since their labels may have been lost.
+
+Labels that come in batches look like one outage after another. After two, a batch may pay ahead for the next lull.
 """
 
 from typing import Any
@@ -16,7 +18,7 @@ COLLAPSE = 1 / 3  # of the usual rate
 PAUSE, OUTAGE = 1.0, 6.0  # in clusters of labels. By chance a steady flow owes OUTAGE about once in 10⁷
 STRETCH = 24  # clusters that are expected in a stretch of records that is judged as one
 MIN_SILENCE = 300  # records without their labels, before it is news
-NEW_NORMAL = 30 * 86_400.0
+HOUR, NEW_NORMAL = 3600.0, 30 * 86_400.0
 GROUPS, DELAYS = 128, 15
 
 FLOW = record_of(
@@ -26,13 +28,15 @@ FLOW = record_of(
     " starved"  # records since a wait could not end for want of any later label, while the rate is unknown
     " outage"  # the record at which it was clear, or 0
     " silence earlier_silence"  # the lengths of the last two long outages: a nightly batch is no news
+    " recovered lull"  # the record at which the last outage ended, and its length
     " announced n_announced n_new_normals"
     " oldest doubted"  # the last record whose wait was found to be over, and the last that waited through an outage
     " caught_up retry"  # the record at which labels last caught up on those; and when to look at them again
     " was_lost",  # the last stretch that was judged
     " usual cluster owed delay outage_time caught_up_time"
     " of_age"  # records that have reached the usual delay, and are yet to add to what is owed
-    " credit",  # how far labels may run ahead, since a whole group comes of age at once
+    " credit batch_credit"  # how far labels may run ahead: since a group comes of age at once, or they come in batches
+    " quiet",  # the time without an overdue label that ends the catching up
     buckets=BUCKETS,
     gaps=3,
     delays=DELAYS,
@@ -86,13 +90,11 @@ def count_label(flow: Any, number: int, age: float, now: float, wait: float, scr
     if number:
         add_labels(flow, number, 1.0)
         flow.labels, flow.last, flow.first = flow.labels + 1, max(flow.last, number), min(flow.first or number, number)
-    flow.owed, flow.starved = max(flow.owed - 1 / flow.cluster, -flow.credit) if flow.usual else 0.0, 0
+    credit = max(flow.credit, flow.batch_credit)
+    flow.owed, flow.starved = max(flow.owed - 1 / flow.cluster, -credit) if flow.usual else 0.0, 0
     if flow.outage:
         if flow.owed <= 0:
-            if flow.records - flow.outage >= MIN_SILENCE:
-                flow.silence, flow.earlier_silence = flow.records - flow.outage, flow.silence
-            flow.outage, flow.announced = 0, False
-            doubt_all(flow, now)
+            end_outage(flow, now, wait)
     elif number <= flow.doubted and age > wait and is_catching_up(flow, now, wait):
         flow.caught_up, flow.caught_up_time = flow.records, now
     elif is_milestone(flow.labels):
@@ -105,19 +107,31 @@ def count_label(flow: Any, number: int, age: float, now: float, wait: float, scr
 
 
 @helper
+def end_outage(flow: Any, now: float, wait: float) -> None:
+    lull, share = flow.records - flow.outage, COLLAPSE * flow.usual / flow.cluster
+    if lull >= MIN_SILENCE:
+        flow.silence, flow.earlier_silence = lull, flow.silence
+    if flow.recovered and (flow.outage - flow.recovered - lull) * share < 2 * OUTAGE:
+        flow.batch_credit = max(flow.batch_credit, 1.5 * (min(lull, flow.lull) * share + OUTAGE))
+    flow.recovered, flow.lull, flow.outage, flow.announced = flow.records, lull, 0, False
+    # Or with a long wait, catching up on one weekend would last into the next.
+    doubt_all(flow, now, min(wait / 10, max(now - flow.outage_time, HOUR) / 2))
+
+
+@helper
 def estimate_rate(flow: Any, scratch: Array) -> None:
     """An outage must not lower the rate by which its own records are yet to be judged."""
     flow.usual = max(median_rate(flow, flow.first, scratch), flow.usual * (flow.oldest < flow.doubted))
 
 
 @helper
-def doubt_all(flow: Any, now: float) -> None:
-    flow.doubted, flow.caught_up, flow.caught_up_time = flow.records, flow.records, now
+def doubt_all(flow: Any, now: float, quiet: float) -> None:
+    flow.doubted, flow.caught_up, flow.caught_up_time, flow.quiet = flow.records, flow.records, now, quiet
 
 
 @helper
 def is_catching_up(flow: Any, now: float, wait: float) -> bool:
-    return 0 <= now - flow.caught_up_time < (wait if flow.records - flow.caught_up < MIN_RECORDS else wait / 10)
+    return 0 <= now - flow.caught_up_time < (wait if flow.records - flow.caught_up < MIN_RECORDS else flow.quiet)
 
 
 @helper

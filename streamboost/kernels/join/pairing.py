@@ -36,6 +36,7 @@ from streamboost.kernels.join.tables import (
     SPILLED,
     STRAGGLER,
     WAITING,
+    WATCHED_CLASSES,
     Tables,
     cell_of,
     index_entry,
@@ -155,11 +156,15 @@ def give_label(tables: Tables, entry: Any, label: float) -> None:
 
 @helper
 def take_label(tables: Tables, event: Any) -> None:
-    """A label never moves the clock. Its time says only how long it may wait for its record."""
+    """A label never moves the clock. It waits for its record at least a day, since producers' clocks differ."""
     totals, (place, status) = tables.totals[0], look_up(tables, event.key)
     if status < GONE and math.isnan(tables.entries[place].label):
         entry = tables.entries[place]
         entry.weight = entry.weight if math.isnan(event.weight) else event.weight
+        if 0 <= event.label < WATCHED_CLASSES:
+            totals.overruled[int(event.label)] = -math.inf
+        if 0 <= entry.own < WATCHED_CLASSES:
+            totals.overruled[int(entry.own)] += 1
         give_label(tables, entry, event.label)
     elif status == EXPIRED:
         totals.overdue_labels += 1
@@ -168,6 +173,7 @@ def take_label(tables: Tables, event: Any) -> None:
         totals.own_overruled |= status == SELF_LABELLED
     elif is_sampled(totals, event.key):
         since = math.inf if math.isnan(event.time) else max(event.time, tables.clock[0].now)
+        since += max(DAY - totals.wait, 0.0)
         totals.early += 1
         early = append(tables, event.key, EARLY, since, event.weight)
         early.label, early.number = event.label, totals.early

@@ -30,6 +30,7 @@ PROMISE = record_of("key record", "due label")
 RULES = record_of("mode delay max_waiting checks_positives", "wait default")
 COUNTS = "joined expired untrusted crowded_out repeated_records repeated_labels overdue_labels stray_times"
 PROMISED_DELAYS = 256  # that set an automatic wait
+WATCHED_CLASSES = 16  # the first, among which placeholders are looked for
 TOTALS = record_of(
     f"{COUNTS} records capacity halvings waiting settled early matched unwanted"
     " n_entries n_promises n_free n_steps"  # the ends of the arrays
@@ -39,6 +40,7 @@ TOTALS = record_of(
     " n_delays own_labels own_others own_varied own_overruled",
     "wait automatic_wait first_own",
     delays=PROMISED_DELAYS,
+    overruled=WATCHED_CLASSES,  # how often a message has replaced each; -inf once one has brought it
 )
 
 

@@ -16,12 +16,14 @@ from streamboost.kernels.join.tables import (
     PROMISED,
     SPILLED,
     STRAGGLER,
+    WATCHED_CLASSES,
     Tables,
     mixed,
 )
 from streamboost.kernels.layout import LEARN, PREDICT, RELEASE
 
 OVERDUE = 3  # times the longest delay seen
+MIN_OVERRULED = 3
 THINNED_AT_ONCE = 2**18
 
 
@@ -87,8 +89,13 @@ def thin(tables: Tables) -> None:
 
 
 @helper
-def label_of(totals: Any, entry: Any) -> float:
-    return entry.own if math.isnan(entry.label) and totals.own_varied else entry.label
+def label_of(tables: Tables, entry: Any) -> float:
+    """A class that messages keep overruling, and never bring, is a placeholder where there is a default."""
+    totals, default = tables.totals[0], tables.rules[0].default
+    if not (math.isnan(entry.label) and totals.own_varied):
+        return entry.label
+    is_watched = 0 <= entry.own < min(len(tables.reportable), WATCHED_CLASSES) and not math.isnan(default)
+    return math.nan if is_watched and totals.overruled[int(entry.own)] >= MIN_OVERRULED else entry.own
 
 
 @helper
@@ -140,12 +147,12 @@ def judge_stretch(tables: Tables, now: float) -> tuple[int, bool]:
                 return 0, True
             break
         size, number = size + 1, entry.number
-        if not math.isnan(label_of(totals, entry)):
+        if not math.isnan(label_of(tables, entry)):
             labels, through_last_label = labels + 1, size
     is_lost, was_lost = labels / flow.cluster < COLLAPSE * size * usual - 2, flow.was_lost
     flow.was_lost = is_lost and 0 < number <= flow.doubted
     if is_lost and number > flow.doubted:  # as after a weekend: what is owed has had no time to show
-        doubt_all(flow, now)
+        doubt_all(flow, now, totals.wait / 10)
         return 0, True
     if not 0 < number <= flow.doubted:
         return size, True
@@ -179,7 +186,7 @@ def end_waits(tables: Tables, now: float) -> None:
 @helper
 def end_wait(tables: Tables, entry: Any, is_true: bool) -> None:
     rules, totals, streak = tables.rules[0], tables.totals[0], tables.streak[0]
-    label = label_of(totals, entry)
+    label = label_of(tables, entry)
     has_label = not math.isnan(label)
     if entry.status == PROMISED and not has_label:  # it takes longer than most, and is learned when it comes
         entry.status = STRAGGLER
