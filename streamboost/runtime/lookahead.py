@@ -4,9 +4,12 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from copy import copy
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
+import numpy as np
+
+from streamboost.encoding.classes import count_labels
 from streamboost.encoding.columns import to_list
 from streamboost.errors import OptionError
 from streamboost.options import Options
@@ -36,6 +39,8 @@ class Lookahead:
         """`required` maps options to the fields that they name."""
         self.settings, self.options, self.missing, self.choice = settings, options, dict(required), choice
         self.labels = [default_label] if is_label(default_label) else []
+        self.own_labels: list[Any] = []  # that records bring, where labels come as messages
+        self.own_kinds: set[Any] = set()
         self.finder = Finder()
         self.fields: dict[str, None] = {}
         self.rejects = RejectHandler(settings.max_set_aside, quiet=True, tally=copy(tally))
@@ -78,8 +83,17 @@ class Lookahead:
         }
         labels = self.finder.find(batch.columns, self.settings.target)
         if self.choice is None and labels is not None:
-            self.labels += filter(is_label, to_list(labels, batch.size))
-            del self.labels[LABELS_TO_GUESS:]
+            self._note_labels(to_list(labels, batch.size), batch.is_label)
+
+    def _note_labels(self, labels: list[Any], is_message: np.ndarray | None) -> None:
+        """Beside a topic of labels, a record's own label is a placeholder until it varies, and shows no task."""
+        if is_message is not None and len(self.own_kinds) < 2:
+            own = list(filter(is_label, compress(labels, ~is_message)))
+            self.own_kinds |= count_labels(own).keys()
+            self.own_labels = (self.own_labels + own)[-LABELS_TO_GUESS // 2 :]
+            labels = [*compress(labels, is_message), *(self.own_labels if len(self.own_kinds) > 1 else ())]
+        self.labels += filter(is_label, labels)
+        del self.labels[LABELS_TO_GUESS:]
 
     def _is_settled(self, batch: Batch) -> bool:
         is_full = self.rejects.records >= MAX_RECORDS or self.cells >= MAX_CELLS
@@ -99,6 +113,7 @@ class Lookahead:
             log.info("task: %s, because the first labels are %s", *choice)
 
     def _insist(self) -> None:
+        self.labels = self.labels or self.own_labels  # a placeholder is better than nothing
         if not self.missing:
             self._guess()
         if self.missing or self.choice is None:

@@ -258,3 +258,12 @@ def test_produce_sends_a_file_that_teaches_what_replay_does(broker, launch, lear
 def test_options_that_cannot_work_are_refused(learn, options, message):
     with pytest.raises(OptionError, match=message):
         learn("in", **options)
+
+
+@pytest.mark.parametrize("placeholder", [0, -1])
+def test_a_placeholder_does_not_choose_the_task(broker, learn, placeholder):
+    topic, reports = broker.topic(), broker.topic()
+    broker.send(topic, [{"id": n, "x": n % 2, "fraud": placeholder} for n in range(1200)], times=[NOON] * 1200)
+    broker.send(reports, [{"id": n, "fraud": 2.5 + n % 2} for n in range(1200)], times=[NOON + 1] * 1200)
+    summary = learn(topic, labels_topic=reports)
+    assert (summary["task"], summary["learned"]) == ("regression", 1200)
