@@ -267,3 +267,27 @@ def test_a_placeholder_does_not_choose_the_task(broker, learn, placeholder):
     broker.send(reports, [{"id": n, "fraud": 2.5 + n % 2} for n in range(1200)], times=[NOON + 1] * 1200)
     summary = learn(topic, labels_topic=reports)
     assert (summary["task"], summary["learned"]) == ("regression", 1200)
+
+
+def test_the_labels_topic_is_remembered_across_a_replay(broker, learn, tmp_path):
+    records, topics = payments(2000), (broker.topic(), broker.topic())
+    (features, times), (labels, label_times) = split(records)
+    broker.send(topics[0], features[:1000], times=times[:1000])
+    broker.send(topics[1], labels[:1000], times=label_times[:1000])
+    learn(topics[0], labels_topic=topics[1])
+    extra = [each | {"id": f"extra{n}"} for n, each in enumerate(records[:50])]
+    streamboost.replay(write_lines(tmp_path / "extra.jsonl", extra), model=tmp_path / "model")
+    broker.send(topics[0], features[1000:], times=times[1000:])
+    broker.send(topics[1], labels[1000:], times=label_times[1000:])
+    assert learn(topics[0])["learned"] == 2050
+
+
+def test_a_backtest_with_a_default_label_is_not_continued_without_its_labels(broker, learn, tmp_path):
+    timed = [each | {"at": n, "known": n + 5 if each["fraud"] else None} for n, each in enumerate(payments(1000))]
+    late = {"time": "at", "label_time": "known", "label_wait": 10, "default_label": 0}
+    history = write_lines(tmp_path / "p.jsonl", timed)
+    before = streamboost.replay(history, target="fraud", id="id", model=tmp_path / "model", **late)["learned"]
+    broker.send(topic := broker.topic(), payments(300))
+    with pytest.raises(OptionError, match="--labels-topic"):
+        learn(topic, start="earliest")
+    assert learn(topic, start="earliest", labels_topic="")["learned"] == before + 300
