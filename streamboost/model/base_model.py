@@ -33,7 +33,7 @@ EXPECTATIONS_LAST = 1000  # learned records, at most
 
 
 class BaseModel(ABC):
-    """BaseModel changes nothing."""
+    """Predicting changes nothing."""
 
     options: Options
     task: Task

@@ -47,7 +47,8 @@ class RunState(msgspec.Struct):
     set_aside: int = 0
     tally: RejectCounts = msgspec.field(default_factory=RejectCounts)
     doubts: Doubts = msgspec.field(default_factory=Doubts)
-    has_timestamps: bool = False  # some message has had one
+    unstamped: int = 2**40  # records since the last that had a timestamp
+    clock_offset: float = 0.0  # of that timestamp from the time of reading
     file_times: list[float] = []  # the latest, by which the next are put in turn
     unsampled: int = 0  # records that a scan's workers read, and did not pass on
 

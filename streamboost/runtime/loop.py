@@ -190,7 +190,7 @@ class Run(Generic[Settings]):
         self.state.sinks |= {name: place for name, sink in self.sinks.items() if (place := sink.flush())}
 
     def _name_fields(self) -> Lookahead:
-        """Give fields their roles. The opening looks for those that the model has not met before."""
+        """Give fields their roles. The lookahead looks for those that the model has not met before."""
         settings, state = self.settings, self.state
         named = {role: getattr(settings, role, None) for role in (*OF_LABELS, "id", "time", "label_time")}
         self.roles = Roles(named, state.not_features)

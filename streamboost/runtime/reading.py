@@ -10,6 +10,7 @@ from streamboost.encoding.columns import read_times, to_list
 from streamboost.encoding.records import Records
 from streamboost.encoding.values import from_digits, quoted
 from streamboost.errors import OptionError
+from streamboost.kernels.join.event_time import WINDOW
 from streamboost.kernels.join.outage import MIN_SILENCE, STRETCH
 from streamboost.kernels.join.tables import BY_COUNT, BY_MESSAGE, BY_PROMISE
 from streamboost.model.events import Timing, read_keys
@@ -98,12 +99,13 @@ class BatchReader:
             )
 
     def _timestamps(self, times: np.ndarray, is_label: np.ndarray) -> np.ndarray:
-        """Until some record has had a timestamp, a record's time is when it was read."""
-        if self.state.has_timestamps:
-            return times
-        has_timestamps = np.logical_or.accumulate(~is_label & ~np.isnan(times))
-        self.state.has_timestamps = bool(has_timestamps.any())
-        return np.where(has_timestamps | is_label, times, time.time())
+        """Where records have long had no timestamps, or never had, time passes as it does here."""
+        state, is_stamped, counts = self.state, ~is_label & ~np.isnan(times), np.cumsum(~is_label)
+        unstamped = counts - np.maximum.accumulate(np.where(is_stamped, counts, -state.unstamped))
+        if is_stamped.any():
+            state.clock_offset = float(times[is_stamped][-1]) - time.time()
+        state.unstamped = int(unstamped[-1]) if len(times) else state.unstamped
+        return np.where((unstamped > WINDOW) & ~is_label, time.time() + state.clock_offset, times)
 
     def _warn_of_times(self, batch: Batch, events: np.ndarray, rows: np.ndarray) -> None:
         times, dues, turns = events["time"], events["due"], events["turn"]

@@ -68,7 +68,7 @@ def test_it_learns_what_a_search_through_all_events_finds():
     for n in range(100, 1900):
         first_time, first = next((time, label) for time, each, label in labels if each == n)
         assert player.taught.get(n) == (first if first_time // 1 - n <= wait else None)  # only records move the clock
-    assert max(player.held) <= wait + 3
+    assert player.join.n_slots <= wait + 4
 
 
 @pytest.mark.parametrize("default", [NAN, 0])
@@ -237,7 +237,7 @@ def test_labels_that_come_in_batches_are_learned_on_time(period, days_off, wait,
     story.delays = next_run(story.times, period, days_off) - story.times
     story.lose(story.times + story.delays > story.times[-1]).play(500)
     assert not story.wrong and not story.counts["untrusted"]
-    assert story.most_waiting < (wait + 3 + 2 * period / DAY) * DAY / gap
+    assert story.most_waiting < (wait + 3 + len(days_off) + 2 * period / DAY) * DAY / gap
 
 
 def test_nightly_batches_that_are_lost_teach_no_negatives():

@@ -103,6 +103,8 @@ def test_an_older_checkpoint_keeps_its_files_and_no_others_stay(half_done):
     assert half_done("m")
     Path("m.older/1970-01-02T00").replace("m")
     assert half_done("m")
+    shutil.rmtree("m.older")
+    load("m").save("m")
     assert {path.name for path in Path("m.waiting").iterdir()} == set(disk.read("m", lambda saved: saved.attachments))
 
 

@@ -1,7 +1,9 @@
 """Wrong times, outages and backfills, against the truth that a stream was made from."""
 
+import itertools
 import math
 import random
+from types import SimpleNamespace
 
 import pytest
 
@@ -150,7 +152,15 @@ def test_labels_from_a_producer_whose_clock_is_behind_wait_for_their_records(fol
 
 
 def test_one_far_label_time_ends_no_wait(write):
-    rows = [row for row in payments(2000) if "y" not in row or row["id"] < 1950]
+    rows = [row for row in payments(2000, gap=600, delay=2 * DAY) if "y" not in row or row["id"] < 1700]
     clean = replay(write("a.jsonl", rows), **LATE | {"label_wait": None})
     rows[500] |= {"y": 1, "known": 4_102_444_800}
     assert replay(write("b.jsonl", rows), **LATE | {"label_wait": None})["expired"] <= clean["expired"]
+
+
+def test_waits_end_although_timestamps_stop(follow, monkeypatch):
+    clock = itertools.count(START + 400 * DAY, 10)
+    monkeypatch.setattr("streamboost.runtime.reading.time", SimpleNamespace(time=lambda: next(clock)))
+    events = [each | {"@": math.nan} if each["id"] > 500 else each for each in interleaved(payments(2000))]
+    summary, model = follow(events, 1, id="id", label_wait=1200, default_label=0, task="classification")
+    assert summary["learned"] > 1700 and model.predict_proba_one({"amount": 95})[1] > 0.9
