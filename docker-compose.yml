@@ -1,4 +1,4 @@
-# docker compose up --build: Kafka, a stream of made-up payments, and a learner.
+# docker compose up --build: Kafka, a stream of made-up payments, and a learner that remembers each card and terminal.
 services:
   kafka:
     image: apache/kafka:4.1.0
@@ -35,7 +35,7 @@ services:
     build: .
     command: >-
       consume payments --bootstrap-servers kafka:19092 --target fraud --id id --model /data/fraud.model
-      --predictions-topic predictions --metrics-address 0.0.0.0:9464
+      --time paid_at --entities card,terminal --predictions-topic predictions --metrics-address 0.0.0.0:9464
     ports: ["127.0.0.1:9464:9464"]
     volumes: ["checkpoint:/data"]
     restart: unless-stopped

@@ -49,7 +49,10 @@ def _own(value: Any) -> Any:
     return list(value) if isinstance(value, list) else value
 
 
-def _essence(value: Any) -> Any:
+def _essence(name: str, value: Any) -> Any:
+    """Entities and text are found if they are None, and not if they are empty. Their order matters too."""
+    if name in ("entities", "text"):
+        return None if value is None else list(value)
     return set(value or ()) if isinstance(value, list | tuple | None) else value
 
 
@@ -83,7 +86,7 @@ class StreamBoost(Parameters, ExplainerMixin, base.Estimator):
     def _change_options(self, options: Options, advice: str) -> None:
         with (model := self.model).lock:
             before = vars(model.options)
-            if not (changes := {k: v for k, v in vars(options).items() if _essence(v) != _essence(before[k])}):
+            if not (changes := {k: v for k, v in vars(options).items() if _essence(k, v) != _essence(k, before[k])}):
                 return
             if self.refusal:
                 raise OptionError(self.refusal)

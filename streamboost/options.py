@@ -17,6 +17,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar, get_args
 from streamboost.errors import OptionError
 
 Estimator = TypeVar("Estimator", bound=type)
+MAX_ENTITIES, MAX_KEY_FIELDS = 32, 6
 
 
 class Check(NamedTuple):
@@ -108,6 +109,12 @@ class Parameters:
     """Fields that are never features."""
     categorical: Annotated[list[str] | None, FIELD_NAMES] = None
     """Fields that are categories even though they look like numbers."""
+    time: Annotated[str | None, FIELD_NAME] = None
+    """The field that says when each record happened."""
+    entities: Annotated[list[str] | None, FIELD_NAMES] = None
+    """Fields whose values each get a history, such as card. store+dept is one key. By default they are found."""
+    text: Annotated[list[str] | None, FIELD_NAMES] = None
+    """Fields of free text. By default they are found."""
     max_fields: Annotated[int, whole(least=1, most=60_000)] = 10_000
     """Refuse records that take the number of fields past this."""
     max_nesting: Annotated[int, whole(least=1)] = 32
@@ -125,6 +132,33 @@ class Options(Parameters):
 
     def __post_init__(self) -> None:
         check_options(self)
+        if max(len(self.entity_fields), len(self.text_fields)) > MAX_ENTITIES:
+            raise OptionError(f"entities and text may each name at most {MAX_ENTITIES}")
+        for key in self.entity_fields:
+            if "" in key or len(key) > MAX_KEY_FIELDS:
+                raise OptionError(f"an entity is one to {MAX_KEY_FIELDS} fields joined by +, not {'+'.join(key)!r}")
+        for name in self.worded_fields:
+            if name == self.time or name in map(str, self.ignore or ()):
+                raise OptionError(f"{name!r} is in entities or text, so it cannot be the time or be in ignore")
+
+    @property
+    def entity_fields(self) -> list[list[str]]:
+        """'' names none, which is how a command line says that none are to be found."""
+        return [[name.strip() for name in str(key).split("+")] for key in self.entities or () if key != ""]
+
+    @property
+    def text_fields(self) -> list[str]:
+        return list(dict.fromkeys(str(name) for name in self.text or () if name != ""))
+
+    @property
+    def worded_fields(self) -> list[str]:
+        """Those of entities and text."""
+        return list(dict.fromkeys([*(name for key in self.entity_fields for name in key), *self.text_fields]))
+
+    @property
+    def category_fields(self) -> set[str]:
+        """Those that are read as text even where they look like numbers."""
+        return {*map(str, self.categorical or ()), *self.worded_fields}
 
 
 def documented(estimator: Estimator) -> Estimator:

@@ -1,5 +1,6 @@
 """Scores files with a model that does not change."""
 
+import copy
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from typing import Any
@@ -29,7 +30,9 @@ def predict(
     """
     settings, file_options = divide(options, PredictOptions, FileOptions)
     predicting = open_model(model)[0]
-    verbatim = as_spelled(predicting.options, *settings.copied)
+    if predicting.features.plan.follows_activity and not is_path(model):
+        predicting = copy.deepcopy(predicting)  # it will count the records, and the caller's model must not change
+    verbatim = as_spelled(predicting.options, *settings.copied, *predicting.options.worded_fields)
     fields = None if transform else predicting.encoder.schema.fields  # a transform expects the file's own names
     source = FileSource(
         files,

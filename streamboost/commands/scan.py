@@ -58,7 +58,7 @@ def run_scan(
 ) -> "Scan":
     settings, file_options, learning = divide(options, ScanOptions, FileOptions, Options)
     settings.check_fields(learning.loss)
-    verbatim = as_spelled(learning, settings.id)
+    verbatim = as_spelled(learning, settings.id, *learning.worded_fields)
     source = FileSource(
         files,
         file_options,
@@ -146,7 +146,7 @@ class Scan:
         self.rejects.end()
         sampled.end()
         model.encoder.adopt(formats)  # only now, since each file was made plain on its own
-        if not model.engine.learned:
+        if not model.n_absorbed:
             raise InputError(f"no record has a label in {self.settings.target!r}")
         return model
 

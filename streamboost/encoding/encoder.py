@@ -15,7 +15,7 @@ from streamboost.encoding.records import FieldChanges, PartValues, Records
 from streamboost.encoding.row_writer import Names, RowWriter
 from streamboost.encoding.schema import FIRST_RECORDS, FieldChange, Schema, SchemaMonitor
 from streamboost.encoding.schema_inference import ErrorCount, RefusedCalls, SchemaInference, type_mismatch
-from streamboost.encoding.values import BOTH_ORDERS, CATEGORY, category_hash, is_rare_code, likeness, quoted
+from streamboost.encoding.values import BOTH_ORDERS, CATEGORY, category_hash, is_prose, is_rare_code, likeness, quoted
 from streamboost.errors import InputError, ModelFileError
 from streamboost.options import Options
 
@@ -39,6 +39,7 @@ class SavedEncoder(msgspec.Struct, rename={"error_counts": "strikes", "status": 
     widened_at: int = 0
     formats: dict[str, FieldFormat] = {}
     not_features: list[str] = []
+    long_prose: list[tuple[int, list[float]]] = []
 
 
 class Encoder:
@@ -50,6 +51,8 @@ class Encoder:
         self.error_counts: dict[str, ErrorCount] = {}
         self.refused_calls = RefusedCalls()
         self.names: Names = {}
+        self.long_prose: dict[int, set[float]] = {}  # by column, the least hashes of sentences too long to be names
+        self.nameless: Collection[int] = ()  # columns of ids or text, whose values the trees never see
         self.changes = SchemaMonitor()
         self.missing = MissingFields()
         self.formats: dict[str, FieldFormat] = {}
@@ -184,10 +187,19 @@ class Encoder:
         self.records += len(X)
 
     def remember(self, column: int, texts: Iterable[str]) -> None:
+        if column in self.nameless:
+            return
         names = self.names[column]
-        new = {text: category_hash(text) for text in texts if text not in names and 0 < len(text) <= MAX_NAME_LENGTH}
+        unknown = [text for text in texts if text not in names]
+        new = {text: category_hash(text) for text in unknown if 0 < len(text) <= MAX_NAME_LENGTH}
+        if long := {category_hash(text) for text in unknown if len(text) > MAX_NAME_LENGTH and is_prose(text)}:
+            self.long_prose[column] = set(sorted(long.union(self.long_prose.get(column, ())))[:MAX_NAMES])
         self._warn_of_lookalikes(column, new)
         names |= new
+
+    def count_names(self, column: int) -> int:
+        """How many values it has had. Of a great many, only those since the names were last pruned count."""
+        return len(self.names[column]) + len(self.long_prose.get(column, ()))
 
     def _warn_of_lookalikes(self, column: int, texts: Collection[str]) -> None:
         names = self.names.get(column, {})
@@ -203,7 +215,7 @@ class Encoder:
 
     def prune_names(self, in_use: Callable[[int], Iterable[float]]) -> None:
         for column, names in self.names.items():
-            if len(names) > MAX_NAMES:
+            if len(names) > MAX_NAMES or (names and column in self.nameless):
                 hashes = set(in_use(column))
                 kept = {text: hashed for text, hashed in names.items() if hashed in hashes}
                 names.clear()  # in place, as the writer holds it
@@ -223,6 +235,7 @@ class Encoder:
             *self.changes.to_json(),
             dict(sorted(self.formats.items())),
             sorted(self.not_features),
+            [(column, sorted(hashes)) for column, hashes in sorted(self.long_prose.items())],
         )
 
     @classmethod
@@ -242,4 +255,5 @@ class Encoder:
             encoder.names[column] = {text: category_hash(text) for text in texts}
         encoder.changes.restore(saved.changes, [saved.present, saved.status, absent_at], saved.widened_at)
         encoder.formats, encoder.not_features = checked_formats(saved.formats), set(saved.not_features)
+        encoder.long_prose = {column: set(hashes) for column, hashes in saved.long_prose}
         return encoder

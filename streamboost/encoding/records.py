@@ -16,7 +16,20 @@ from streamboost.encoding.values import CALENDAR_PARTS, DAY, EARLIEST, LATEST
 
 FieldChanges = dict[int, list[FieldChange]]  # by row
 SPAN_ROWS, SPAN_CELLS = 4096, 2**21
+FIRST_REVIEW, LAST_GAP = 64, 2**16
 SCORE_CELLS = 2**17  # rows times classes. Predicting and scoring them takes about a dozen arrays of this size.
+
+
+def is_reviewed(record: int) -> bool:
+    """Whether the model looks at what its fields have held before this record: often at first, and then rarely."""
+    return record >= FIRST_REVIEW and (record % LAST_GAP == 0 or record.bit_count() == 1)
+
+
+def span_end(record: int) -> int:
+    """The next record number at which a span must start, for a review or for pruning names."""
+    return (
+        max(1 << record.bit_length(), FIRST_REVIEW) if record < SPAN_ROWS else record + SPAN_ROWS - record % SPAN_ROWS
+    )
 
 
 def rows_at_once(n_classes: int) -> int:
@@ -75,10 +88,10 @@ class Records:
         return self.label_changes.new
 
     def spans(self) -> Iterator[tuple[int, int]]:
-        """Ranges of rows whose matrix is small. One starts at every record number that is a multiple of SPAN_ROWS."""
+        """Ranges of rows whose matrix is small."""
         start, most = 0, max(1, SPAN_CELLS // max(1, self.width))
         while True:
-            stop = min(self.size, start + most, start + SPAN_ROWS - (self.start + start) % SPAN_ROWS)
+            stop = min(self.size, start + most, span_end(self.start + start) - self.start)
             yield start, stop
             if (start := stop) == self.size:
                 return

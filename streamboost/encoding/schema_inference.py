@@ -77,7 +77,7 @@ class SchemaInference:
     ) -> None:
         self.schema, self.options, self.fields, self.lenient = schema, options, fields, lenient
         self.refused_calls, self.monitor, self._widened_at = refused_calls, monitor, monitor.widened_at
-        self.categorical = set(map(str, options.categorical or ()))
+        self.categorical = options.category_fields
         self.changes: dict[int, list[FieldChange]] = {}
         self.error_counts: dict[str, ErrorCount] = {}
         self._types: dict[str, FieldType] = {}  # the first type of each field in the batch that has one

@@ -104,6 +104,17 @@ def is_blank(value: object) -> bool:
     return isinstance(value, float | str | None) and to_text(value).lower() in MARKERS
 
 
+# Thai and Lao, Myanmar, Khmer, kana and Han are written without spaces.
+UNSPACED = ((0x0E00, 0x0F00), (0x1000, 0x10A0), (0x1780, 0x1800), (0x3040, 0x3100), (0x3400, 0xA000), (0xF900, 0xFB00))
+
+
+def is_prose(text: str) -> bool:
+    """Whether it has three words or more. In a script without spaces, that is about six characters."""
+    if len(words := text.split(None, 8)) >= 3 and sum(any(map(str.isalpha, word)) for word in words) >= 3:
+        return True
+    return not text.isascii() and sum(a <= ord(each) < b for each in text[:32] for a, b in UNSPACED) >= 6
+
+
 def likeness(text: str) -> str:
     """The same for Oslo, OSLO and "Oslo.". Such names are never merged, since m and M may well be two things."""
     return unicodedata.normalize("NFKC", text).strip().casefold().removesuffix(".")

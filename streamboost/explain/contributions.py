@@ -1,6 +1,6 @@
 """A raw prediction as the sum of what each field, the tracker and the baseline contribute, and its main reasons."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Protocol, cast
@@ -17,8 +17,9 @@ from streamboost.engine.engine import BoostedEngine
 from streamboost.engine.frozen import as_matrix
 from streamboost.engine.protocols import BaseEngine, Scores, TreeEngine
 from streamboost.errors import InputError, OptionError
+from streamboost.features import Features
 from streamboost.kernels.forest import bin_rows
-from streamboost.kernels.layout import MAX_LEAVES, RELEASE, VALUE, Array
+from streamboost.kernels.layout import LEARN, MAX_LEAVES, RELEASE, VALUE, Array
 from streamboost.kernels.shap import LANES, NODE, NODES, ShapleyGame, ShapleyScratch, add_shapley_values
 
 MIN_COVER = 1e-20  # so that a leaf whose rows weighed nothing divides nothing by zero
@@ -26,12 +27,14 @@ MIN_COVER = 1e-20  # so that a leaf whose rows weighed nothing divides nothing b
 TRACKER, BASELINE = "tracker", "baseline"
 
 NEGLIGIBLE = 1e-12  # of a row's largest contribution: rounding, and no reason
+ROUNDING = 1e-6  # of the trees' part: they are summed in single precision, and the difference is not the tracker's
 
 
 class Explainable(Protocol):
     """A model or a frozen predictor."""
 
     encoder: Encoder
+    features: Features
     classes: list[Label] | None
     lock: AbstractContextManager[object]
 
@@ -39,6 +42,8 @@ class Explainable(Protocol):
     def engine(self) -> BaseEngine: ...
 
     def read_frame(self, X: object) -> Records: ...
+
+    def encoded(self, records: Records) -> Callable[[int, int], Array]: ...
 
     def importances(self) -> dict[str, float]: ...
 
@@ -59,7 +64,8 @@ class TreeExplainer:
             leaves=engine.forest.leaves[:, :, : engine.n_outputs, VALUE].copy()
         )
         self.is_split = np.arange(MAX_LEAVES) < forest.n_leaves[:, None] - 1
-        self.fields, self.columns = list(model.encoder.schema.fields), model.encoder.schema.columns
+        self.columns = model.features.columns
+        self.fields = list(dict.fromkeys([*model.encoder.schema.fields, *(column.field for column in self.columns)]))
         places = {name: place for place, name in enumerate(self.fields)}
         players = np.array([places[column.field] for column in self.columns], np.int64)
         is_leaf = np.arange(MAX_LEAVES) < forest.n_leaves[:, None]
@@ -70,8 +76,11 @@ class TreeExplainer:
 
     def baseline(self) -> Array:
         """Each output's score when no field is known."""
+        return self.intercept + self.mean_of_trees()
+
+    def mean_of_trees(self) -> Array:
         cover = self.game.cover
-        return self.intercept + np.einsum("tl,tlk->k", cover / cover.sum(axis=1, keepdims=True), self.game.values)
+        return np.einsum("tl,tlk->k", cover / cover.sum(axis=1, keepdims=True), self.game.values)
 
     def shapley_values(self, X: Array, outputs: Array) -> Array:
         """(rows, fields), of one output for each row."""
@@ -136,8 +145,9 @@ def contributions(
     fields = {name: place for place, name in enumerate(dict.fromkeys([*first, *explainer.fields]))}
     others = [TRACKER, BASELINE] if engine.tracking else [BASELINE]
     result, baseline = np.zeros((records.size, len(fields) + len(others))), explainer.baseline()
+    encode = model.encoded(records)
     for start, stop in records.spans() if records.size else ():
-        X, rows = records.encode(start, stop), result[start:stop]
+        X, rows = encode(start, stop), result[start:stop]
         scores = engine.predict(X)
         codes = predicted_codes(scores, model.classes) if code is None else np.full(len(X), code)
         outputs, signs = outputs_of(codes, engine.n_outputs)
@@ -149,7 +159,7 @@ def contributions(
     return result, [*(_apart(name, fields) for name in fields), *others]
 
 
-def _apart(name: str, fields: dict[str, int]) -> str:
+def _apart(name: str, fields: Container[str]) -> str:
     """A field gives way to the two reserved names."""
     shown = name
     while shown in (TRACKER, BASELINE) or (shown != name and shown in fields):
@@ -168,27 +178,43 @@ class Reasons:
     @classmethod
     def of(cls, model: Explainable, records: Records, count: int) -> "Reasons":
         """For a batch that is only predicted."""
-        reasons, explainer = cls(model, count), TreeExplainer(model)
-        for X in (records.encode(*span) for span in records.spans() if records.size):
-            reasons._add(explainer, X, model.engine.predict(X))
+        reasons, explainer, encode = cls(model, count), TreeExplainer(model), model.encoded(records)
+        for X in (encode(*span) for span in records.spans() if records.size):
+            reasons._add(explainer, X, model.engine.predict(X), explainer.intercept)
         return reasons
 
     def run(self, X: Array, steps: Array) -> Scores:
         """Equal to the engine's `run`. Each prediction is explained by the trees that made it, not by later ones."""
         engine = cast(BoostedEngine, tree_engine(self.model))  # only a model that learns takes steps
-        scores = np.empty((len(steps), 2, engine.n_outputs))
-        for stretch in engine.run_in_stretches(X, steps, scores):
-            asked = steps[stretch]["action"] != RELEASE
-            self._add(TreeExplainer(self.model), X[steps[stretch]["row"][asked]], scores[stretch, 0][asked])
+        scores, done = np.empty((len(steps), 2, engine.n_outputs)), 0
+        while done < len(steps):
+            explainer, ensemble, level = TreeExplainer(self.model), engine.booster.ensemble, engine.booster.level
+            first_level, slope = level.value, level.counters.slope
+            stop = done + next(engine.run_in_stretches(X, steps[done:], scores[done:])).stop
+            actions, (tracked, steady) = steps["action"][done:stop], scores[done:stop].swapaxes(0, 1)
+            # Within a stretch each label moves the level along its trend, and until there are trees the constant too.
+            levels = np.cumsum([first_level, *slope * np.isin(actions[:-1], (LEARN, RELEASE))])
+            intercepts, asked = levels[:, None] + ensemble.intercept if ensemble.size else steady, actions != RELEASE
+            self._add(explainer, X[steps["row"][done:stop][asked]], tracked[asked], intercepts[asked])
+            if engine.due:
+                engine.on_block_end()
+            done = stop
         return Scores(scores[:, 0], scores[:, 1])
 
-    def _add(self, explainer: TreeExplainer, X: Array, scores: Array) -> None:
+    def _add(self, explainer: TreeExplainer, X: Array, scores: Array, intercepts: Array) -> None:
         outputs, signs = outputs_of(predicted_codes(scores, self.model.classes), scores.shape[1])
-        values = np.pad(explainer.shapley_values(X, outputs) * signs[:, None], ((0, 0), (0, self.count)))
+        values = explainer.shapley_values(X, outputs)
+        rest = (scores - intercepts - explainer.mean_of_trees())[np.arange(len(X)), outputs] - values.sum(axis=1)
+        is_tracked = tree_engine(self.model).tracking & (np.abs(rest) > ROUNDING * np.abs(values).sum(axis=1))
+        values = np.pad(np.column_stack([values, rest * is_tracked]) * signs[:, None], ((0, 0), (0, self.count)))
         places = np.argsort(-np.abs(values), axis=1, kind="stable")[:, : self.count]
         amounts = np.take_along_axis(values, places, axis=1)
         counts = np.abs(amounts) > NEGLIGIBLE * np.abs(amounts[:, :1])
-        self.names.append(np.array([*explainer.fields, None], object)[np.where(counts, places, -1)])
+        self.names.append(
+            np.array([*(_apart(name, explainer.fields) for name in explainer.fields), TRACKER, None], object)[
+                np.where(counts, places, -1)
+            ]
+        )
         self.amounts.append(np.where(counts, amounts, np.nan))
 
     def take(self) -> dict[str, Column]:

@@ -29,13 +29,14 @@ class Population:
         engine = tree_engine(model)
         self.explainer, self.engine = (TreeExplainer(model), engine.frozen())
         self.classes = model.classes and list(model.classes)
-        self.names = {column: model.encoder.category_names(column) for column in model.encoder.names}
+        features, columns = model.features, enumerate(self.explainer.columns)
+        self.names = {place: features.category_names(place) for place, each in columns if each.aspect == CATEGORY.name}
         if X is not None:
             records = model.read_frame(X)
-            rows = [records.encode(row, row + 1)[0] for row in self._sample(records.size)]
+            rows = [features.encode(records, row, row + 1)[0] for row in self._sample(records.size)]
             self.rows = np.array(rows).reshape(len(rows), engine.n_columns)
             for column, texts in records.categories(0, records.size):
-                self.names[column] = {category_hash(text): text for text in texts}
+                self.names[features.place_of(column)] |= {category_hash(text): text for text in texts}
         elif (held := engine.held_values()) is not None:
             self.rows = held[:, self._sample(held.shape[1])].T
         else:

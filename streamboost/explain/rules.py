@@ -65,7 +65,7 @@ class TreeRules:
         column = int(self.explainer.forest.splits[self.tree, node]["column"])
         right = np.unpackbits(self.explainer.forest.sets[self.tree, node], bitorder="little")
         named, hashes = right != right[OTHER_BIN], self.explainer.bin_edges.edges[column, : -OTHER_BIN - 1]
-        names = self.model.encoder.category_names(column)
+        names = self.model.features.category_names(column)
         members = sorted(category_name(names, each) for each in hashes[named[OTHER_BIN + 1 :] & (hashes < np.inf)])
         tests = [f"in {members}"] * bool(members or not named[MISSING_BIN]) + ["is missing"] * int(named[MISSING_BIN])
         return f"{self.explainer.columns[column].field} {' or '.join(tests)}", not right[OTHER_BIN]
@@ -92,7 +92,7 @@ def coefficients(model: Explainable, label: Label | None) -> dict[str, float]:
         points, heights = curves.points_of(place), sign * curves.heights[place, :, output]
         at_zero = heights[OTHER_BIN]  # for a category, the height of any that is not listed
         if curves.categorical[place]:
-            names = model.encoder.category_names(place)
+            names = model.features.category_names(place)
             for hashed, height in zip(points.tolist(), heights[OTHER_BIN + 1 :], strict=False):
                 terms[f"{column.field} = {category_name(names, hashed)}"] = height - at_zero
         name = column.field if column.aspect in ("number", "category") else f"{column.field} ({column.aspect})"

@@ -1,7 +1,8 @@
 """The ways to ask any model for predictions, whether it learns or is frozen."""
 
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
@@ -24,6 +25,8 @@ from streamboost.engine.protocols import BaseEngine
 from streamboost.errors import InputError, OptionError
 from streamboost.explain.contributions import TreeExplainer
 from streamboost.explain.population import Population
+from streamboost.features import Features
+from streamboost.kernels.features.steps import NOTE, READ
 from streamboost.losses.survival import Survival
 from streamboost.model.intervals import around
 from streamboost.options import Options
@@ -32,14 +35,20 @@ EXPECTATIONS_LAST = 1000  # learned records, at most
 
 
 class BaseModel(ABC):
-    """BaseModel changes nothing."""
+    """Predicting changes nothing, except that a model that `keeps_activity` counts the records that it answers."""
 
     options: Options
     task: Task
     encoder: Encoder
+    features: Features
     engine: BaseEngine
     classes: list[Label] | None  # by code; None in a regression
     lock: AbstractContextManager[Any]
+    keeps_activity = False
+    may_ask_again = (
+        True  # the same records twice running are one question, such as for a class and then its probability
+    )
+    _answered: tuple[object, np.ndarray] = (None, np.empty(0))  # the latest question, and its rows for the engine
     _expected: Expectations
     _expected_until = -1  # a count of learned records
 
@@ -77,8 +86,10 @@ class BaseModel(ABC):
             presence, shares = self.presence(), {}
             if presence and self.task != "density":
                 trees = TreeExplainer(self)
-                gains = trees.shares(np.arange(len(presence)), trees.column_gains())
+                gains = trees.shares(np.arange(len(trees.columns)), trees.column_gains())
                 shares = dict(zip(trees.fields, gains.tolist(), strict=True))
+                for made, source in self.features.sources().items():
+                    shares[source] = shares.get(source, 0.0) + shares[made]
             encoder = self.encoder
             categorical, is_growing = encoder.writer.named_categorical, encoder.changes.is_growing(encoder.records)
             self._expected = Expectations(encoder.schema, presence, shares, categorical, is_growing)
@@ -102,19 +113,65 @@ class BaseModel(ABC):
         with self.lock:
             return self.encoder.read_known(table, size, lenient, self.expectations(), copied)
 
+    def serve(self) -> None:
+        """From now on it answers a stream, in which each record counts once as its entities' activity."""
+        if self.features.plan.follows_activity:
+            if not self.keeps_activity:
+                self.features.pass_over_the_past()
+            self.keeps_activity, self.may_ask_again = True, False
+
+    def encoded(self, records: Records) -> Callable[[int, int], np.ndarray]:
+        """From a span of records that are only predicted to the engine's matrix. The caller holds the lock."""
+        if not (self.keeps_activity and self.features.plan.follows_activity and records.size):
+            return lambda start, stop: self.features.encode(records, start, stop)
+        question: object = records.kept  # which is this batch's alone
+        if self.may_ask_again:
+            digest = hashlib.blake2b()
+            for span in records.spans():
+                digest.update(records.encode(*span).data)
+            question = digest.digest()
+        if not (question is self._answered[0] or (self.may_ask_again and question == self._answered[0])):
+            spans = [self.features.encode(records, *span, NOTE) for span in records.spans()]
+            self._answered = question, np.concatenate(spans)
+        matrix = self._answered[1]
+        return lambda start, stop: matrix[start:stop]
+
+    def _encode_record(self, record: Mapping[Any, Any], row: np.ndarray) -> bool:
+        """The same for one record, where features are active. Returns False if it must go the way of a batch."""
+        features = self.features
+        if not (
+            self.encoder.writer.write(record, features.row_buffer, None, self)
+            and (strings := features.strings_of(record))
+        ):
+            return False
+        if not (self.keeps_activity and features.plan.follows_activity):
+            features.follow_row(strings, READ, row)
+        elif (question := hashlib.blake2b(features.row.data).digest()) == self._answered[0] and self.may_ask_again:
+            row[:] = self._answered[1][0]
+        else:
+            features.follow_row(strings, NOTE, row)
+            self._answered = question, row[None].copy()
+        return True
+
     def _predict_unusual(self, record: Mapping[Any, Any]) -> list[float]:
-        X = self.read_known([record], 1).encode(0, 1)
+        X = self.encoded(self.read_known([record], 1))(0, 1)
         return self.engine.loss.predictions(self.engine.predict(X)).ravel().tolist()
 
     def predict(self, encoded: Records, probabilities: bool = True) -> Predictions:
         with self.lock:
             pieces = encoded.pieces(rows_at_once(len(self.classes or ())))
-            return Predictions.join(map(self._predict_piece, pieces), encoded.size, self.classes, probabilities)
+            encode = self.encoded(encoded)
+            made = (self._predict_piece(piece, encode, piece.offset - encoded.offset) for piece in pieces)
+            return Predictions.join(made, encoded.size, self.classes, probabilities)
 
-    def _predict_piece(self, encoded: Records) -> Predictions:
+    def _predict_piece(self, encoded: Records, encode: Callable[[int, int], np.ndarray], offset: int) -> Predictions:
         with self.lock:
             known = len(self.classes or ())
-            scores = (self.engine.predict(encoded.encode(*span)) for span in encoded.spans() if encoded.size)
+            scores = (
+                self.engine.predict(encode(offset + start, offset + stop))
+                for start, stop in encoded.spans()
+                if encoded.size
+            )
             made = Predictions.gather([(self.engine.loss.predictions(each), known) for each in scores], self.classes)
             if not self.options.interval:
                 return made

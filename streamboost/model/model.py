@@ -2,7 +2,7 @@
 
     records = model.read(table, size, labels)  # checks every value, and changes nothing
     steps = model.schedule(records)            # the join
-    predictions = model.run(records, steps)    # the encoder, the engine and the scorecard
+    predictions = model.run(records, steps)    # the encoder, the features, the engine and the scorecard
 
 A caller that shares a model between threads holds `lock` throughout. Ctrl-C takes effect between pieces of a batch.
 """
@@ -24,13 +24,17 @@ from streamboost.encoding.fields import Column
 from streamboost.encoding.labels import MAX_WEIGHT, NO_OUTCOMES, OutcomeColumns, read_targets, read_weights
 from streamboost.encoding.nesting import RawRecords
 from streamboost.encoding.predictions import Predictions
-from streamboost.encoding.records import SPAN_ROWS, Records, rows_at_once
+from streamboost.encoding.records import FIRST_REVIEW, SPAN_ROWS, Records, is_reviewed, rows_at_once
 from streamboost.encoding.schema import SAMPLE_STRIDE
 from streamboost.encoding.values import quoted
 from streamboost.engine import LEARN, PREDICT, RELEASE, Engine, new_engine
 from streamboost.engine.interrupts import uninterrupted
+from streamboost.engine.protocols import Scores
 from streamboost.errors import InputError, OptionError
 from streamboost.explain.contributions import Reasons
+from streamboost.features import Features, Plan, ScannedRows
+from streamboost.kernels.features.layout import Strings
+from streamboost.kernels.features.steps import NOTE, READ
 from streamboost.kernels.join.tables import BY_COUNT, BY_PROMISE
 from streamboost.metrics import Metrics
 from streamboost.model.base_model import BaseModel
@@ -57,6 +61,8 @@ class Model(BaseModel):
         self.options = replace(options, loss="density") if self.task == "density" else options
         self.labels, self.join, self.encoder = LabelEncoder(options.max_classes), Join(), Encoder(self.options)
         self.classes = self.labels.classes if self.task == "classification" else None
+        self.features = Features(self.encoder, self.classes, self.engine.loss, Plan.first(self.options))
+        self._scanned: ScannedRows | None = None  # during a scan
         self.lock = fork_safe_lock()
         self._scorecard = Scorecard(self.engine, self.labels, options.interval)
         self.reserved: Metrics | None = None  # of a scan, on the rows that neither trees nor gate saw
@@ -82,6 +88,8 @@ class Model(BaseModel):
         """
         bad: dict[int, str] = {}
         with self.lock:
+            if size and not (lenient or self.encoder.records or isinstance(table, list)):
+                self.features.require_fields(table)
             numbered, checked_weights, admissions = self._read_labels(labels, weights, size, lenient, bad, outcomes)
             records = self.encoder.read(table, size, bad, lenient, exclude)
         records.labels, records.weights = numbered[records.kept], checked_weights[records.kept]
@@ -178,7 +186,7 @@ class Model(BaseModel):
         if delay and self.task == "density":
             raise OptionError("a density has no labels to delay")
         if waiting := min(delay, self.join.waiting + records.size):
-            slot_bytes = self.engine.slot_bytes(records.width, len(self.labels.seen) + len(records.new_labels))
+            slot_bytes = self._slot_bytes(records.width, len(self.labels.seen) + len(records.new_labels))
             if waiting * slot_bytes > self.options.memory_mb << 20:
                 raise OptionError(f"a delay of {delay} records does not fit in memory; raise memory_mb (--memory-mb)")
 
@@ -190,8 +198,8 @@ class Model(BaseModel):
         if events is None:
             self.check_delay(rules.delay, records)
             return self.join.order(make_events(records.labels, records.weights), self.join.tables.reportable)
-        for place, shape in shapes_at(events, records, self.engine.n_columns, len(self.labels.seen)).items():
-            fitting = (self.options.memory_mb << 20) // (self.engine.slot_bytes(*shape) + ENTRY_BYTES)
+        for place, shape in shapes_at(events, records, self.encoder.schema.width, len(self.labels.seen)).items():
+            fitting = (self.options.memory_mb << 20) // (self._slot_bytes(*shape) + ENTRY_BYTES)
             events["capacity"][place:] = max(min(fitting, rules.max_waiting), 1)
         seen = self.labels.seen + records.new_labels
         steps = self.join.order(events, self._reportable(seen))
@@ -199,7 +207,11 @@ class Model(BaseModel):
         if len(events) and self.join.n_slots > events["capacity"][-1]:
             self.engine.keep_slots(slots := self.join.compact_slots(steps))
             self.scorecard.keep_slots(slots)
+            self.features.keep_slots(slots)
         return steps
+
+    def _slot_bytes(self, n_columns: int, n_classes: int) -> int:
+        return self.engine.slot_bytes(n_columns, n_classes) + self.features.slot_bytes()
 
     def _reportable(self, seen: list[Any]) -> np.ndarray:
         """Which classes could be reports of positives: not 0 or false, nor one that most labels have had."""
@@ -254,7 +266,7 @@ class Model(BaseModel):
         parts = []
         for stretch in self._stretches(records, steps):
             n_classes = len(self.labels.classes)
-            if len(made := self._run_stretch(stretch)):
+            if len(made := self._run_stretch(records, stretch)):
                 parts.append((made, n_classes))
         return Predictions.gather(parts, self.classes, bounded=bool(self.options.interval))
 
@@ -268,16 +280,23 @@ class Model(BaseModel):
             self._name_lineage(records)
         for stretch in stretches(records, steps, self.encoder, self.labels):
             if len(stretch.X) and pruned_at != self.encoder.records and not self.encoder.records % SPAN_ROWS:
-                self.encoder.prune_names(self.engine.categories)
                 pruned_at = self.encoder.records
+                if not is_reviewed(pruned_at):  # a review reads the names first
+                    self._prune_names()
             yield stretch
 
-    def _run_stretch(self, stretch: Stretch) -> np.ndarray:
+    def _prune_names(self) -> None:
+        self.encoder.prune_names(lambda column: self.engine.categories(self.features.place_of(column)))
+
+    def _run_stretch(self, records: Records, stretch: Stretch) -> np.ndarray:
+        def run(runner: Engine | Reasons, steps: np.ndarray, mode: int = NOTE) -> Scores:
+            return runner.run(self.features.follow(records, stretch.X, stretch.first_row, steps, mode), steps)
+
         if not len(stretch.steps):
             return self._reshape(stretch)
         runner, loss, n_classes = self.reasons or self.engine, self.engine.loss, len(self.labels.classes)
         if stretch.changes is None and self._scorecard.can_defer(stretch.steps):
-            scores = runner.run(stretch.X, steps := self._reshape(stretch))
+            scores = run(runner, steps := self._reshape(stretch))
             self._scorecard.pending += np.column_stack([steps["label"], steps["weight"], *scores]).tobytes()
             return loss.predictions(scores.tracked)
         scorecard = self.scorecard
@@ -285,10 +304,10 @@ class Model(BaseModel):
             # A record is predicted before it changes the shape, as by `predict_one`.
             predicting = stretch.steps.copy()
             predicting["action"], predicting["label"] = PREDICT, 0
-            scores = runner.run(stretch.X, predicting)
-            self.engine.run(stretch.X, steps := self._reshape(stretch))
+            scores = run(runner, predicting, READ)
+            run(self.engine, steps := self._reshape(stretch))
         else:
-            scores = runner.run(stretch.X, steps := self._reshape(stretch))
+            scores = run(runner, steps := self._reshape(stretch))
             loss = self.engine.loss
         made = scorecard.update(steps, loss.predictions(scores.tracked), loss.predictions(scores.steady), n_classes)
         asked = steps["action"] != RELEASE
@@ -299,15 +318,29 @@ class Model(BaseModel):
         steps = stretch.steps
         if stretch.changes is not None:
             for changes, record in stretch.changes:
-                if new_columns := self.encoder.apply(changes, record):
-                    self.engine.add_columns(new_columns)
+                if not changes:
+                    self._add_columns(self.features.review(self._recent_values))
+                    if not record % SPAN_ROWS:
+                        self._prune_names()
+                elif new_columns := self.encoder.apply(changes, record):
+                    self._add_columns(self.features.extend(new_columns))
             if first_of_each_new_class(steps, self.labels):
                 self.labels.learn(int(steps["label"][0]))
                 if len(self.labels.classes) > 2:
                     self.engine.add_class()
+                    self._add_columns(self.features.extend([]))
         labels = np.where(learns(steps), steps["label"], 0)
         steps["label"] = np.array(self.labels.codes)[labels.astype(np.intp)] if self.classes else labels
         return steps
+
+    def _recent_values(self, columns: list[int]) -> np.ndarray:
+        if self._scanned:
+            return self._scanned.recent_values(columns)
+        return self.engine.recent_values(SPAN_ROWS)[:, list(map(self.features.place_of, columns))]
+
+    def _add_columns(self, categorical: list[bool]) -> None:
+        if categorical:
+            self.engine.add_columns(categorical)
 
     def _name_lineage(self, records: Records) -> None:
         """From the options and the first record, so that the same run always gives the same file."""
@@ -323,7 +356,10 @@ class Model(BaseModel):
 
     def predict_record(self, record: Mapping[Any, Any]) -> list[float]:
         with self.lock:
-            if self.encoder.writer.write(record, self.engine.row_buffer, None, self):
+            if self.features.active:
+                if self._encode_record(record, self.engine.row):
+                    return self.engine.predict_row()
+            elif self.encoder.writer.write(record, self.engine.row_buffer, None, self):
                 return self.engine.predict_row()
             return self._predict_unusual(record)
 
@@ -341,23 +377,35 @@ class Model(BaseModel):
                 usual = usual and isinstance(weight, PLAIN) and 0.0 < (weight := float(weight)) <= MAX_WEIGHT
             except (TypeError, OverflowError):
                 usual = False
-            if not (
-                usual
-                and encoder.records % SPAN_ROWS
-                and encoder.writer.write(record, self.engine.row_buffer, new_names)
-            ):
+            if not encoder.records % FIRST_REVIEW and (not encoder.records % SPAN_ROWS or is_reviewed(encoder.records)):
+                usual = False
+            if usual and (features := self.features).active:
+                usual = encoder.writer.write(record, features.row_buffer, new_names)
+                if usual and (strings := features.strings_of(record)):
+                    uninterrupted(self._learn_with_features, strings, target, weight, new_names)
+                else:
+                    self.learn(self.read([record], 1, [label], [weight]))
+            elif not (usual and encoder.writer.write(record, self.engine.row_buffer, new_names)):
                 self.learn(self.read([record], 1, [label], [weight]))
             elif new_names or not encoder.records % SAMPLE_STRIDE:
-                uninterrupted(self._observe_and_learn_row, target, weight, new_names)
+                uninterrupted(self._observe_and_learn_row, self.engine.row, target, weight, new_names)
             else:
                 self._learn_row(target, weight)
 
-    def _observe_and_learn_row(self, target: float, weight: float, new_names: list[tuple[int, str]]) -> None:
+    def _learn_with_features(
+        self, strings: Strings, target: float, weight: float, new_names: list[tuple[int, str]]
+    ) -> None:
+        self.features.follow_row(strings, NOTE, self.engine.row, target, weight)
+        self._observe_and_learn_row(self.features.row[0], target, weight, new_names)
+
+    def _observe_and_learn_row(
+        self, row: np.ndarray, target: float, weight: float, new_names: list[tuple[int, str]]
+    ) -> None:
         encoder = self.encoder
         for column, text in new_names:
             encoder.remember(column, [text])
         if not encoder.records % SAMPLE_STRIDE:
-            encoder.changes.observe_one(self.engine.row, encoder.records, encoder.schema)
+            encoder.changes.observe_one(row, encoder.records, encoder.schema)
         self._learn_row(target, weight)
 
     def _learn_row(self, target: float, weight: float) -> None:
@@ -389,18 +437,24 @@ class Model(BaseModel):
             uninterrupted(self._absorb, records, priorities)
 
     def _absorb(self, records: Records, priorities: np.ndarray | None) -> None:
-        naive = self.metrics.baselines
+        self._scanned = self._scanned or ScannedRows(self.features, self.engine)
+        baselines = self.metrics.baselines
         for stretch in self._stretches(records, _at_once(records)[~np.isnan(records.labels)]):
-            if not len(steps := self._reshape(stretch)):
-                continue
-            rows, labels = steps["row"], steps["label"].copy()
-            X = stretch.X if len(rows) == len(stretch.X) else stretch.X[rows]
-            ranks = None if priorities is None else priorities[rows + stretch.first_row]
-            self.engine.absorb(X, labels, steps["weight"].copy(), ranks)
-            naive.learn(labels)
+            if len(steps := self._reshape(stretch)):
+                ranks = None if priorities is None else priorities[steps["row"] + stretch.first_row]
+                self._scanned.add(records, stretch.X, stretch.first_row, steps, ranks)
+                baselines.learn(steps["label"].copy())
+
+    @property
+    def n_absorbed(self) -> int:
+        return self._scanned.n_seen if self._scanned else 0
 
     def finish_scan(self, progress: Callable[[int], None] | None = None) -> dict[str, Any]:
         with self.lock:
+            if self._scanned:
+                self._add_columns(self.features.review(self._recent_values))
+                self._scanned.finish()
+                self._scanned, self.features.plan.ordered = None, True
             scores, labels, weights = self.engine.finish_scan(progress)  # long, and an interrupted scan is thrown away
             self.reserved = self.scorecard.score_reserved(labels, weights, self.engine.loss.predictions(scores))
             return self.scan_summary(self.reserved)
@@ -431,6 +485,7 @@ class Model(BaseModel):
 
     def presence(self) -> list[float]:
         recent = self.engine.recent_values(RECENT_RECORDS)
+        recent = recent[:, self.features.state.places] if self.features.active else recent
         return (recent == recent).mean(axis=0).tolist() if len(recent) >= MIN_RECORDS else []
 
     @property

@@ -13,6 +13,7 @@ from streamboost.encoding.encoder import Encoder, SavedEncoder
 from streamboost.engine import restore_engine
 from streamboost.engine.arrays import plain, require
 from streamboost.errors import ModelFileError, OptionError
+from streamboost.features import Features, Plan
 from streamboost.model.base_model import BaseModel
 from streamboost.model.migration import Count, FirstJoin, migrate_join
 from streamboost.model.model import Model
@@ -37,6 +38,7 @@ class _ModelHeader(Header):
     extra: dict[str, Any]
     probation: Probation = msgspec.field(default_factory=Probation)
     label_lead: Annotated[int, msgspec.Meta(gt=-(2**62), lt=2**62)] = 0
+    features: Plan = msgspec.field(default_factory=lambda: Plan(closed=True))
 
 
 class _FirstHeader(msgspec.Struct):
@@ -60,11 +62,13 @@ def snapshot(model: Model, extra: Extra | None = None) -> Contents:
             encoder=model.encoder.to_json(),
             extra=extra.json,
             probation=model.labels.probation,
+            features=model.features.plan,
             label_lead=model.labels.extra_labels,
         )
         contents = Contents.of(
             header,
             engine=model.engine.to_arrays(),
+            features=model.features.to_arrays(),
             metrics=model.metrics.to_arrays(),
             intervals=intervals.to_arrays() if intervals else {},
             reserved=model.reserved.to_arrays() if model.reserved else {},
@@ -83,9 +87,11 @@ def restore(contents: Contents, **option_changes: Any) -> tuple[Model, Extra]:
     engine = restore_engine(options, header.task, contents.section("engine"))
     model = Model(options, header.task, engine)
     model.lineage = header.lineage
-    model.encoder = Encoder.from_json(options, header.encoder, engine.n_columns)
+    model.encoder = Encoder.from_json(options, header.encoder, engine.n_columns - header.features.n_made)
     model.labels.restore(header.seen, header.classes)
     model.labels.probation, model.labels.extra_labels = header.probation, header.label_lead
+    model.features = Features(model.encoder, model.classes, engine.loss, header.features)
+    model.features.restore(contents.section("features"))
     check_classes(model.classes, engine.loss.predictions(np.zeros((1, engine.n_outputs))))
     model.metrics.restore(contents.section("metrics"))
     if intervals := model.scorecard.intervals:

@@ -1,9 +1,10 @@
 """A model that no longer learns."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from streamboost.encoding.classes import check_classes
@@ -14,7 +15,9 @@ from streamboost.engine import FrozenEngine, restore_frozen
 from streamboost.engine.arrays import restore
 from streamboost.errors import ModelFileError, OptionError
 from streamboost.explain.methods import ExplainerMixin
+from streamboost.features import Features, Plan
 from streamboost.model.base_model import BaseModel
+from streamboost.model.forking import fork_safe_lock
 from streamboost.options import Options
 from streamboost.storage import disk
 from streamboost.storage.header import Header, saved_options
@@ -27,13 +30,15 @@ class FrozenHeader(Header):
     presence: list[float] = []  # noqa: RUF012
     formats: dict[str, FieldFormat] = {}  # noqa: RUF012
     not_features: list[str] = []  # noqa: RUF012
+    features: Plan = msgspec.field(default_factory=lambda: Plan(closed=True))
 
 
 class Predictor(BaseModel, ExplainerMixin):
-    """Immutable, safe to share between threads, and free of training rows and category names."""
+    """Safe to share between threads, and free of training rows and category names. Only entities' activity changes."""
 
     engine: FrozenEngine
-    lock = nullcontext()
+    lock: AbstractContextManager[Any] = nullcontext()
+    keeps_activity = True
 
     def __init__(self, contents: Contents) -> None:
         header = parse(contents.header, FrozenHeader)
@@ -42,16 +47,22 @@ class Predictor(BaseModel, ExplainerMixin):
         self.classes = header.classes if header.task == "classification" else None
         self.engine = restore_frozen(self.options, header.task, contents.section("engine"))
         self.task = self.engine.task
-        self.encoder = Encoder(self.options, Schema.from_json(header.parts, self.engine.n_columns))
+        width = self.engine.n_columns - header.features.n_made
+        self.encoder = Encoder(self.options, Schema.from_json(header.parts, width))
+        self.features = Features(self.encoder, self.classes, self.engine.loss, header.features)
+        self.features.restore(contents.section("features"))
+        if self.features.active:
+            self.lock = fork_safe_lock()
+            self.features.pass_over_the_past()
         self.encoder.formats, self.encoder.not_features = checked_formats(header.formats), set(header.not_features)
         self._presence = header.presence
-        if len(self._presence) not in (0, self.engine.n_columns):
+        if len(self._presence) not in (0, width):
             raise ModelFileError("what it knows of its fields is inconsistent")
         self._margins = np.empty(2) if self.options.interval else None
         if self._margins is not None:
             restore({"margins": self._margins}, contents.section("intervals"), unbounded=("margins",))
         self._importances = dict(header.importances)
-        if self._importances.keys() - self.encoder.schema.fields.keys():
+        if self._importances.keys() - {column.field for column in self.features.columns}:
             raise ModelFileError("its importances do not match its fields")
         check_classes(self.classes, self.engine.loss.predictions(self.engine.predict(self._blank_row())))
 
@@ -67,8 +78,9 @@ class Predictor(BaseModel, ExplainerMixin):
         header = FrozenHeader(True, model.task, options, model.version, list(model.classes or ()), parts, shares)
         header.presence, header.not_features = model.presence(), sorted(model.encoder.not_features)
         header.formats = dict(sorted(model.encoder.formats.items()))
+        header.features, features = model.features.plan, model.features.to_arrays(frozen=True)
         intervals = {} if margins is None else {"margins": margins}
-        return cls(Contents.of(header, engine=engine.to_arrays(), intervals=intervals))
+        return cls(Contents.of(header, engine=engine.to_arrays(), features=features, intervals=intervals))
 
     @property
     def version(self) -> str:
@@ -95,7 +107,12 @@ class Predictor(BaseModel, ExplainerMixin):
         return self.engine.n_trees
 
     def predict_record(self, record: Mapping[Any, Any]) -> list[float]:
-        row = np.empty(self.encoder.schema.width)
+        row = np.empty(self.engine.n_columns)
+        if self.features.active:
+            with self.lock:
+                if not self._encode_record(record, row):
+                    return self._predict_unusual(record)
+            return self.engine.predict_row(row)
         if self.encoder.writer.write(record, row.data, None, self):
             return self.engine.predict_row(row)
         return self._predict_unusual(record)

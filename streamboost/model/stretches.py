@@ -7,12 +7,12 @@ import numpy as np
 
 from streamboost.encoding.classes import LabelEncoder
 from streamboost.encoding.encoder import Encoder
-from streamboost.encoding.records import Records, rows_at_once
+from streamboost.encoding.records import Records, is_reviewed, rows_at_once
 from streamboost.encoding.schema import FieldChange
 from streamboost.engine import RELEASE
 from streamboost.model.join import learns
 
-Changes = list[tuple[list[FieldChange], int]]  # each with its record's number
+Changes = list[tuple[list[FieldChange], int]]  # each with its record's number. An empty list asks for a review
 
 
 class Stretch(NamedTuple):
@@ -43,6 +43,8 @@ def _cut(
     steps = steps.copy()
     steps["row"] = np.where(steps["action"] == RELEASE, 0, steps["row"] - start)
     cuts: dict[int, Changes] = {step: [] for step in first_of_each_new_class(steps, labels)}
+    if len(X) and is_reviewed(records.start + start):
+        cuts.setdefault(0, []).append(([], records.start + start))
     for row in range(start, start + len(X)) if records.changes else ():
         if row in records.changes:
             cuts.setdefault(int(reached.searchsorted(row)), []).append((records.changes[row], records.start + row))

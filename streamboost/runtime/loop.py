@@ -80,6 +80,8 @@ class Run(Generic[Settings]):
                 self._resume(self.path)
             self.rejects.tally = self.state.tally
             self.settings.check_fields(self.options.loss)
+            if "label_time" in self.settings.late_roles and self.time is None:
+                raise OptionError("--label-time needs --time, the field that says when each record came")
             self.layout = PredictionColumns(self.settings.copied)
             self.resources = resources.pop_all()
         return self
@@ -103,6 +105,12 @@ class Run(Generic[Settings]):
     @property
     def options(self) -> Options:
         return self.model.options if self.model else Options(**self.given)
+
+    @property
+    def time(self) -> str | None:
+        """The field by which labels are joined. A model that began without one keeps no history by it."""
+        default = self.options.time if "label_time" in self.settings.late_roles else None
+        return self.keywords.get("time", default) or None
 
     @property
     def position(self) -> Position:
@@ -191,8 +199,8 @@ class Run(Generic[Settings]):
     def _name_fields(self) -> Lookahead:
         """Give fields their roles. The opening looks for those that the model has not met before."""
         settings, state = self.settings, self.state
-        named = {role: getattr(settings, role, None) for role in (*OF_LABELS, "id", "time", "label_time")}
-        self.roles = Roles(named, state.not_features)
+        named = {role: getattr(settings, role, None) for role in (*OF_LABELS, "id", "label_time")}
+        self.roles = Roles(named | {"time": self.time}, state.not_features)
         required = {
             role: name
             for role, name in self.roles.named.items()

@@ -54,16 +54,12 @@ class BatchReader:
         """The records, and the events if labels come at their own time."""
         model, roles, events = self.model, self.roles, None
         labels, weights = roles.column(batch, "target"), roles.required(batch, "weight")
-        outcomes, exclude = roles.outcomes(batch), roles.excluded(batch, model.options.ignore)
+        outcomes, (columns, exclude) = roles.outcomes(batch), roles.features(batch, model)
         if model.join.rules.mode == BY_COUNT:
-            records = model.read(
-                batch.columns, batch.size, labels, weights, outcomes=outcomes, lenient=True, exclude=exclude
-            )
+            records = model.read(columns, batch.size, labels, weights, outcomes=outcomes, lenient=True, exclude=exclude)
         else:
             timing = self._timing(batch, bad := dict[int, str]())
-            records, events = model.read_late(
-                batch.columns, labels, weights, timing, bad, outcomes=outcomes, exclude=exclude
-            )
+            records, events = model.read_late(columns, labels, weights, timing, bad, outcomes=outcomes, exclude=exclude)
             self._warn_of_times(batch, events, records.kept)
         self.guess.check(records.new_labels, labels, (row for row, _ in records.rejected), batch.size)
         return records, events

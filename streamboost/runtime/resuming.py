@@ -80,7 +80,7 @@ def refuse_contradictions(model: Model, task: str | None, given: dict[str, Any],
     saved = dataclasses.asdict(model.options) | {"task": model.task}
     task = "density" if model.task == "density" and task == "regression" else task  # as with --loss density
     for name, value in (given | {"task": task or model.task}).items():
-        if name not in ("ignore", "categorical") and _essence(value) != _essence(saved[name]):
+        if name not in ("ignore", "categorical", "time") and _essence(value) != _essence(saved[name]):
             raise contradiction(path, name, saved[name], value)
     for name in given.get("categorical", ()):
         if name in model.encoder.schema.fields and not model.encoder.schema.takes_text(name):

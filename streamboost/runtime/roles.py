@@ -4,13 +4,16 @@ import logging
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from streamboost.encoding.columns import to_list
 from streamboost.encoding.fields import Column, folded
 from streamboost.encoding.labels import NO_OUTCOMES, OutcomeColumns
 from streamboost.encoding.nesting import pick
 from streamboost.encoding.values import quoted
 from streamboost.errors import OptionError
+from streamboost.model.base_model import BaseModel
+from streamboost.model.model import Model
 from streamboost.options import Options
-from streamboost.runtime.settings import as_flag, suggest
+from streamboost.runtime.settings import OF_LABELS, as_flag, suggest
 from streamboost.sources.batch import Batch
 
 log = logging.getLogger("streamboost")
@@ -82,6 +85,35 @@ class Roles:
 
     def excluded(self, batch: Batch, ignored: Collection[str] | None) -> set[str]:
         return {self.finder.spelling(batch.columns, name) for name in (*self.not_features, *(ignored or ()))}
+
+    def features(self, batch: Batch, model: Model) -> tuple[Mapping[str, Column], set[str]]:
+        """The columns, with the time, entities and text under the model's names for them, and those to leave out."""
+        options, time, columns = model.options, model.features.plan.time, batch.columns
+        excluded = self.excluded(batch, options.ignore)
+        read = [("text" if name in options.text_fields else "entities", name, name) for name in options.worded_fields]
+        for flag, own, name in [*read, *([("time", time, self.named.get("time", time))] if time else ())]:
+            roles = [role for role in (*OF_LABELS, "label_time") if folded(self.named.get(role, "")) == folded(name)]
+            if roles and flag != "time":
+                raise OptionError(f"{name!r} is the {as_flag(roles[0])}, so it cannot be in {as_flag(flag)}")
+            self.field(batch, flag, name)
+            if (spelled := self.finder.spelling(batch.columns, name)) != own and spelled in columns:
+                columns = {own if key == spelled else key: column for key, column in columns.items() if key != own}
+            if not set(roles) - {"label_time"}:
+                excluded.discard(own)
+        return with_timestamps(columns, batch, model), excluded
+
+
+def with_timestamps(columns: Mapping[str, Column], batch: Batch, model: BaseModel) -> Mapping[str, Column]:
+    """A message that lacks the model's time field has its timestamp there, as when a backtested model goes live."""
+    name = model.features.plan.time
+    if name is None or "." in name or batch.times is None or not batch.carried:
+        return columns
+    unit = parts[0].type.per_second if (parts := model.encoder.schema.fields.get(name)) else 1
+    given = to_list(columns.get(name), batch.size)
+    if not unit or None not in given:  # plain numbers are on another clock
+        return columns
+    stamps = (batch.times * unit).tolist()
+    return {**columns, name: [stamp if own is None else own for own, stamp in zip(given, stamps, strict=True)]}
 
 
 def warn_of_unseen(options: Options, fields: Collection[str]) -> None:

@@ -8,6 +8,7 @@ from streamboost.explain.contributions import Reasons
 from streamboost.model.base_model import BaseModel
 from streamboost.runtime.prediction_columns import PredictionColumns, pieces
 from streamboost.runtime.rejects import RejectHandler
+from streamboost.runtime.roles import with_timestamps
 from streamboost.runtime.settings import OutputOptions
 from streamboost.sinks import PredictionSink
 from streamboost.sources.batch import Batch
@@ -24,10 +25,12 @@ class Scorer:
         self.started, self.fields_missing = time.monotonic(), 0
 
     def score(self, whole: Batch, model: BaseModel) -> None:
+        model.serve()
         for batch in pieces(whole, model) if whole.size or whole.rejected else ():
             with model.lock:
                 missing_before = model.counts()["fields_missing"]
-                records = model.read_known(batch.columns, batch.size, lenient=True, copied=self.layout.copied)
+                timed = with_timestamps(batch.columns, batch, model)
+                records = model.read_known(timed, batch.size, lenient=True, copied=self.layout.copied)
                 self.fields_missing += model.counts()["fields_missing"] - missing_before
                 reasons = Reasons.of(model, records, self.n_reasons) if self.n_reasons else None
                 columns = self.layout.columns(batch, records.kept, model.predict(records), reasons)

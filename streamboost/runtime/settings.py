@@ -123,8 +123,6 @@ class StreamOptions(OutputOptions, LearningOptions):
     """The longest time between checkpoints."""
     delay: Annotated[int, whole(least=0)] = 0
     """Learn each label only after this many more records."""
-    time: Annotated[str | None, FIELD_NAME] = None
-    """The field that holds a record's event time. It is never a feature."""
     label_wait: Annotated[float | None, duration(most_days=3650)] = None
     """How long a record waits for its label, such as 7d. By default a day, or as long as a file's labels take."""
     default_label: Annotated[str | None, Check("a label", lambda v: isinstance(v, str | int | float))] = None
@@ -163,11 +161,6 @@ class ReplayOptions(StreamOptions):
     @property
     def late_roles(self) -> tuple[str, ...]:
         return ("label_time",) if self.label_time else ()
-
-    def check_fields(self, loss: str | None) -> None:
-        super().check_fields(loss)
-        if self.label_time and self.time is None:
-            raise OptionError("--label-time needs --time, the field that says when each record came")
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ def test_fields_with_a_role_are_never_features_even_after_a_resume(make_records,
     records = [each | {"Row Id": n, "W": 1, "when": n, "Leak": each["y"]} for n, each in enumerate(make_records(200))]
     replay(write("a.csv", records[:100]), target="y", id="rowid", weight="w", time="when", ignore=["leak"], model="m")
     replay(write("b.csv", records[100:]), target="y", model="m")
-    assert set(load("m").model.encoder.schema.fields) == {"a", "b", "shop"}
+    assert set(load("m").model.encoder.schema.fields) == {"a", "b", "shop", "when"}  # the time gives the history
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])

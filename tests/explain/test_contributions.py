@@ -202,7 +202,7 @@ def written(path):
 
 def top_two(model, record):
     explained = model.explain_one(record, model.predict_one(record))
-    fields = [pair for pair in explained.items() if pair[0] not in ("tracker", "baseline") and abs(pair[1]) > 1e-14]
+    fields = [pair for pair in explained.items() if pair[0] != "baseline" and abs(pair[1]) > 1e-14]
     return dict(sorted(fields, key=lambda pair: -abs(pair[1]))[:2])
 
 

@@ -62,8 +62,11 @@ for options in ({"interval": 0.9}, {"increment": "spline"}):
     model.predict_then_learn(records, amounts, delay=7)
     model.explain_many(records[-70:])
     model.frozen().predict_one(records[-1])
+model = StreamBoostRegressor(entities=["city", "a"], text=["city"])
+model.predict_then_learn([{**x, "city": x["city"] * (n % 90)} for n, x in enumerate(records)], amounts, delay=7)
 StreamBoostDensity().learn_many(records)
-sys.exit(pytest.main(["-q", "tests/engine/test_engine.py", "tests/engine/test_scanner.py", "tests/model/test_join.py", "-k", sys.argv[1]]))
+files = ["tests/engine/test_engine.py", "tests/engine/test_scanner.py", "tests/model/test_join.py"]
+sys.exit(pytest.main(["-q", *files, "-k", sys.argv[1]]))
 """
 
 

@@ -70,7 +70,7 @@ def test_a_backtest_equals_the_live_join(make_records, write, follow, learned_st
         each | {"at": spell(START + n), "known": "" if delay is None else spell(START + n + delay)}
         for n, (each, delay) in enumerate(zip(records, delays, strict=True))
     ]
-    summary = replay(write("a.csv", rows), target="y", time="at", label_time="known", model="m")
+    summary = replay(write("a.csv", rows), target="y", time="at", ignore=["at"], label_time="known", model="m")
     live_summary, live = follow(as_messages(records, delays), id="id")
     assert learned_state(load("m")) == learned_state(live)
     assert summary["waiting"] == live_summary["waiting"] == delays.count(None)

@@ -1,0 +1,1 @@
+"""History by entity, and the linear model on ids and words."""
