@@ -62,6 +62,8 @@ for options in ({"interval": 0.9}, {"increment": "spline"}):
     model.predict_then_learn(records, amounts, delay=7)
     model.explain_many(records[-70:])
     model.frozen().predict_one(records[-1])
+model = StreamBoostRegressor(entities=["city", "a"], text=["city"])
+model.predict_then_learn([{**x, "city": x["city"] * (n % 90)} for n, x in enumerate(records)], amounts, delay=7)
 StreamBoostDensity().learn_many(records)
 files = "engine/test_engine engine/test_scanner model/test_join model/test_spill".split()
 sys.exit(pytest.main(["-q", *(f"tests/{each}.py" for each in files), "-k", sys.argv[1]]))
