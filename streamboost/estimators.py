@@ -1,13 +1,15 @@
 """The model in River's conventions."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, replace
-from typing import Any, ClassVar, Self
+from datetime import timedelta
+from typing import Any, ClassVar, Self, TypedDict, Unpack
 
 from river import base
 
 from streamboost.encoding import frames
 from streamboost.encoding.classes import Label, sorted_codes
+from streamboost.encoding.fields import Column
 from streamboost.encoding.labels import NO_OUTCOMES, OutcomeColumns
 from streamboost.encoding.predictions import Predictions
 from streamboost.encoding.records import Records
@@ -15,6 +17,8 @@ from streamboost.errors import OptionError
 from streamboost.explain.methods import ExplainerMixin
 from streamboost.inspection.overview import inspect
 from streamboost.inspection.page import notebook_view
+from streamboost.kernels.join.tables import BY_MESSAGE, BY_PROMISE
+from streamboost.model import late_labels
 from streamboost.model.model import Model
 from streamboost.model.persistence import Extra, restore, save_model, snapshot
 from streamboost.model.predictor import Predictor
@@ -23,6 +27,25 @@ from streamboost.storage.disk import PathLike
 
 OPTIONS = frozenset(each.name for each in fields(Options))
 CHANGEABLE = ("threads", "max_")  # they bound or speed up the work, and never alter what has been learned
+
+
+class Waiting(TypedDict, total=False):
+    """The model remembers these, so a later call may leave them out."""
+
+    label_wait: float | str | timedelta
+    """How long a record waits for its label, such as "7d". By default a day, or as long as a backtest's labels take."""
+    default_label: Label
+    """The label of a record that gets none. All are then learned when their wait ends."""
+
+
+class Backtest(Waiting, total=False):
+    label_time: Any
+    """When each label arrived, or the name of the field that says so."""
+
+
+def _weighing(w: Any, outcomes: Mapping[str, Any]) -> tuple[Column | None, OutcomeColumns]:
+    given = {name: frames.to_column(column) for name, column in outcomes.items() if column is not None}
+    return None if w is None else frames.to_column(w), OutcomeColumns(**given) if given else NO_OUTCOMES
 
 
 class FieldNames(list[str]):
@@ -123,30 +146,92 @@ class StreamBoost(Parameters, ExplainerMixin, base.Estimator):
     def predict_many(self, X: Any) -> Any:
         return self.model.predict_many(X)
 
-    def predict_then_learn(self, X: Any, y: Any, delay: int = 0, *, w: Any = None) -> Any:
-        """Each row's prediction, made before its label was learned. The last `delay` labels wait for the next call."""
-        return frames.series_like(X, self._predict_then_learn(X, y, w, delay))
+    def predict_then_learn(self, X: Any, y: Any, delay: int = 0, *, w: Any = None, **late: Unpack[Backtest]) -> Any:
+        """Each row's prediction, made before its label was learned. Labels that are not yet due wait in the model."""
+        return frames.series_like(X, self._predict_then_learn(X, y, w, delay, **late))
 
     def _predict_then_learn(
-        self, X: Any, y: Any, w: Any, delay: int, proba: bool = False, /, **outcomes: Any
+        self, X: Any, y: Any, w: Any, delay: int, proba: bool = False, /, **more: Any
+    ) -> Predictions:
+        with self.model.lock:
+            return self._gather(*self._test_then_train(X, y, w, delay, **more), proba)
+
+    def _test_then_train(
+        self,
+        X: Any,
+        y: Any,
+        w: Any,
+        delay: int,
+        /,
+        label_time: Any = None,
+        label_wait: Any = None,
+        default_label: Any = None,
+        **outcomes: Any,
+    ) -> tuple[Records, Iterator[Predictions]]:
+        """The records, and their predictions a piece at a time. The caller holds the lock."""
+        model = self.model
+        if label_time is None:
+            if label_wait is not None or default_label is not None:
+                raise OptionError("label_wait and default_label are for late labels, so they need label_time")
+            records = self.read(X, y, w, **outcomes)
+            model.check_delay(delay, records)
+            return records, (model.predict_then_learn(each, delay) for each in model.pieces(records))
+        if delay:
+            raise OptionError("delay counts records, so it does not go with label_time")
+        late_labels.follow_rules(model, BY_PROMISE, label_wait, default_label)
+        known = label_time if isinstance(label_time, str) else frames.to_column(label_time)
+        records, events = late_labels.read_backtest(
+            model, *frames.to_table(X), frames.to_column(y), *_weighing(w, outcomes), known
+        )
+        return records, late_labels.predict_and_hold(model, records, events)
+
+    def _gather(self, records: Records, pieces: Iterator[Predictions], proba: bool) -> Predictions:
+        possible = None if self.model.classes is None else self.model.labels.seen + records.new_labels
+        return Predictions.join(pieces, records.size, possible, proba)
+
+    def predict_then_wait(self, X: Any, ids: Any, *, w: Any = None, **rules: Unpack[Waiting]) -> Any:
+        """Each row's prediction. The row then waits in the model for `learn_labels` to bring the label of its id."""
+        return frames.series_like(X, self._predict_then_wait(X, ids, w, **rules))
+
+    def _predict_then_wait(
+        self,
+        X: Any,
+        ids: Any,
+        w: Any,
+        proba: bool = False,
+        /,
+        label_wait: Any = None,
+        default_label: Any = None,
+        **outcomes: Any,
     ) -> Predictions:
         with (model := self.model).lock:
-            encoded = self.read(X, y, w, **outcomes)
-            model.check_delay(delay, encoded)
-            possible = None if model.classes is None else model.labels.seen + encoded.new_labels
-            pieces = (model.predict_then_learn(each, delay) for each in model.pieces(encoded))
-            return Predictions.join(pieces, encoded.size, possible, proba)
+            late_labels.follow_rules(model, BY_MESSAGE, label_wait, default_label)
+            records, events = late_labels.read_waiting(
+                model, *frames.to_table(X), frames.to_column(ids), *_weighing(w, outcomes)
+            )
+            return self._gather(records, late_labels.predict_and_hold(model, records, events), proba)
+
+    def learn_labels(self, ids: Any, y: Any, w: Any = None, **outcomes: Any) -> None:
+        """Learn the waiting records of these ids. A label may also come before its record, and the first one wins."""
+        with (model := self.model).lock:
+            late_labels.follow_rules(model, BY_MESSAGE, None, None)
+            late_labels.learn_labels(model, frames.to_column(ids), frames.to_column(y), *_weighing(w, outcomes))
+
+    @property
+    def join_counts(self) -> dict[str, int]:
+        """How many records wait for labels, and what has become of the others."""
+        with self.model.lock:
+            return self.model.join.counts()
 
     def read(self, X: Any, y: Any, w: Any = None, **outcomes: Any) -> Records:
-        given = {name: frames.to_column(column) for name, column in outcomes.items() if column is not None}
         labels = None if self.model.task == "density" else frames.to_column(y)
-        weights = None if w is None else frames.to_column(w)
-        return self.model.read(
-            *frames.to_table(X), labels, weights, outcomes=OutcomeColumns(**given) if given else NO_OUTCOMES
-        )
+        weights, given = _weighing(w, outcomes)
+        return self.model.read(*frames.to_table(X), labels, weights, outcomes=given)
 
     def flush(self) -> None:
-        """Learn the labels that a delay has left waiting."""
+        """Learn the labels that a delay or a `label_time` has left waiting."""
+        if self.model.join.rules.mode == BY_PROMISE:
+            self.model.end_input()
         self.model.flush()
 
     @property
@@ -214,12 +299,21 @@ class StreamBoostClassifier(StreamBoost, base.Classifier):
     def predict_proba_many(self, X: Any) -> Any:
         return self.model.predict_proba_many(X)
 
-    def predict_then_learn(self, X: Any, y: Any, delay: int = 0, *, w: Any = None, proba: bool = False) -> Any:
+    def predict_then_learn(
+        self, X: Any, y: Any, delay: int = 0, *, w: Any = None, proba: bool = False, **late: Unpack[Backtest]
+    ) -> Any:
         """Each row's class, or its probabilities, from before its label was learned."""
-        if not proba:
-            return super().predict_then_learn(X, y, delay, w=w)
-        predictions = self._predict_then_learn(X, y, w, delay, True)
-        return frames.frame_like(X, predictions.values, predictions.classes or [])
+        return self._answer(X, self._predict_then_learn(X, y, w, delay, proba, **late), proba)
+
+    def predict_then_wait(
+        self, X: Any, ids: Any, *, w: Any = None, proba: bool = False, **rules: Unpack[Waiting]
+    ) -> Any:
+        """Each row's class, or its probabilities. The row then waits for `learn_labels`."""
+        return self._answer(X, self._predict_then_wait(X, ids, w, proba, **rules), proba)
+
+    @staticmethod
+    def _answer(X: Any, made: Predictions, proba: bool) -> Any:
+        return frames.frame_like(X, made.values, made.classes or []) if proba else frames.series_like(X, made)
 
 
 @documented
@@ -246,13 +340,26 @@ class StreamBoostRegressor(StreamBoost, base.Regressor):
             self.learn_many([x], [y], [w], **{name: [each] for name, each in given.items() if each is not None})
 
     def predict_then_learn(
-        self, X: Any, y: Any, delay: int = 0, *, w: Any = None, interval: bool = False, **outcomes: Any
+        self, X: Any, y: Any, delay: int = 0, *, w: Any = None, interval: bool = False, **more: Any
     ) -> Any:
-        """Each row's prediction, or also its bounds, from before its label was learned."""
+        """Each row's prediction, or also its bounds, from before its label was learned.
+
+        It also takes `exposure` and `event`, and `label_time`, `label_wait` and `default_label`.
+        """
         if interval:
             self.model.require_margins()
         like = frames.intervals_like if interval else frames.series_like
-        return like(X, self._predict_then_learn(X, y, w, delay, **outcomes))
+        return like(X, self._predict_then_learn(X, y, w, delay, **more))
+
+    def predict_then_wait(self, X: Any, ids: Any, *, w: Any = None, interval: bool = False, **more: Any) -> Any:
+        """Each row's prediction, or also its bounds. The row then waits for `learn_labels`.
+
+        It also takes `exposure`, `label_wait` and `default_label`.
+        """
+        if interval:
+            self.model.require_margins()
+        like = frames.intervals_like if interval else frames.series_like
+        return like(X, self._predict_then_wait(X, ids, w, **more))
 
     def predict_interval_one(self, x: Mapping[Any, Any]) -> tuple[float, float]:
         return self.model.predict_interval_one(x)

@@ -6,17 +6,33 @@ both, and the command line makes its flags from them.
 
 import ast
 import inspect
+import math
 import numbers
+import string
 import sys
 from collections.abc import Callable
 from dataclasses import Field, dataclass, fields
+from datetime import timedelta
 from functools import cache
 from itertools import pairwise
 from typing import Annotated, Any, NamedTuple, TypeVar, get_args
 
 from streamboost.errors import OptionError
 
-MAX_WAITING = 10_000_000
+MAX_WAITING, MAX_WAIT_DAYS = 10_000_000, 3650
+DAY = 86_400.0
+
+UNITS = {
+    name: seconds
+    for names, seconds in {
+        " s sec second": 1,
+        "m min minute": 60,
+        "h hr hour": 3600,
+        "d day": DAY,
+        "w week": 7 * DAY,
+    }.items()
+    for name in names.split(" ")
+}
 Estimator = TypeVar("Estimator", bound=type)
 MAX_ENTITIES, MAX_KEY_FIELDS = 32, 6
 
@@ -41,6 +57,23 @@ def number(above: float, most: float) -> Check:
 
 def choice(*choices: object) -> Check:
     return Check(" or ".join(map(repr, choices)), lambda v: v in choices)
+
+
+def to_seconds(duration: Any) -> float:
+    """90, "90", "1.5h", "7d" or a timedelta. NaN for anything else."""
+    if isinstance(duration, timedelta):
+        return duration.total_seconds()
+    number = (text := str(duration).strip().lower()).rstrip(string.ascii_lowercase)
+    unit = text[len(number) :]
+    try:
+        return float(number) * UNITS[unit.removesuffix("s") if len(unit) > 2 else unit]
+    except (KeyError, ValueError):
+        return math.nan
+
+
+def duration(most_days: int) -> Check:
+    expected = f"a duration such as 90s, 30m, 12h or 7d, above 0 and at most {most_days}d"
+    return Check(expected, lambda v: 0 < to_seconds(v) <= most_days * DAY)
 
 
 SWITCH = choice(True, False)

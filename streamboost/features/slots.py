@@ -34,6 +34,25 @@ class TraceSlots:
         self.reserve(int(slots.max(initial=-1)) + 1)
         self.traces, self.used = Traces._make(array[slots] for array in self.traces), len(slots)
 
+    def take_slots(self, slots: Array) -> Arrays:
+        self.reserve(int(slots.max()) + 1)
+        return {name: array[slots] for name, array in self.traces._asdict().items() if array.size}
+
+    def put_slots(self, slots: Array, taken: Mapping[str, Array]) -> None:
+        """What the plan has gained since they were taken is zero."""
+        self.reserve(int(slots.max()) + 1)
+        for name, array in self.traces._asdict().items():
+            array[slots] = 0
+            if name in taken:
+                array[slots] = taken[name] if array.ndim == 1 else resized(taken[name], array.shape[1], 1)
+
+    def drop_slots(self, first: int) -> None:
+        self.used = min(self.used, first)
+        if len(self.traces.times) > 2 * first:
+            self.traces = Traces._make(array[:first].copy() for array in self.traces)
+        for array in self.traces:
+            array[first:] = 0
+
     def widen(self, plan: Plan) -> None:
         pairs = zip(self.traces[1:], new_traces(plan, 0)[1:], strict=True)
         wide = (old if old.shape[1] == new.shape[1] else resized(old, new.shape[1], 1) for old, new in pairs)

@@ -9,7 +9,7 @@ import numpy as np
 from kafka import TopicPartition
 from kafka.consumer.fetcher import ConsumerRecord
 
-from streamboost.sources.ordering import LOOKAHEAD, turns
+from streamboost.model.events import LOOKAHEAD, turns
 
 
 def timestamps(messages: Sequence[ConsumerRecord]) -> np.ndarray:

@@ -16,6 +16,8 @@ from streamboost.encoding.values import to_text
 from streamboost.kernels.join.pairing import MAX_BURST
 from streamboost.kernels.join.tables import EVENT
 
+LOOKAHEAD = 200  # events that can show an earlier one to be out of turn
+
 
 class Timing(NamedTuple):
     """What the join needs to know of each row, where labels come at their own time."""
@@ -80,3 +82,36 @@ def shapes_at(events: np.ndarray, records: Records, n_columns: int, n_classes: i
     for place in sorted({0, *columns, *classes}):
         n_columns, n_classes = shapes[place] = n_columns + columns[place], n_classes + classes[place]
     return shapes
+
+
+def turns(times: np.ndarray, past: np.ndarray) -> np.ndarray:
+    """When each event of a sequence that should be sorted takes its turn. `past` has the times just before these.
+
+    An event's turn is the earliest of its own time and the next LOOKAHEAD, so a time far ahead holds nothing back.
+    A time far behind, or a missing one, goes at once and hurries nothing:
+
+        times  10  11  9000  12   0  13
+        turns  10  11    12  12   0  13
+    """
+    if (times[1:] >= times[:-1]).all() and not np.isnan(times[:1]).any():
+        return times
+    from scipy.ndimage import median_filter, minimum_filter1d  # slow to import
+
+    known = np.nan_to_num(np.concatenate([np.full(LOOKAHEAD, np.nan), past, times]), nan=-np.inf, neginf=-np.inf)
+    usual = median_filter(known, LOOKAHEAD + 1, origin=LOOKAHEAD // 2)[-len(times) :]
+    own = known[-len(times) :]
+    witnesses = np.where((own < usual) | np.isnan(times), np.inf, own)
+    return np.minimum(own, minimum_filter1d(witnesses, LOOKAHEAD + 1, mode="nearest", origin=-(LOOKAHEAD // 2)))
+
+
+def first_leak(events: np.ndarray, latest_turn: float) -> tuple[int, str] | None:
+    """The place of the first event whose label a backtest learns too soon, and what to say of it."""
+    times, dues = events["time"], events["due"]
+    latest = np.maximum.accumulate(np.concatenate([[latest_turn], events["turn"]]))[:-1]
+    is_early = (dues < times) & (times == events["turn"])
+    for place in np.flatnonzero(is_early | ((times < dues) & (dues <= latest)))[:1].tolist():
+        fault, advice = "is earlier than records before it", "Sort the file by --time"
+        if is_early[place]:
+            fault, advice = "has its label's time before its own", "Check --time and --label-time"
+        return place, f"{fault}, so labels are learned too soon and the scores may be flattered. {advice}."
+    return None

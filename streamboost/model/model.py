@@ -12,14 +12,14 @@ import logging
 import math
 import numbers
 import struct
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from streamboost.encoding.classes import LabelChanges, LabelEncoder, sorted_codes
+from streamboost.encoding.classes import Label, LabelChanges, LabelEncoder, sorted_codes
 from streamboost.encoding.columns import take
 from streamboost.encoding.encoder import Encoder
 from streamboost.encoding.fields import Column
@@ -105,7 +105,7 @@ class Model(BaseModel):
 
     def read_late(
         self,
-        columns: Mapping[str, Column],
+        columns: RawRecords,
         labels: Column | None,
         weights: Column | None,
         timing: Timing,
@@ -113,27 +113,32 @@ class Model(BaseModel):
         *,
         outcomes: OutcomeColumns = NO_OUTCOMES,
         exclude: Collection[str] = (),
+        lenient: bool = True,
     ) -> tuple[Records, np.ndarray]:
         """Records and events, where labels come at their own time. Unusable rows join those that are `bad`."""
         size, rows = len(timing.keys), np.flatnonzero(~timing.is_label)
-        numbered, _, admissions = self._read_labels(labels, None, size, True, faults := dict[int, str](), outcomes)
+        faults = dict[int, str]()
+        numbered, _, admissions = self._read_labels(labels, None, size, lenient, faults, outcomes)
         for row, reason in faults.items():
             if self.join.rules.mode == BY_PROMISE or timing.is_label[row]:
                 bad.setdefault(row, reason)
             numbered[row] = np.nan  # in a record that waits for a message, it is only a placeholder
-        for row in np.flatnonzero(timing.is_label & np.isnan(numbered)).tolist():
+        for row in np.flatnonzero(timing.is_label & np.isnan(numbered) & lenient).tolist():
             bad.setdefault(row, "the label message has no label in the field that --target names")
         is_learned = ~np.isnan(numbered) | (not math.isnan(self.join.rules.default))
         late_weights = read_late_weights(weights, outcomes.exposure, is_learned, bad)
         if self.join.rules.mode == BY_PROMISE:
             numbered[np.isnan(timing.dues)] = np.nan
-        if len(rows) < size:  # nothing else in a label message is read
+        if bad and not lenient:
+            raise InputError(f"row {min(bad)}: {bad[min(bad)]}")
+        if len(rows) < size and not isinstance(columns, list):  # nothing else in a label message is read
             columns = {name: take(column, rows) for name, column in columns.items() if name not in exclude}
         unusable = {int(rows.searchsorted(row)): why for row, why in bad.items() if not timing.is_label[row]}
-        records = self.encoder.read(columns, len(rows), unusable, True, exclude)
+        records = self.encoder.read(columns, len(rows), unusable, lenient, exclude)
         bad |= {int(rows[place]): reason for place, reason in records.rejected}
         records.kept, records.rejected, records.label_changes = rows[records.kept], sorted(bad.items()), admissions
-        return records, np.delete(make_events(numbered, late_weights, timing), list(bad))
+        records.labels, strays = numbered[records.kept], np.flatnonzero(timing.is_label & np.isnan(numbered)).tolist()
+        return records, np.delete(make_events(numbered, late_weights, timing), [*bad, *strays])
 
     def _read_labels(
         self,
@@ -209,6 +214,11 @@ class Model(BaseModel):
         if events is None:
             self.check_delay(rules.delay, records)
             return self.join.order(make_events(records.labels, records.weights))
+        steps = self.join_events(records, events)
+        self.refuse_only_positives(records.new_labels)
+        return steps
+
+    def join_events(self, records: Records, events: np.ndarray) -> np.ndarray:
         for place, shape in shapes_at(events, records, self.encoder.schema.width, len(self.labels.seen)).items():
             fitting = max((self.options.memory_mb << 20) // (self._slot_bytes(*shape) + ENTRY_BYTES), 1)
             events["fitting"][place:] = fitting
@@ -216,15 +226,13 @@ class Model(BaseModel):
             self.join.store.evict(self._slot_owners(), fitting // 8 + 1)
         seen = self.labels.seen + records.new_labels
         # Some room is left, or each new column would evict them all again.
-        steps = self.join.order(events, self._reportable(seen), min(fitting * 4 // 5, MAX_RESIDENT))
-        self._refuse_only_positives(seen)
-        return steps
+        return self.join.order(events, self._reportable(seen), min(fitting * 4 // 5, MAX_RESIDENT))
 
     def _slot_bytes(self, n_columns: int, n_classes: int) -> int:
         return self.engine.slot_bytes(n_columns, n_classes) + self.features.slot_bytes()
 
     def _slot_owners(self) -> list[SlotOwner]:
-        return [self.engine, self._scorecard]
+        return [self.engine, self._scorecard, self.features.slots]
 
     def _staged(self, steps: np.ndarray) -> AbstractContextManager[np.ndarray]:
         store = self.join.store
@@ -239,8 +247,9 @@ class Model(BaseModel):
             reportable[self.labels.codes.index(int(tally.argmax()))] = False
         return reportable
 
-    def _refuse_only_positives(self, seen: list[Any]) -> None:
+    def refuse_only_positives(self, new_labels: Sequence[Label] = ()) -> None:
         if (streak := self.join.streak)["refused"]:
+            streak["refused"], seen = False, [*self.labels.seen, *new_labels]
             label, share = repr(seen[streak["label"]]), "nearly all" if streak["strays"] else "all"
             raise InputError(
                 f"{share} of the last {streak['length'] + streak['strays']} labels are {label} and most records get "
@@ -256,8 +265,8 @@ class Model(BaseModel):
     def _end_input(self) -> bool:
         n_steps = 0
         for steps in self.join.end(self._reportable(self.labels.seen)):
-            self._refuse_only_positives(self.labels.seen)
             self.run(self.read({}, 0), steps)
+            self.refuse_only_positives()
             n_steps += len(steps)
         return bool(n_steps)
 

@@ -13,7 +13,7 @@ from streamboost.errors import OptionError
 from streamboost.kernels.join.event_time import WINDOW
 from streamboost.kernels.join.outage import MIN_SILENCE, STRETCH
 from streamboost.kernels.join.tables import BY_COUNT, BY_MESSAGE, BY_PROMISE
-from streamboost.model.events import Timing, read_keys
+from streamboost.model.events import Timing, first_leak, read_keys
 from streamboost.model.join import JoinRules
 from streamboost.model.model import Model
 from streamboost.runtime.checkpoint import RunState
@@ -104,20 +104,14 @@ class BatchReader:
         return np.where((unstamped > WINDOW) & ~is_label, time.time() + state.clock_offset, times)
 
     def _warn_of_times(self, batch: Batch, events: np.ndarray, rows: np.ndarray) -> None:
-        times, dues, turns = events["time"], events["due"], events["turn"]
+        times = events["time"]
         if len(rows) and not self.model.encoder.records and from_digits(float(times[0])) is not None:
             log.warning("the time %d is read as epoch seconds. If it is a date, write it as YYYY-MM-DD.", times[0])
         if batch.turns is None or self.has_leaked:
             return
-        latest = np.maximum.accumulate(np.concatenate([[self.latest_turn], turns]))
-        is_early, self.latest_turn = (dues < times) & (times == turns), latest[-1]
-        for place in np.flatnonzero(is_early | ((times < dues) & (dues <= latest[:-1])))[:1]:
-            fault, advice = "is earlier than records before it", "Sort the file by --time"
-            if is_early[place]:
-                fault, advice = "has its label's time before its own", "Check --time and --label-time"
-            harm = "so labels are learned too soon and the scores may be flattered"
-            log.warning("%s %s, %s. %s.", batch.origin(int(rows[place])).place, fault, harm, advice)
-            self.has_leaked = True
+        if leak := first_leak(events, self.latest_turn):
+            log.warning("%s %s", batch.origin(int(rows[leak[0]])).place, leak[1])
+        self.latest_turn, self.has_leaked = events["turn"].max(initial=self.latest_turn), bool(leak)
 
     def watch_labels(self, batch: Batch, records: Records) -> None:
         """Notice when records stop bringing their own labels, as they do once the target has been renamed."""

@@ -1,12 +1,9 @@
 """The options of a run, as opposed to those of the learner. Importing this is cheap, so that `--help` can read it."""
 
 import difflib
-import math
 import os
-import string
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
-from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -14,50 +11,24 @@ from streamboost.errors import OptionError
 from streamboost.options import (
     FIELD_NAME,
     FIELD_NAMES,
+    MAX_WAIT_DAYS,
     MAX_WAITING,
     SWITCH,
     Check,
     check_of,
     check_options,
     choice,
+    duration,
     number,
+    to_seconds,
     whole,
 )
 
-DAY = 86_400.0
-UNITS = {
-    name: seconds
-    for names, seconds in {
-        " s sec second": 1,
-        "m min minute": 60,
-        "h hr hour": 3600,
-        "d day": DAY,
-        "w week": 7 * DAY,
-    }.items()
-    for name in names.split(" ")
-}
 OF_LABELS = ("target", "weight", "exposure", "event")  # the roles whose fields may come late, with the label
 
 
 def as_flag(option: str) -> str:
     return f"--{option.replace('_', '-')}"
-
-
-def to_seconds(duration: Any) -> float:
-    """90, "90", "1.5h", "7d" or a timedelta. NaN for anything else."""
-    if isinstance(duration, timedelta):
-        return duration.total_seconds()
-    number = (text := str(duration).strip().lower()).rstrip(string.ascii_lowercase)
-    unit = text[len(number) :]
-    try:
-        return float(number) * UNITS[unit.removesuffix("s") if len(unit) > 2 else unit]
-    except (KeyError, ValueError):
-        return math.nan
-
-
-def duration(most_days: int) -> Check:
-    expected = f"a duration such as 90s, 30m, 12h or 7d, above 0 and at most {most_days}d"
-    return Check(expected, lambda v: 0 < to_seconds(v) <= most_days * DAY)
 
 
 def is_path(value: Any) -> bool:
@@ -134,7 +105,7 @@ class StreamOptions(OutputOptions, LearningOptions):
     """The longest time between checkpoints."""
     delay: Annotated[int, whole(least=0)] = 0
     """Learn each label only after this many more records."""
-    label_wait: Annotated[float | None, duration(most_days=3650)] = None
+    label_wait: Annotated[float | None, duration(most_days=MAX_WAIT_DAYS)] = None
     """How long a record waits for its label, such as 7d. By default a day, or as long as a file's labels take."""
     default_label: Annotated[str | None, Check("a label", lambda v: isinstance(v, str | int | float))] = None
     """The label of a record that gets none. All are then learned after --label-wait."""

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Annotated
 
 from streamboost.errors import OptionError
-from streamboost.options import FIELD_NAME, SWITCH, Check, check_options, choice, number, whole
-from streamboost.runtime.settings import OF_LABELS, PATH, OutputOptions, StreamOptions, as_flag, duration
+from streamboost.options import FIELD_NAME, SWITCH, Check, check_options, choice, duration, number, whole
+from streamboost.runtime.settings import OF_LABELS, PATH, OutputOptions, StreamOptions, as_flag
 from streamboost.sources.file_options import MAX_RECORD_BYTES
 
 TEXT = Check("text", lambda v: isinstance(v, str) and bool(v))

@@ -34,7 +34,9 @@ def stream(kind):
     draw, rows = random.Random(0), []
     for n in range(SIZE):
         x = draw.random()
-        row = {"id": n, "at": n + 1e6 * (n % 211 == 5), "x": x} | {f"new{k}": x * k for k in range(n // 700)}
+        row = {"id": n, "at": n + 1e6 * (n % 211 == 5), "x": x, "card": f"c{n % 300}"} | {
+            f"new{k}": x * k for k in range(n // 700)
+        }
         y = f"c{int(x * (2 + n // 600))}" if kind == "classes" else x + 1e7 * (n > 1200)
         rows.append(row | {"y": int(x > 0.7) if kind == "default" else y, "known": n + draw.uniform(-20, 700)})
     return rows
@@ -49,7 +51,7 @@ def as_messages(rows):
 def options_for(kind, by_message):
     own = {"classes": {}, "amounts": {"interval": 0.8, "task": "regression"}, "default": {"default_label": 0}}[kind]
     late = {} if by_message else {"label_time": "known"}
-    return {"id": "id", "time": "at", "label_wait": 800, "task": "classification"} | own | late
+    return {"id": "id", "time": "at", "label_wait": 800, "task": "classification", "entities": ["card"]} | own | late
 
 
 def learned(model):

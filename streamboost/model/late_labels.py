@@ -1,0 +1,131 @@
+"""Late labels from Python, through the same join as those of files and topics. A bad row refuses its whole call."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from streamboost.encoding.columns import read_times
+from streamboost.encoding.fields import Column
+from streamboost.encoding.labels import OutcomeColumns
+from streamboost.encoding.nesting import RawRecords, pick
+from streamboost.encoding.predictions import Predictions
+from streamboost.encoding.records import Records
+from streamboost.engine import RELEASE
+from streamboost.engine.interrupts import uninterrupted
+from streamboost.errors import InputError, OptionError
+from streamboost.kernels.join.tables import BY_MESSAGE, BY_PROMISE
+from streamboost.model.events import Timing, first_leak, read_keys, turns
+from streamboost.model.join import JoinRules
+from streamboost.model.model import Model
+from streamboost.options import MAX_WAIT_DAYS, duration, to_seconds
+
+log = logging.getLogger("streamboost")
+
+
+def follow_rules(model: Model, mode: int, label_wait: object, default_label: object) -> None:
+    """What a call leaves out stays as it was."""
+    if model.task == "density":
+        raise OptionError("a density has no labels to wait for")
+    old = model.join.rules
+    rules = JoinRules(mode, 0, old.max_waiting, old.checks_positives, old.wait, old.default)
+    if old.mode not in (BY_MESSAGE, BY_PROMISE):
+        rules = JoinRules(mode, checks_positives=model.classes is not None)
+    if label_wait is not None:
+        if not (check := duration(MAX_WAIT_DAYS)).is_valid(label_wait):
+            raise OptionError(f"label_wait must be {check.expected}, not {label_wait!r}")
+        rules = replace(rules, wait=to_seconds(label_wait))
+    if default_label is not None:
+        rules = replace(rules, checks_positives=False, default=model.read_default(default_label))
+    model.join_by(rules)
+
+
+def read_backtest(
+    model: Model,
+    table: RawRecords,
+    size: int,
+    labels: Column | None,
+    weights: Column | None,
+    outcomes: OutcomeColumns,
+    label_time: Column | str,
+) -> tuple[Records, np.ndarray]:
+    """`label_time` says when each label arrives, or names the field that does."""
+    if model.options.time is None:
+        raise OptionError("label_time needs a model with time=, the field that says when each record came")
+    exclude = [label_time] if isinstance(label_time, str) else []
+    if isinstance(label_time, str) and (label_time := _field(table, label_time)) is None:
+        raise InputError(f"label_time names the field {exclude[0]!r}, which X lacks")
+    _require_size("label times", label_time, size)
+    times, (dues, wrong) = _record_times(model, table, size), read_times(label_time, size)
+    bad = dict.fromkeys(wrong.tolist(), "label_time must be epoch time or an ISO date")
+    timing = Timing(np.zeros(size, np.int64), times, np.zeros(size, bool), dues, turns(times, np.empty(0)))
+    records, events = model.read_late(
+        table, labels, weights, timing, bad, outcomes=outcomes, exclude=exclude, lenient=False
+    )
+    if leak := first_leak(events, -math.inf):
+        log.warning("row %d %s", *leak)
+    return records, events
+
+
+def read_waiting(
+    model: Model, table: RawRecords, size: int, ids: Column, weights: Column | None, outcomes: OutcomeColumns
+) -> tuple[Records, np.ndarray]:
+    """Without a time field, a record's time is that of the call."""
+    times = np.full(size, time.time()) if model.options.time is None else _record_times(model, table, size)
+    timing = Timing(_keys(ids, size), times, np.zeros(size, bool))
+    return model.read_late(table, None, weights, timing, {}, outcomes=outcomes, lenient=False)
+
+
+def learn_labels(model: Model, ids: Column, labels: Column, weights: Column | None, outcomes: OutcomeColumns) -> None:
+    size = len(ids)
+    timing = Timing(_keys(ids, size), np.full(size, np.nan), np.ones(size, bool))
+    uninterrupted(_run, model, *model.read_late({}, labels, weights, timing, {}, outcomes=outcomes, lenient=False))
+
+
+def predict_and_hold(model: Model, records: Records, events: np.ndarray) -> Iterator[Predictions]:
+    for piece in model.pieces(records):
+        first = piece.start - records.start
+        yield uninterrupted(partial(_run, model, piece, events[first : first + piece.size]))
+
+
+def _run(model: Model, records: Records, events: np.ndarray) -> Predictions:
+    """The join stops where it finds only positives. All before that is run, so that the model can go on."""
+    steps = model.join_events(records, events)
+    if (n_joined := int(np.count_nonzero(steps["action"] != RELEASE))) < records.size:
+        records = next(records.pieces(n_joined)) if n_joined else model.read({}, 0)
+    predictions = model.run(records, steps)
+    model.refuse_only_positives()
+    return predictions
+
+
+def _field(table: RawRecords, name: str) -> Column | None:
+    if isinstance(table, list):
+        return pick({key: [row.get(key) for row in table] for key in _keys_of(table, name)}, name)
+    return pick(table, name)
+
+
+def _keys_of(rows: list, name: str) -> set[str]:
+    return {key for key in (name, name.partition(".")[0]) if any(key in row for row in rows)}
+
+
+def _record_times(model: Model, table: RawRecords, size: int) -> np.ndarray:
+    times = read_times(_field(table, name := str(model.options.time)), size)[0]
+    if np.isnan(times).any():
+        raise InputError(f"row {np.isnan(times).argmax()}: field {name!r} must be epoch time or an ISO date")
+    return times
+
+
+def _keys(ids: Column, size: int) -> np.ndarray:
+    _require_size("ids", ids, size)
+    if not (keys := read_keys(ids, size)).all():
+        raise InputError(f"row {keys.argmin()} has no id")
+    return keys
+
+
+def _require_size(what: str, column: Column, size: int) -> None:
+    if len(column) != size:
+        raise InputError(f"there are {size} records and {len(column)} {what}")
