@@ -93,7 +93,7 @@ class Planner:
         return [each for each in statistics if each in (LABELS, AGE)] + [LAST_CLASS, REPEATS]
 
     def add_history(self) -> None:
-        plan, entities = self.plan, self.plan.entities
+        plan, entities = self.plan, [group for group in self.plan.entities if not group.retired]
         # An id that nobody named, in a stream with no time, says nothing of order. So predictions do not depend on it.
         is_stream = plan.ordered and bool(plan.time or self.options.entity_fields)
         for place, group in enumerate(entities):
@@ -189,7 +189,8 @@ class Planner:
             values = values[values == values]
             if (count := len(np.unique(values))) < len(values) and (values == np.floor(values)).all():
                 counts[name] = count
-        for name in sorted(counts, key=lambda name: -counts[name]):
+        # Those with the most values first, but last any that has a new one in every record, as a serial number has.
+        for name in sorted(counts, key=lambda name: (counts[name] == self.encoder.records, -counts[name])):
             n_found = sum(not group.retired for group in plan.entities)
             is_series = plan.time and plan.ordered and counts[name] >= SEVERAL and n_found < MAX_SERIES
             if (is_series and self.encoder.records >= SETTLED) or (

@@ -236,6 +236,7 @@ def test_explanations_add_up_and_the_largest_term_is_a_reason(payments, named):
     sb.predict(model, "new.csv", output="out.csv", reasons=40)
     answer, terms = pd.read_csv("out.csv").iloc[0], terms.drop("baseline")
     assert answer.reason_1 == terms.abs().idxmax() and "tracker" in answer.tolist()
+    assert "made by the model" in model._repr_html_()
     assert model.rules(0) and len(model.partial_dependence("card: last label").values)
 
 

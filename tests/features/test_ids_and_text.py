@@ -121,6 +121,13 @@ def test_ordinary_fields_get_no_features():
     assert not model.model.features.active
 
 
+def test_with_a_time_series_are_found_before_serial_numbers():
+    X = pd.DataFrame({"order": [f"o{each}" for each in range(300)], "store": list("ABCDEFGHIJ") * 30, "at": range(300)})
+    model = sb.StreamBoostRegressor(time="at")
+    model.learn_many(X, np.ones(300))
+    assert [group.name for group in model.model.features.plan.entities] == ["store", "order"]
+
+
 def test_serial_numbers_are_given_up_and_never_published(monkeypatch):
     monkeypatch.setattr(planner, "TRIAL", 3000)
     X, model = pd.DataFrame({"order": [f"o{each}" for each in range(6000)], "x": 1.0}), sb.StreamBoostRegressor()
