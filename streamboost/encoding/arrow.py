@@ -8,6 +8,10 @@ from streamboost.encoding.fields import Column
 from streamboost.encoding.values import seconds_of
 
 
+def is_categorical(array: pa.Array | pa.ChunkedArray) -> bool:
+    return pa.types.is_dictionary(array.type)
+
+
 def simplify(array: pa.Array | pa.ChunkedArray) -> Column:
     """A NumPy array for numbers and times, an Arrow array for text, and a list for the rest."""
     if isinstance(array, pa.ChunkedArray):

@@ -27,11 +27,13 @@ class FieldValues:
     """
 
     def __init__(self, column: Column, rows: np.ndarray | None = None) -> None:
+        self.has_categorical_dtype = False
         if isinstance(column, np.ndarray):
             column = column if column.dtype.kind in "biufmM" else column.tolist()
         elif not isinstance(column, list):
             from streamboost.encoding import arrow
 
+            self.has_categorical_dtype = arrow.is_categorical(column)
             column = arrow.simplify(column)
         self.values = column
         self.rows = rows

@@ -40,6 +40,7 @@ class SavedEncoder(msgspec.Struct, rename={"error_counts": "strikes", "status": 
     formats: dict[str, FieldFormat] = {}
     not_features: list[str] = []
     long_prose: list[tuple[int, list[float]]] = []
+    categorical: list[str] = []
 
 
 class Encoder:
@@ -69,7 +70,9 @@ class Encoder:
         """Check a batch, and change nothing that is learned. `bad` holds the rows that are known to be unusable."""
         self.not_features.update(map(folded, exclude))
         fields = self._flatten(table, size, bad, exclude)
-        inference = SchemaInference(self.schema, self.options, fields, lenient, self.refused_calls, self.changes)
+        inference = SchemaInference(
+            self.schema, self.options, fields, lenient, self.refused_calls, self.changes, self.writer.named_categorical
+        )
         inference.run(size, bad, self.records, self.coded, self.error_counts)
         records = self._assemble(fields, size, bad, lenient, inference.changes)
         records.error_counts = inference.error_counts
@@ -161,7 +164,9 @@ class Encoder:
     def apply(self, changes: list[FieldChange], record: int) -> list[bool]:
         """Change the schema as one record demands. Returns whether each new column is categorical."""
         new_columns = []
-        for name, parts, may_be_code in changes:
+        for name, parts, may_be_code, is_categorical in changes:
+            if is_categorical:
+                self.writer.named_categorical.add(name)
             if may_be_code:
                 self.coded.add(name)
             if name in self.schema.fields:
@@ -236,6 +241,7 @@ class Encoder:
             dict(sorted(self.formats.items())),
             sorted(self.not_features),
             [(column, sorted(hashes)) for column, hashes in sorted(self.long_prose.items())],
+            sorted(self.writer.named_categorical),
         )
 
     @classmethod
@@ -256,4 +262,5 @@ class Encoder:
         encoder.changes.restore(saved.changes, [saved.present, saved.status, absent_at], saved.widened_at)
         encoder.formats, encoder.not_features = checked_formats(saved.formats), set(saved.not_features)
         encoder.long_prose = {column: set(hashes) for column, hashes in saved.long_prose}
+        encoder.writer.named_categorical.update(saved.categorical)
         return encoder

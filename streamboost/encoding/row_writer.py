@@ -45,7 +45,7 @@ class RowWriter:
     def __init__(self, schema: Schema, options: Options, names: Names, formats: Mapping[str, FieldFormat]) -> None:
         self.schema, self.options, self.names, self.formats = schema, options, names, formats
         self.ignored = set(map(str, options.ignore or ()))
-        self.named_categorical = options.category_fields
+        self.named_categorical = options.category_fields  # and those that came with such a dtype
         self.numeric: dict[str, int] = {}  # the fields that have one column
         self.categorical: dict[str, int] = {}
         self.refresh(schema.fields)

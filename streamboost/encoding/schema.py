@@ -90,6 +90,7 @@ class FieldChange(NamedTuple):
     name: str
     parts: list[FieldPart]  # those that it gains
     may_be_code: bool
+    is_categorical: bool  # by an option or its dtype, so that numbers in it are categories too
 
 
 class SchemaMonitor:

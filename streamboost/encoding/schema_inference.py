@@ -74,10 +74,12 @@ class SchemaInference:
         lenient: bool,
         refused_calls: RefusedCalls,
         monitor: SchemaMonitor,
+        categorical: set[str],
     ) -> None:
         self.schema, self.options, self.fields, self.lenient = schema, options, fields, lenient
         self.refused_calls, self.monitor, self._widened_at = refused_calls, monitor, monitor.widened_at
-        self.categorical = options.category_fields
+        typed = {name for name, cells in fields.items() if cells.has_categorical_dtype and name not in schema.fields}
+        self.categorical = categorical | typed
         self.changes: dict[int, list[FieldChange]] = {}
         self.error_counts: dict[str, ErrorCount] = {}
         self._types: dict[str, FieldType] = {}  # the first type of each field in the batch that has one
@@ -273,7 +275,7 @@ class SchemaInference:
             self._width += field_type.width
         if name not in self.schema.fields:
             self._first_parts.setdefault(name, parts[0])
-        return FieldChange(name, parts, name in self._coded)
+        return FieldChange(name, parts, name in self._coded, name in self.categorical)
 
 
 def shape_mismatch(field: str, found: str) -> str:

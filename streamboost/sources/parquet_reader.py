@@ -1,5 +1,6 @@
 """Reads one Parquet file, or one of its row groups, into batches."""
 
+import base64
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -52,7 +53,7 @@ class ParquetReader:
         done = offsets.rows_done(key, metadata.num_rows) if offsets else 0
         self.was_begun, self.was_finished = done > 0, 0 < done == metadata.num_rows
         batch_rows = min(batch_rows, MAX_BATCH_CELLS // max(1, metadata.num_columns) + 1)
-        end = 0
+        end, categorical = 0, _categorical_columns(metadata)
         for group in range(metadata.num_row_groups):
             row, end = end, end + metadata.row_group(group).num_rows
             if end <= done or self.file.row_group not in (None, group):
@@ -64,15 +65,16 @@ class ParquetReader:
                     self.share_done = row / metadata.num_rows
                     if offsets:
                         offsets.advance(key, row)
-                    columns, origin = self._columns(rows), partial(self._origin, rows, row - len(rows))
+                    columns, origin = self._columns(rows, categorical), partial(self._origin, rows, row - len(rows))
                     yield Batch(columns, len(rows), origin, {}, has_header=bool(columns))
 
-    def _columns(self, rows: pa.RecordBatch) -> dict[str, Column]:
+    def _columns(self, rows: pa.RecordBatch, categorical: set[str]) -> dict[str, Column]:
         folders = {
             name: pa.repeat(pa.scalar(None if value == HIVE_NULL else value, pa.string()), len(rows))
             for name, value in self.file.partition
         }
-        return folders | dict(zip(rows.schema.names, rows.columns, strict=True))
+        columns = dict(zip(rows.schema.names, rows.columns, strict=True))
+        return folders | columns | {name: columns[name].dictionary_encode() for name in categorical & columns.keys()}
 
     def _origin(self, rows: pa.RecordBatch, before: int, row: int) -> Origin:
         cells = (column[row] for column in rows.columns)
@@ -80,6 +82,14 @@ class ParquetReader:
         values = [(cell.cast(pa.string()) if pa.types.is_temporal(cell.type) else cell).as_py() for cell in cells]
         data = msgspec.json.encode(dict(zip(rows.schema.names, values, strict=True)), enc_hook=str)
         return Origin(f"{self.file.name} row {before + row + 1}", data)
+
+
+def _categorical_columns(metadata: pq.FileMetaData) -> set[str]:
+    """Those that the writer's schema calls so. Arrow restores the type only for text, and an encoding says nothing."""
+    if stored := (metadata.metadata or {}).get(b"ARROW:schema"):
+        schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored)))
+        return {field.name for field in schema if pa.types.is_dictionary(field.type)}
+    return set()
 
 
 def count_row_groups(file: InputFile) -> int:

@@ -422,7 +422,7 @@ def test_a_bad_weight_is_named(way, weight):
         lambda frame: frame.iloc[:, ::-1],
         lambda frame: frame.convert_dtypes(),
         lambda frame: frame.convert_dtypes(dtype_backend="pyarrow"),
-        lambda frame: frame.astype("category"),
+        lambda frame: frame.astype({"city": "category"}),
         lambda frame: frame.astype(object),
         lambda frame: frame.astype({"n": "float16", "flag": "Sparse[bool]"}),
         lambda frame: frame.to_records(index=False),
