@@ -6,11 +6,12 @@ import numpy as np
 
 from streamboost.engine.arrays import Arrays, length_of, require, resized, restore, under
 from streamboost.engine.history import History
-from streamboost.kernels.binning import describe, rebin_rows, refine
+from streamboost.kernels.binning import TAIL_PARTS, ColumnSample, describe, gather_tails, rebin_rows, refine, weigh_bins
 from streamboost.kernels.forest import move_splits
 from streamboost.kernels.layout import MAX_BINS, Array, BinEdges, ColumnStats, Forest
 
 CELLS = 2**17  # values handled at once, so that scratch stays small on wide data
+MIN_TAIL_ROWS, MAX_TAIL_ROWS = 16_384, 2**17  # that are searched for a column's tails
 
 
 def restore_bin_edges(saved: Mapping[str, Array]) -> BinEdges:
@@ -55,19 +56,33 @@ class Binning:
     def rebin(self, history: History, picks: Array, forests: Sequence[Forest]) -> Array:
         """Adapt the bins to the picked rows, and carry the trees and the history over to them.
 
+        The first forest is the one in use, whose cuts show where finer bins would pay.
         A new edge changes no prediction. An edge is dropped only when all 254 are taken, from between the emptiest
         bins. Returns a mask of the few kept rows which that sends another way.
         """
         rows, kept, n_columns = history.rows, history.kept, self.n_columns
-        work, guesses = np.zeros((4, len(picks) + 2 * MAX_BINS)), np.zeros(MAX_BINS, np.uint8)
+        begin = max(kept.start, kept.stop - MAX_TAIL_ROWS)
+        # Room for two tails and half as much again, unless the picks are most of the rows anyway.
+        room = 3 * (kept.stop - begin) // TAIL_PARTS * (kept.stop - begin > max(2 * len(picks), MIN_TAIL_ROWS))
+        work, guesses = np.zeros((5, len(picks) + room + 2 * MAX_BINS)), np.zeros(MAX_BINS, np.uint8)
         changed, moved = np.zeros(n_columns, bool), np.zeros(kept.stop - kept.start, bool)
-        step = max(CELLS // max(len(picks), MAX_BINS), 1)
+        step = max(CELLS // (len(picks) + room + MAX_BINS), 1)
         for first in range(0, n_columns, step):
-            samples = rows.values[first : min(first + step, n_columns)].take(picks, axis=1)
-            samples.sort()
-            bin_map = np.zeros((len(samples), MAX_BINS), np.uint8)
-            describe(first, samples, self.stats.moments)
-            refine(self.bin_edges, first, samples, work, bin_map, self.stats, changed)
+            size = min(step, n_columns - first)
+            sample = ColumnSample(
+                picked=rows.values[first : first + size].take(picks, axis=1),
+                tails=np.full((size, room), np.nan),
+                bounds=np.empty((size, 2)),
+                tail_weights=np.empty(size),
+                bin_weights=np.ones((size, MAX_BINS)),
+            )
+            sample.picked.sort()
+            gather_tails(self.bin_edges.categorical, first, rows.values, begin, kept.stop, sample)
+            sample.tails.sort()
+            weigh_bins(forests[0], self.bin_edges.edges, first, sample)
+            bin_map = np.zeros((size, MAX_BINS), np.uint8)
+            describe(first, sample.picked, self.stats.moments)
+            refine(self.bin_edges, first, sample, work, bin_map, self.stats, changed)
             rebin_rows(self.bin_edges, first, changed, rows, kept.start, bin_map, guesses, moved)
             for forest in forests:
                 move_splits(forest, first, bin_map, changed)
