@@ -20,7 +20,7 @@ from streamboost.options import Options
 HISTORY_SHARE = 0.75
 PAIRED = 50_000  # from so many rows on, two trees at a time are fitted to the same model, so two threads can share them
 PATIENCE = 20  # ΔJ is consistently negative when so many in a row add up to less than nothing
-TREES_PER_BLOCK = 12
+TREES_PER_BLOCK, SCOUTS = 12, 4
 MAX_SHIFT = 0.1  # of the labels' mean, or of a class's share, in standard deviations
 SETTLED_SHARE = 0.8  # the rest of the rows are newcomers, and make a block
 SLICE = 16_384  # rows copied at once, which keeps scratch small and in the cache
@@ -70,6 +70,9 @@ class ScanPolicy:
         booster, self.ended = self.booster, True
         if booster.history.end:
             self.settle(booster.history.end)
+            if not self.paper:  # the first trees show where the bins should be finer
+                self.boost_until(min(booster.ensemble.size + SCOUTS, self.max_trees()), PATIENCE, progress)
+                self.rebin()
             self.boost_until(self.max_trees(), PATIENCE, progress)
             if not self.paper:
                 self.careful = True
@@ -101,9 +104,12 @@ class ScanPolicy:
         if not booster.loss.traits.classifies:
             replace_wild_labels(booster.history.rows.labels[reservoir.validation.start : reservoir.fit.stop])
         self.drop_stale_trees()
-        picks = np.arange(reservoir.fit.start, min(reservoir.fit.stop, reservoir.fit.start + 32_768))
-        booster.rebin(picks)
+        self.rebin()
         self.started = False
+
+    def rebin(self) -> None:
+        fit = self.reservoir.fit
+        self.booster.rebin(np.arange(fit.start, min(fit.stop, fit.start + 32_768)))
 
     def drop_stale_trees(self) -> None:
         """In a file that is sorted by its label, early trees learn what is false of the whole, and too surely."""

@@ -118,11 +118,11 @@ def test_columns_and_classes_may_arrive_once_the_sample_is_full(kit):
 def test_a_scanned_model_follows_a_stream_with_no_jump_in_error_and_then_a_drift(kit, n):
     (X, y), (next_X, next_y) = shuffled(kit, n, 2), shuffled(kit, 40_000, 2, 1)
     engine, _ = scanned(kit, X, y, 2)
-    frozen = engine.frozen().predict(next_X)
+    frozen, n_scanned = engine.frozen().predict(next_X), engine.n_trees
     next_y[20_000:] = 1 - next_y[20_000:]
     streamed = kit.learn(engine, next_X, next_y)
     for rows in (slice(1000), slice(1000, 20_000)):
         assert log_loss(engine, streamed[rows], next_y[rows]) <= 1.03 * log_loss(engine, frozen[rows], next_y[rows])
     late = slice(30_000, None)
     assert log_loss(engine, streamed[late], next_y[late]) <= 1.1 * log_loss(engine, -frozen[late], next_y[late])
-    assert engine.n_trees <= 192
+    assert engine.n_trees <= n_scanned + 144  # the trees of the scan stay until a stream of this length has its own
