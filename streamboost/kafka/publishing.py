@@ -27,6 +27,8 @@ from streamboost.storage.model_file import from_file, to_chunks
 log = logging.getLogger("streamboost")
 
 MODEL_KEY = b"model"  # compaction keeps the last message of a key
+PART_KEY, HEADER_BYTES, MIN_PART_BYTES = b"part-", 200, 2**14
+MAX_PARTS = 200  # a model that is too large for one message comes in parts, of which the last has MODEL_KEY
 # Of a model topic that we make. Compaction spares the newest segment, so small ones keep the topic small.
 TOPIC_CONFIGS = {"cleanup.policy": "compact", "segment.bytes": str(2**26), "max.message.bytes": "8000000"}
 MODELS_PER_POLL = 5
@@ -56,13 +58,22 @@ def from_message(message: bytes) -> Predictor:
     return Predictor(from_file(io.BytesIO(data), len(data)))
 
 
+def is_part(message: ConsumerRecord) -> bool:
+    return (message.key or b"").startswith(PART_KEY)
+
+
 class ModelPublisher(TopicWriter):
     def __init__(self, cluster: Cluster, topic: str) -> None:
         super().__init__(cluster, topic, TOPIC_CONFIGS)
 
     def publish(self, predictor: Predictor) -> None:
         message = to_message(predictor)
-        self.send(message, MODEL_KEY, partition=0, headers=[("version", predictor.version.encode())])
+        room = max(self.max_bytes - HEADER_BYTES, -(-len(message) // MAX_PARTS), MIN_PART_BYTES)
+        *parts, last = (message[start : start + room] for start in range(0, len(message), room))
+        for number, part in enumerate(parts):
+            self.send(part, PART_KEY + b"%d" % number, partition=0)
+        headers = [("version", predictor.version.encode()), *[("parts", b"%d" % len(parts))] * bool(parts)]
+        self.send(last, MODEL_KEY, partition=0, headers=headers)
         try:
             self.flush()
         except BrokerError as error:
@@ -85,19 +96,31 @@ class ModelTopic:
             while (self.consumer.position(self.partition, timeout_ms=0) or 0) < end:
                 page += [message for message in self._poll() if message.offset < end]
             self.consumer.seek(self.partition, self.end)
-            yield from (partial(self._load, message) for message in reversed(page))
+            yield from (partial(self._load, message) for message in reversed(page) if not is_part(message))
 
     def news(self) -> list[Loader]:
         """What has been published since, oldest first."""
-        return [partial(self._load, message) for message in self._poll()]
+        return [partial(self._load, message) for message in self._poll() if not is_part(message)]
 
     def _poll(self) -> list[ConsumerRecord]:
         polled = self.consumer.poll(LOOK_SECONDS * 1000, MODELS_PER_POLL).get(self.partition, [])
         return [message for message in polled if message.value is not None]
 
+    def _parts_before(self, last: ConsumerRecord) -> list[bytes]:
+        """If compaction has taken some, a newer model is on its way, and this one fails its checks."""
+        count = dict(last.headers or ()).get("parts") or b""
+        if not count.isdigit():
+            return []
+        place, parts = self.consumer.position(self.partition, timeout_ms=0), list[bytes]()
+        self.consumer.seek(self.partition, max(last.offset - min(int(count), MAX_PARTS), self.first))
+        while (self.consumer.position(self.partition, timeout_ms=0) or 0) < last.offset:
+            parts += [each.value for each in self._poll() if each.offset < last.offset]
+        self.consumer.seek(self.partition, place or last.offset + 1)
+        return parts
+
     def _load(self, message: ConsumerRecord) -> Predictor:
         try:
-            return from_message(message.value)
+            return from_message(b"".join([*self._parts_before(message), message.value]))
         except ModelFileError as error:
             place = describe_place(self.partition, message.offset)
             raise ModelFileError(f"cannot read the model at {place}: {error}") from None

@@ -4,7 +4,7 @@ import pytest
 
 import streamboost
 from scenarios.payments import payments
-from streamboost.kafka.publishing import from_message, objection, to_message
+from streamboost.kafka.publishing import ModelPublisher, from_message, objection, to_message
 from tests.kafka.helpers import serving, trained
 
 
@@ -77,3 +77,19 @@ def test_a_learner_that_lost_its_checkpoint_publishes_only_once_it_is_trained(br
 
     broker.send(later, records[1300:4000])
     assert {learn(later, model=tmp_path / "new lineage", **outlets)["version"]} == published()
+
+
+def test_a_model_that_is_too_large_for_one_message_reaches_running_and_new_workers(broker, cluster, work):
+    topic, models = broker.topic(), broker.topic(configs={"max.message.bytes": "50000"})
+    model, publisher = streamboost.StreamBoostClassifier(entities=["id"]), ModelPublisher(cluster, models)
+    records = payments(20_000)
+    labels = [record.pop("fraud") for record in records]
+    with serving(broker, topic, model_topic=models, predictions_topic=broker.topic()) as until:
+        for rows in (slice(12_000), slice(12_000, None)):
+            model.learn_many(records[rows], labels[rows])
+            publisher.publish(model.frozen())
+            until("model_version", model.version)
+    assert broker.count(models) > 10
+    broker.send(other := broker.topic(), payments(5))
+    summary = work(other, broker.topic(), model_topic=models)
+    assert (summary["model_version"], summary["models_refused"]) == (model.version, 0)
