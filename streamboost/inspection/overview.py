@@ -101,7 +101,10 @@ def score_table(facts: dict[str, Any]) -> TextTable:
 
 def field_table(facts: dict[str, Any], most: int) -> TextTable:
     shares = facts["importances"]
-    rows = [[name, facts["fields"].get(name, "made by the model"), f"{share:.1%}"] for name, share in list(shares.items())[:most]]
+    rows = [
+        [name, facts["fields"].get(name, "made by the model"), f"{share:.1%}"]
+        for name, share in list(shares.items())[:most]
+    ]
     if rest := list(shares.values())[most:]:
         rows.append([f"({len(rest):,} more)", "", f"{sum(rest):.1%}"])
     greatest = max(shares.values(), default=0) or 1
