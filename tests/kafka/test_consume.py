@@ -1,5 +1,6 @@
 import json
 import math
+import threading
 
 import pytest
 from kafka import OffsetAndMetadata
@@ -95,8 +96,20 @@ def test_a_backlog_of_late_labels_joins_like_its_backtest(broker, learn, tmp_pat
     summary = learn(topic, labels_topic=labels, label_wait=60)
     assert (summary["learned"], summary["expired"], summary["unmatched_labels"]) == (4000, 0, 0)
     timed = [record | {"at": NOON / 1000 + n, "known": NOON / 1000 + n + 30.5} for n, record in enumerate(records)]
-    roles = {"target": "fraud", "id": "id", "time": "at", "label_time": "known"}
+    roles = {"target": "fraud", "id": "id", "time": "at", "label_time": "known", "ignore": ["at"]}
     streamboost.replay(write_lines(tmp_path / "p.jsonl", timed), model=tmp_path / "backtest", label_wait=60, **roles)
+    assert essence(tmp_path / "model") == essence(tmp_path / "backtest")
+
+
+def test_history_on_topics_equals_that_of_a_backtest_across_a_restart(broker, learn, tmp_path):
+    records = [each | {"at": NOON / 1000 + n, "card": n * n % 97} for n, each in enumerate(payments(3000))]
+    options = {"time": "at", "entities": ["card"], "label_wait": 60}
+    topic, labels = two_topics(broker, records, delay_ms=30_500)
+    stop = threading.Event()
+    learn(topic, labels_topic=labels, stop=stop, watch=lambda run: run.figures()["records"] and stop.set(), **options)
+    assert learn(topic, labels_topic=labels)["learned"] == 3000
+    file = write_lines(tmp_path / "p.jsonl", [each | {"known": each["at"] + 30.5} for each in records])
+    streamboost.replay(file, model=tmp_path / "backtest", target="fraud", id="id", label_time="known", **options)
     assert essence(tmp_path / "model") == essence(tmp_path / "backtest")
 
 

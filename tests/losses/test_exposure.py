@@ -31,7 +31,7 @@ def test_a_scan_predicts_a_rate(policies, tmp_path):
     assert model.scan_summary["tweedie_deviance"] < model.scan_summary["mean_tweedie_deviance"]
 
 
-@pytest.mark.parametrize("late", [{"ignore": ["at", "known"]}, {"time": "at", "label_time": "known"}])
+@pytest.mark.parametrize("late", [{"ignore": ["at", "known"]}, {"time": "at", "label_time": "known", "ignore": ["at"]}])
 def test_a_replay_predicts_a_rate_and_keeps_to_its_exposure(policies, tmp_path, late):
     replay(tmp_path / "claims.csv", **CLAIMS, **late, model=tmp_path / "model")
     assert_rates(load(tmp_path / "model"))
