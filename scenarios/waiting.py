@@ -74,8 +74,8 @@ def main(records: int, is_backtest: bool, path: Path) -> None:
 
     print(f"{'waiting':>11} {'learned':>11} {'peak MiB':>9} {'pause ms':>9} {'events/s':>9}")
     shared = {"target": "y", "task": "classification", "id": "id", "model": path, "label_wait": 3 * records}
-    settings = ReplayOptions(time="at", label_time="known", **shared) if is_backtest else LabelMessages(**shared)
-    with Run(settings, {}) as run:
+    settings = ReplayOptions(label_time="known", **shared) if is_backtest else LabelMessages(**shared)
+    with Run(settings, {"time": "at"} if is_backtest else {}) as run:
         run.follow(Stream(records, is_backtest), watch=report)
         report(run, ended=True)
 
