@@ -101,6 +101,7 @@ class Join:
     ) -> np.ndarray:
         store, totals, is_timed, ends = self.store, self.totals, self.rules.mode != BY_COUNT, last_heard is not None
         store.make_room(len(events))
+        store.pass_over_settled()
         if reportable is not None:
             store.tables = store.tables._replace(reportable=reportable)
         before = (totals.copy(), self.flow.copy(), self.streak.copy()) if is_timed else ()
@@ -109,6 +110,7 @@ class Join:
             events = events[done:]
             store.page_out()
         if last_heard is not None and is_timed and not totals["n_promises"]:
+            store.pass_over_settled()
             end_input(store.tables, last_heard)
         steps, totals["n_steps"] = store.tables.steps[: totals["n_steps"]].copy(), 0
         if before:

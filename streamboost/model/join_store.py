@@ -24,6 +24,7 @@ from streamboost.kernels.join.tables import (
     GONE,
     MAX_REMEMBERED,
     PROMISE,
+    PROMISED,
     PROMISED_DELAYS,
     RULES,
     SPILLED,
@@ -36,6 +37,7 @@ from streamboost.model.spill import Segment, SlotOwner, Spill
 from streamboost.storage.attachments import Attachment
 
 MAX_ROWS_IN_MEMORY = 2**19  # of a table. Past it, the tables are paged
+SKIPPED_AT_ONCE = 2**14
 CURSORS = ("oldest", "ahead", "thinned")
 
 
@@ -87,6 +89,14 @@ class JoinStore:
     def page_out(self) -> None:
         page_out(self.tables.entries)
         page_out(self.tables.promises)
+
+    def pass_over_settled(self) -> None:
+        """Move `oldest` on as the kernel would, but without mapping millions of paged entries at once."""
+        totals, entries = self.totals, self.tables.entries[: self.totals["n_entries"]]
+        while self.journal and totals["oldest"] < len(entries) and entries["status"][totals["oldest"]] > PROMISED:
+            is_settled = entries["status"][totals["oldest"] :][:SKIPPED_AT_ONCE] > PROMISED
+            totals["oldest"] += len(is_settled) if is_settled.all() else is_settled.argmin()
+            self.page_out()
 
     def rows(self, table: str) -> Iterator[tuple[int, np.ndarray]]:
         return chunks(getattr(self.tables, table), int(self.totals[f"n_{table}"]))
