@@ -44,6 +44,14 @@ class PartitionBuffer:
         """Whether messages exist that are not here yet, and could decide whose turn it is."""
         return len(self.messages) <= LOOKAHEAD and self.fetched < self.end
 
+    @property
+    def is_unstamped_backlog(self) -> bool:
+        return len(self.messages) > LOOKAHEAD and all(each.timestamp <= 0 for each in islice(self.messages, LOOKAHEAD))
+
+    @property
+    def has_timestamps(self) -> bool:
+        return bool((self._past > 0).any() or (self.messages and self.messages[0].timestamp > 0))
+
     def certain_turns(self) -> np.ndarray:
         """A partition keeps its own order, so no message goes before an earlier one."""
         known = self._times[: len(self.messages) * (self._first == self.offset)]
@@ -57,6 +65,24 @@ class PartitionBuffer:
         self._past = np.concatenate([self._past, self._times[:count]])[-LOOKAHEAD:]
         self._times, self._first = self._times[count:], self.offset
         return taken
+
+
+def deferred(buffers: Sequence[PartitionBuffer], labels_topic: str | None) -> set[TopicPartition]:
+    """The partitions of records that must wait for the backlog of the others, because only those have timestamps.
+
+    Were they read first, the others' times would end their waits before their labels had been read.
+    """
+    of_records = [buffer for buffer in buffers if labels_topic and buffer.partition.topic != labels_topic]
+    unstamped = {buffer.partition for buffer in of_records if buffer.is_unstamped_backlog}
+    return unstamped if unstamped and any(buffer.has_timestamps for buffer in of_records) else set()
+
+
+def take_in_turn(buffers: Sequence[PartitionBuffer], last: set[TopicPartition]) -> list[ConsumerRecord]:
+    """The partitions in `last` go once the others have nearly caught up."""
+    taken = take_oldest(first := [buffer for buffer in buffers if buffer.partition not in last])
+    if last and all(buffer.lag <= LOOKAHEAD for buffer in first):
+        taken += [each for buffer in buffers if buffer.partition in last for each in buffer.take(len(buffer.messages))]
+    return taken
 
 
 def take_oldest(buffers: Sequence[PartitionBuffer]) -> list[ConsumerRecord]:

@@ -1,6 +1,7 @@
 """Topics as a learner's source: every partition, from offsets that it keeps itself, in timestamp order."""
 
 import logging
+import math
 import time
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from kafka.consumer.fetcher import ConsumerRecord
 
 from streamboost.errors import BrokerError
 from streamboost.kafka.cluster import EARLIEST, LATEST, Cluster, describe_place
-from streamboost.kafka.merge import PartitionBuffer, take_oldest
+from streamboost.kafka.merge import PartitionBuffer, deferred, take_in_turn
 from streamboost.kafka.messages import MessageDecoder
 from streamboost.kafka.offsets import TopicOffsets, resume_offsets
 from streamboost.sources.batch import Batch, Position
@@ -35,7 +36,7 @@ class TopicReader:
         until_end: bool = False,
     ) -> None:
         self.cluster, self.topics, self.accept_loss, self.until_end = cluster, topics, accept_loss, until_end
-        self.start = start
+        self.start, self.deferred = start, set[TopicPartition]()
         self._consumer = cluster.consumer()
         self._buffers: dict[TopicPartition, PartitionBuffer] = {}
         self._refreshed = self._all_found = time.monotonic()
@@ -53,7 +54,7 @@ class TopicReader:
         """Messages behind an open transaction count too."""
         return sum(max(0, self._ends[partition] - buffer.offset) for partition, buffer in self._buffers.items())
 
-    def poll(self) -> list[ConsumerRecord]:
+    def poll(self, labels_topic: str | None = None) -> list[ConsumerRecord]:
         """The next messages, or none after a short wait."""
         if time.monotonic() - self._refreshed > REFRESH_SECONDS:
             self._refresh()
@@ -67,7 +68,8 @@ class TopicReader:
             for partition, diverged in error.divergent_offsets.items():
                 buffer = self._buffers[partition]
                 self._jump(buffer, min(buffer.offset, diverged.offset if diverged else buffer.end))
-        return take_oldest(list(self._buffers.values()))
+        self.deferred = deferred(buffers := list(self._buffers.values()), labels_topic)
+        return take_in_turn(buffers, self.deferred)
 
     def shed(self, max_lag: int, topics: Collection[str]) -> int:
         """Jump over the oldest messages of `topics` if they lag by more than `max_lag`, and count them."""
@@ -171,6 +173,8 @@ class TopicSource:
             done = 0
             for batch, covered in self.decoder.batches(messages):
                 done += covered
+                if reader.deferred and batch.is_label is not None and batch.times is not None:
+                    batch.times[batch.is_label] = math.nan  # so that they wait for their records however long it takes
                 offsets = saved | reader.offsets
                 for unread in reversed(messages[done:]):
                     offsets[unread.topic]["offsets"][unread.partition] = unread.offset
@@ -180,7 +184,7 @@ class TopicSource:
                 return
             if self.max_lag:
                 self.skipped += reader.shed(self.max_lag, self.topics_to_sample)
-            messages = polled = reader.poll()
+            messages = polled = reader.poll(self.decoder.labels_topic)
             if self.period_to_skip:
                 messages = [message for message in polled if message.timestamp not in self.period_to_skip]
                 self.skipped += len(polled) - len(messages)

@@ -113,6 +113,20 @@ def test_history_on_topics_equals_that_of_a_backtest_across_a_restart(broker, le
     assert essence(tmp_path / "model") == essence(tmp_path / "backtest")
 
 
+def test_a_backlog_in_which_one_partition_has_no_timestamps_loses_no_positive(broker, learn):
+    records, (topic, labels) = payments(6000), (broker.topic(2), broker.topic())
+    times, frauds = [NOON + 60_000 * n for n in range(6000)], [n for n, each in enumerate(records) if each["fraud"]]
+    features = [{name: value for name, value in each.items() if name != "fraud"} for each in records]
+    broker.send(topic, features, times=[-1 if n % 2 else at for n, at in enumerate(times)], partitions=[0, 1] * 3000)
+    reports = [{"id": records[n]["id"], "fraud": 1} for n in frauds]
+    broker.send(labels, reports, times=[times[n] + 300_000 for n in frauds])
+    first = learn(topic, labels_topic=labels, label_wait=3600, default_label=0)
+    later = [{"id": f"later {n}", "amount": 1} for n in range(400)]
+    broker.send(topic, later, times=[times[-1] + 60_000 * n for n in range(400)], partitions=[0] * 400)
+    last = learn(topic, labels_topic=labels)
+    assert first["overdue_labels"] == last["unmatched_labels"] == 0 and last["joined"] == len(frauds) > 50
+
+
 def test_labels_may_come_first_and_wait_through_a_restart(broker, learn):
     topic, labels = broker.topic(), broker.topic()
     (features, times), (answers, _) = split(payments(600))
