@@ -32,7 +32,7 @@ def predict(
     predicting = open_model(model)[0]
     if predicting.features.plan.follows_activity and not is_path(model):
         predicting = copy.deepcopy(predicting)  # it will count the records, and the caller's model must not change
-    verbatim = as_spelled(predicting.options, *settings.copied, *predicting.options.worded_fields)
+    verbatim = as_spelled(predicting.options, *settings.copied)
     fields = None if transform else predicting.encoder.schema.fields  # a transform expects the file's own names
     source = FileSource(
         files,

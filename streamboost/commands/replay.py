@@ -31,7 +31,7 @@ def replay(
     settings, *_ = divide(options, ReplayOptions, FileOptions, Options)
     with Run(settings, options | {"transform": transform}) as run:
         settings, file_options = run.settings, FileOptions(**given(run.keywords, FileOptions))
-        verbatim = as_spelled(run.options, *settings.copied, *run.options.worded_fields)
+        verbatim = as_spelled(run.options, *settings.copied)
         fields = run.model.encoder.schema.fields if run.model and not transform else None
         known: dict[str, Any] = {
             "fields": fields,

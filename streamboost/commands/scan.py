@@ -58,7 +58,7 @@ def run_scan(
 ) -> "Scan":
     settings, file_options, learning = divide(options, ScanOptions, FileOptions, Options)
     settings.check_fields(learning.loss)
-    verbatim = as_spelled(learning, settings.id, *learning.worded_fields)
+    verbatim = as_spelled(learning, settings.id)
     source = FileSource(
         files,
         file_options,

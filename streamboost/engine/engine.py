@@ -15,6 +15,7 @@ from streamboost.engine.history import Slots
 from streamboost.engine.increments import new_increments, restore_parts
 from streamboost.engine.protocols import Reserved, Scores, Task
 from streamboost.engine.scanner import ScanPolicy
+from streamboost.engine.steps import learns, predicting_steps
 from streamboost.engine.stream import StreamPolicy
 from streamboost.engine.tracker import Tracker
 from streamboost.errors import StreamBoostError
@@ -222,7 +223,7 @@ class BoostedEngine:
         rows, slots = steps["row"][actions != RELEASE], steps["slot"][actions >= HOLD]
         if (len(rows) and not 0 <= rows.min() <= rows.max() < n_rows) or (len(slots) and slots.min() < 0):
             raise ValueError("a step names no row or slot")
-        self.check_labels(steps["label"][(actions == LEARN) | (actions == RELEASE)])
+        self.check_labels(steps["label"][learns(steps)])
         if len(slots):
             self.slots.reserve(int(slots.max()) + 1)
             if self.state.waiting is not self.slots.waiting:
@@ -233,9 +234,7 @@ class BoostedEngine:
             raise ValueError("a label is not the code of a class")
 
     def predict(self, values: Array) -> Array:
-        steps = np.zeros(len(values), STEP)
-        steps["row"] = np.arange(len(values))
-        return self.run(values, steps).tracked
+        return self.run(values, predicting_steps(len(values))).tracked
 
     def predict_row(self) -> list[float]:
         (self.calls or self.bind())[0]()

@@ -14,6 +14,7 @@ from streamboost.encoding.records import Records
 from streamboost.encoding.schema import ColumnName
 from streamboost.encoding.values import CATEGORY, NUMBER, quoted, to_text
 from streamboost.engine.arrays import Arrays, require, resized, restore
+from streamboost.engine.steps import predicting_steps
 from streamboost.errors import InputError
 from streamboost.features import table
 from streamboost.features.plan import Made, Plan
@@ -205,9 +206,7 @@ class Features:
         X = records.encode(start, stop)
         if not self.active:
             return X
-        steps = np.zeros(len(X), STEP)
-        steps["row"] = np.arange(len(X))
-        return self.follow(records, X, start, steps, mode)
+        return self.follow(records, X, start, predicting_steps(len(X)), mode)
 
     def run(self, X: Array, strings: Strings, steps: Array, mode: int, matrix: Array) -> None:
         if mode != READ and len(slots := steps["slot"][(steps["action"] >= HOLD) | (mode != NOTE)]):

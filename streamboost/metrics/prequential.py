@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from streamboost.engine import LEARN, RELEASE
 from streamboost.engine.protocols import Task
+from streamboost.engine.steps import learns
 from streamboost.errors import ModelFileError
 from streamboost.losses.base import MAE, RMSE, Measure
 from streamboost.metrics.baselines import CLASSES, LAST, USUAL, Baselines
@@ -116,20 +116,25 @@ class Metrics:
         bounds: np.ndarray | None = None,
     ) -> None:
         """Score the steps that learn. `n_classes` were known before the steps, and `learned` counts them too."""
-        learns = (steps["action"] == LEARN) | (steps["action"] == RELEASE)
+        learning = learns(steps)
         with np.errstate(over="ignore", invalid="ignore"):
-            forecasts = self.baselines.forecasts(steps, learns, n_classes)
+            forecasts = self.baselines.forecasts(steps, learning, n_classes)
             if not len(forecasts):
                 return
             labels, weights = steps["label"], steps["weight"]
             if len(forecasts) < len(steps):
-                labels, weights, tracked, steady = labels[learns], weights[learns], tracked[learns], steady[learns]
+                labels, weights, tracked, steady = (
+                    labels[learning],
+                    weights[learning],
+                    tracked[learning],
+                    steady[learning],
+                )
             if self.classify:
                 terms = self._class_terms(labels.astype(np.intp), weights, tracked, steady, forecasts)
             else:
                 terms = self._number_terms(labels, tracked, steady, forecasts)
             if bounds is not None:  # a record that had no interval yet counts as a miss
-                lower, upper = bounds[learns].T
+                lower, upper = bounds[learning].T
                 terms += [(lower <= labels) & (labels <= upper), np.nan_to_num(upper - lower)]
             self._keep_outcomes(tracked, terms[1] if self.classify else labels, weights)
             weighted = (np.array(terms) * weights).T

@@ -6,10 +6,10 @@ import numpy as np
 
 from streamboost.engine import HOLD, LEARN, PREDICT, RELEASE
 from streamboost.engine.arrays import Arrays, plain, require, resized, restore
+from streamboost.engine.steps import make_steps
 from streamboost.kernels.conformal import COVERAGE, HIGH, WINDOW, follow_residuals
 from streamboost.losses import Objective
 from streamboost.losses.tweedie import NOTHING
-from streamboost.model.join import make_steps
 
 
 def around(loss: Objective, predictions: np.ndarray, margins: np.ndarray) -> np.ndarray:

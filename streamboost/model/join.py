@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamboost.engine import LEARN, RELEASE, STEP
 from streamboost.kernels.join.pairing import DAY, end_input, join_events
 from streamboost.kernels.join.tables import BY_COUNT, BY_MESSAGE, COUNTS, EVENT, SPILLED
 from streamboost.model.join_store import JoinStore
@@ -22,17 +21,6 @@ LOSSES = {  # each is logged at the first, the tenth, the hundredth, ...
     "repeated_records": "records had the --id of an earlier one (%d so far), and were predicted but not learned.",
 }
 NO_EVENTS = np.zeros(0, EVENT)
-
-
-def make_steps(actions: np.ndarray | int, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """One step for each row."""
-    steps = np.zeros(len(labels), STEP)
-    steps["action"], steps["row"], steps["label"], steps["weight"] = actions, np.arange(len(labels)), labels, weights
-    return steps
-
-
-def learns(steps: np.ndarray) -> np.ndarray:
-    return (steps["action"] == LEARN) | (steps["action"] == RELEASE)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Where the join keeps its tables: how they grow, shed what is forgotten, move to disk and are saved."""
 
 import math
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -73,17 +72,21 @@ class JoinStore:
     def make_room(self, n_events: int) -> None:
         """Kernels cannot allocate, so this prepares for the worst that so many events can do."""
         self._require_own_pages()
-        totals, waiting = self.totals, int(self.totals["waiting"])
-        promises = totals["n_promises"] + waiting * (self.tables.rules["mode"][0] == BY_MESSAGE)
-        if max(totals["n_entries"], promises) + n_events + 2 > len(self.tables.entries):
+        totals = self.totals
+        if max(totals["n_entries"], self._most_promises()) + n_events + 2 > len(self.tables.entries):
             self.compact(n_events)
-        for name, size in (("steps", 2 * n_events + waiting + 1), ("free_slots", totals["n_slots"] + n_events)):
-            if len(array := getattr(self.tables, name)) < size:
-                kept = array[: totals["n_free"] * (name == "free_slots")]
-                self.tables = self.tables._replace(**{name: resized(kept, 2 * size)})
+        if len(self.tables.steps) < (n_steps := 2 * n_events + int(totals["waiting"]) + 1):
+            self.tables = self.tables._replace(steps=np.zeros(2 * n_steps, STEP))
+        if len(self.tables.free_slots) < (n_slots := int(totals["n_slots"]) + n_events):
+            free_slots = resized(self.tables.free_slots[: totals["n_free"]], 2 * n_slots)
+            self.tables = self.tables._replace(free_slots=free_slots)
+
+    def _most_promises(self) -> int:
+        """Once the labels in records are believed, each record that waits for a message may make a promise."""
+        return int(self.totals["n_promises"] + self.totals["waiting"] * (self.tables.rules["mode"][0] == BY_MESSAGE))
 
     def _require_own_pages(self) -> None:
-        if self.journal and self.journal.file.writer != os.getpid():
+        if self.journal and not self.journal.is_writable:
             raise StreamBoostError("this model's waiting records are on disk, where a fork cannot share them; load it")
 
     def page_out(self) -> None:
@@ -121,7 +124,7 @@ class JoinStore:
         """Lay the tables out afresh, with room for half as much again."""
         old, totals = self.tables, self.tables.totals.copy()[0]
         n_kept = sum(int(self._remembered(some).sum()) for _, some in self.rows("entries"))
-        n_rows = max(n_kept, totals["n_promises"] + totals["waiting"] * (old.rules["mode"][0] == BY_MESSAGE))
+        n_rows = max(n_kept, self._most_promises())
         size = 3 * int(n_rows + n_events + 2) // 2
         is_paged = n_rows > MAX_ROWS_IN_MEMORY and old.rules["mode"][0] != BY_COUNT
         entries, promises = (
@@ -222,10 +225,10 @@ class JoinStore:
     def adopt(self, arrays: Arrays) -> None:
         """Take arrays like those of `to_arrays`, once every index that a kernel will follow has been checked."""
         self.tables.totals[:] = arrays["totals"]
-        self.tables = tables = self.tables._replace(**{name: arrays[name] for name in ("entries", "promises")})
-        self.tables = tables._replace(free_slots=arrays["free_slots"])
+        lists = {name: arrays[name] for name in ("entries", "promises", "free_slots")}
+        self.tables = tables = self.tables._replace(**lists)
         totals, flow = self.totals, tables.flow[0]
-        sizes = tuple(len(arrays[name]) for name in ("entries", "promises", "free_slots"))
+        sizes = tuple(map(len, lists.values()))
         require(sizes == totals[["n_entries", "n_promises", "n_free"]].item(), "the join is miscounted")
         records = (totals, flow, tables.streak[0], tables.clock[0], tables.rules[0])
         counts = [each[name] for each in records for name in each.dtype.names if each.dtype[name] == np.int64]

@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from streamboost.encoding.records import Records
 from streamboost.engine import RELEASE
 from streamboost.engine.interrupts import uninterrupted
 from streamboost.errors import InputError, OptionError
-from streamboost.kernels.join.tables import BY_MESSAGE, BY_PROMISE
+from streamboost.kernels.join.tables import BY_COUNT
 from streamboost.model.events import Timing, first_leak, read_keys, turns
 from streamboost.model.join import JoinRules
 from streamboost.model.model import Model
@@ -31,10 +30,10 @@ def follow_rules(model: Model, mode: int, label_wait: object, default_label: obj
     """What a call leaves out stays as it was."""
     if model.task == "density":
         raise OptionError("a density has no labels to wait for")
-    old = model.join.rules
-    rules = JoinRules(mode, 0, old.max_waiting, old.checks_positives, old.wait, old.default)
-    if old.mode not in (BY_MESSAGE, BY_PROMISE):
+    if model.join.rules.mode == BY_COUNT:
         rules = JoinRules(mode, checks_positives=model.classes is not None)
+    else:
+        rules = replace(model.join.rules, mode=mode)
     if label_wait is not None:
         if not (check := duration(MAX_WAIT_DAYS)).is_valid(label_wait):
             raise OptionError(f"label_wait must be {check.expected}, not {label_wait!r}")
@@ -89,7 +88,7 @@ def learn_labels(model: Model, ids: Column, labels: Column, weights: Column | No
 def predict_and_hold(model: Model, records: Records, events: np.ndarray) -> Iterator[Predictions]:
     for piece in model.pieces(records):
         first = piece.start - records.start
-        yield uninterrupted(partial(_run, model, piece, events[first : first + piece.size]))
+        yield uninterrupted(_run, model, piece, events[first : first + piece.size])
 
 
 def _run(model: Model, records: Records, events: np.ndarray) -> Predictions:

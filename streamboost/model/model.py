@@ -32,6 +32,7 @@ from streamboost.encoding.values import quoted
 from streamboost.engine import LEARN, PREDICT, RELEASE, Engine, new_engine
 from streamboost.engine.interrupts import uninterrupted
 from streamboost.engine.protocols import Scores
+from streamboost.engine.steps import learns, make_steps
 from streamboost.errors import InputError, OptionError
 from streamboost.explain.contributions import Reasons
 from streamboost.features import Features, Plan, ScannedRows
@@ -42,7 +43,7 @@ from streamboost.metrics import Metrics
 from streamboost.model.base_model import BaseModel
 from streamboost.model.events import Timing, make_events, read_late_weights, shapes_at
 from streamboost.model.forking import fork_safe_lock
-from streamboost.model.join import ENTRY_BYTES, Join, JoinRules, learns, make_steps
+from streamboost.model.join import ENTRY_BYTES, Join, JoinRules
 from streamboost.model.predictor import Predictor
 from streamboost.model.scorecard import Scorecard
 from streamboost.model.spill import SlotOwner

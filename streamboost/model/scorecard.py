@@ -7,12 +7,12 @@ import numpy as np
 from streamboost.encoding.classes import LabelEncoder
 from streamboost.engine import LEARN, Engine
 from streamboost.engine.arrays import Arrays, resized
+from streamboost.engine.steps import make_steps
 from streamboost.errors import OptionError
 from streamboost.metrics import Metrics
 from streamboost.metrics.baselines import Baselines
 from streamboost.metrics.prequential import Concordance
 from streamboost.model.intervals import Intervals
-from streamboost.model.join import make_steps
 
 MAX_DEFERRED_STEPS, MAX_PENDING_BYTES = 256, 2**15
 

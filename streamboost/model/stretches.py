@@ -11,7 +11,7 @@ from streamboost.encoding.encoder import Encoder
 from streamboost.encoding.records import Records, is_reviewed, rows_at_once
 from streamboost.encoding.schema import FieldChange
 from streamboost.engine import RELEASE
-from streamboost.model.join import learns
+from streamboost.engine.steps import learns
 
 Changes = list[tuple[list[FieldChange], int]]  # each with its record's number. An empty list asks for a review
 Staging = Callable[[np.ndarray], AbstractContextManager[np.ndarray]]  # gives steps whose records are in memory

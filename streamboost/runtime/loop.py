@@ -15,10 +15,10 @@ import numpy as np
 from streamboost.encoding.columns import to_list
 from streamboost.encoding.fields import folded
 from streamboost.engine import RELEASE
+from streamboost.engine.steps import learns
 from streamboost.errors import InputError, OptionError
 from streamboost.explain.contributions import Reasons
 from streamboost.kernels.join.tables import BY_COUNT, BY_PROMISE
-from streamboost.model.join import learns
 from streamboost.model.model import Model
 from streamboost.model.persistence import snapshot
 from streamboost.options import Options

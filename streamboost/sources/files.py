@@ -151,4 +151,4 @@ def match_header(batch: Batch, known: dict[str, str]) -> None:
 
 def as_spelled(options: Options, *names: str | None) -> list[str | None]:
     """The fields whose cells must not be read as numbers or dates."""
-    return [*names, *(options.categorical or ()), *(options.ignore or ())]
+    return [*names, *options.worded_fields, *(options.categorical or ()), *(options.ignore or ())]

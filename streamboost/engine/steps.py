@@ -1,0 +1,20 @@
+"""Making and reading the steps that an engine takes."""
+
+import numpy as np
+
+from streamboost.kernels.layout import LEARN, PREDICT, RELEASE, STEP
+
+
+def make_steps(actions: np.ndarray | int, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """One step for each row."""
+    steps = np.zeros(len(labels), STEP)
+    steps["action"], steps["row"], steps["label"], steps["weight"] = actions, np.arange(len(labels)), labels, weights
+    return steps
+
+
+def learns(steps: np.ndarray) -> np.ndarray:
+    return (steps["action"] == LEARN) | (steps["action"] == RELEASE)
+
+
+def predicting_steps(n_rows: int) -> np.ndarray:
+    return make_steps(PREDICT, np.zeros(n_rows), np.zeros(n_rows))
