@@ -4,7 +4,7 @@ River's ensembles give every member one seed, and repeat a record instead of wei
 the fit and the validation buffer, and the gate would judge trees on rows that they had seen.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -15,6 +15,7 @@ import numpy as np
 from river import base
 
 from streamboost.encoding import frames
+from streamboost.encoding.fields import AnyRecord
 from streamboost.encoding.predictions import Predictions
 from streamboost.encoding.records import Records
 from streamboost.errors import ModelFileError, OptionError
@@ -28,7 +29,7 @@ FIXED = "a bag's options are fixed when it is made; make a new Bag of a model th
 
 
 class _BagHeader(msgspec.Struct):
-    members: list[dict[str, Any]]
+    members: list[dict[str, object]]
 
 
 class Bag(base.Estimator):
@@ -47,12 +48,9 @@ class Bag(base.Estimator):
         self.model.refusal = FIXED
         self.members = [model.clone({"seed": (model.seed * n_models + each) % 2**62}) for each in range(n_models)]
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if (
-            "members" in vars(self)
-            and name in OPTIONS | self._mutable_attributes
-            and value != vars(self).get(name, ...)
-        ):
+    def __setattr__(self, name: str, value: object) -> None:
+        is_option = name in OPTIONS | self._mutable_attributes
+        if is_option and "members" in vars(self) and value != vars(self).get(name, ...):
             raise OptionError(FIXED)
         super().__setattr__(name, value)
 
@@ -62,11 +60,11 @@ class Bag(base.Estimator):
         return {"model", "n_models"}
 
     @property
-    def _lock(self) -> AbstractContextManager[Any]:
+    def _lock(self) -> AbstractContextManager[object]:
         """Held while members are out of step, so that no other thread, saved file or forked child sees that."""
         return self.members[0].model.lock
 
-    def learn_one(self, x: Mapping[Any, Any], y: Any, w: float = 1.0, **outcomes: Any) -> None:
+    def learn_one(self, x: AnyRecord, y: object, w: float = 1.0, **outcomes: object) -> None:
         self.learn_many([x], [y], [w], **{name: [value] for name, value in outcomes.items()})
 
     def learn_many(self, X: Any, y: Any, w: Any = None, **outcomes: Any) -> None:
@@ -79,13 +77,13 @@ class Bag(base.Estimator):
                 for piece in member.model.pieces(encoded):
                     member.model.learn(piece)
 
-    def predict_one(self, x: Mapping[Any, Any], **_: Any) -> Any:
+    def predict_one(self, x: AnyRecord, **_: object) -> Any:
         return self.predict_many([x])[0]
 
-    def predict_proba_one(self, x: Mapping[Any, Any], **_: Any) -> dict[Any, float]:
+    def predict_proba_one(self, x: AnyRecord, **_: object) -> dict[Any, float]:
         return self.predict_proba_many([x])[0]
 
-    def predict_variance_one(self, x: Mapping[Any, Any]) -> Any:
+    def predict_variance_one(self, x: AnyRecord) -> Any:
         return self.predict_variance_many([x])[0]
 
     def predict_many(self, X: Any) -> Any:

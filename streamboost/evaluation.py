@@ -5,8 +5,11 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import date
 from itertools import islice
 from typing import Any, Unpack
+
+import numpy as np
 
 from streamboost.encoding import frames
 from streamboost.encoding.fields import Column
@@ -27,7 +30,7 @@ def evaluate(
     delay: int = 0,
     *,
     segment: str | None = None,
-    score_from: Any = None,
+    score_from: str | float | date | np.datetime64 | None = None,
     **late: Unpack[Backtest],
 ) -> dict[str, Any]:
     """Predict each record, and learn it `delay` records later or at its `label_time`.
@@ -65,7 +68,7 @@ def evaluate(
         records += read.size
     with _turn(learner, metrics, trial, counts):
         model.flush()
-    run: dict[str, Any] = {"trees": model.n_trees, "seconds": time.perf_counter() - began, "delay": delay}
+    run: dict[str, object] = {"trees": model.n_trees, "seconds": time.perf_counter() - began, "delay": delay}
     if late.get("label_time") is not None:
         joined = {name: count - joined_before.get(name, 0) for name, count in model.join_counts.items()}
         run |= joined | {"delay": None, "waiting": learner.join.waiting}

@@ -16,7 +16,7 @@ def load(path: disk.PathLike) -> Any:
     return disk.read(path, _build)
 
 
-def _build(contents: Contents) -> Any:
+def _build(contents: Contents) -> object:
     if "members" in contents.header:
         return Bag.restore(contents)
     return Predictor(contents) if parse(contents.header, Header).frozen else as_estimator(*restore(contents))

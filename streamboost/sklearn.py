@@ -10,7 +10,8 @@ from streamboost.encoding import frames
 from streamboost.encoding.classes import class_key
 from streamboost.encoding.predictions import Predictions
 from streamboost.errors import InputError, OptionError, needs_extra
-from streamboost.estimators import as_estimator, options_of
+from streamboost.estimators import StreamBoost, as_estimator, options_of
+from streamboost.estimators import StreamBoostClassifier as Classifier
 from streamboost.model.model import Model
 from streamboost.options import Options, Parameters, documented
 
@@ -89,12 +90,12 @@ class _Estimator(Parameters, BaseEstimator):
         assert_all_finite(y, input_name="y")
         return y
 
-    def _declare(self, learner: Any, classes: Any) -> None:
+    def _declare(self, learner: StreamBoost, classes: Any) -> None:
         """By scikit-learn's convention, every label given to `fit`, or in `classes`, is a class."""
-        if classes is not None and self.task == "classification":
+        if classes is not None and isinstance(learner, Classifier):
             learner.declare_classes(np.unique(classes).tolist())
 
-    def _note_classes(self, *labels: Any) -> None:
+    def _note_classes(self, *labels: np.ndarray) -> None:
         """A regressor has none."""
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -155,7 +156,7 @@ class StreamBoostClassifier(ClassifierMixin, _Estimator):
         check_classification_targets(y := super()._check_labels(y))
         return y
 
-    def _note_classes(self, *labels: Any) -> None:
+    def _note_classes(self, *labels: np.ndarray) -> None:
         self.classes_ = unique_labels(*filter(len, labels))
 
 

@@ -1,6 +1,7 @@
 """Scores files with a model that does not change."""
 
 import copy
+import os
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from typing import Any
@@ -21,12 +22,12 @@ from streamboost.sources.paths import Paths
 
 
 def predict(
-    model: Any,
+    model: object,
     files: Paths,
     *,
     transform: Transform | None = None,
     watch: Callable[["FileScorer"], None] | None = None,
-    **options: Any,
+    **options: object,
 ) -> dict[str, Any]:
     """Write a row to `output` for each record of `files`, and return the counts.
 
@@ -49,12 +50,8 @@ def predict(
         fields=fields,
         formats=predicting.formats(),
     )
-    refuse_overwriting(
-        source.paths,
-        model=model if is_path(model) else None,
-        output=settings.output,
-        dead_letters=settings.dead_letters,
-    )
+    path = os.fspath(model) if is_path(model) else None
+    refuse_overwriting(source.paths, model=path, output=settings.output, dead_letters=settings.dead_letters)
     scorer = FileScorer(source, settings)
     with closing(source.read({})) as batches, ExitStack() as open_sinks:
         function = for_one_run(transform)
@@ -97,5 +94,5 @@ class FileScorer(Scorer):
         super().__init__(settings, file_sink(settings.output), rejects)
         self.source = source
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> dict[str, object]:
         return self.counts() | {"share_done": self.source.share_done}

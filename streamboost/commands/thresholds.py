@@ -49,9 +49,8 @@ class Thresholds(NamedTuple):
         thresholds = model.engine.sample_thresholds.tolist()
         if model.classes is None:
             return cls(target, {0: thresholds[0]}, thresholds[1])
-        return cls(
-            target, {BLANK: min(thresholds), **dict(zip(map(class_key, model.classes), thresholds, strict=False))}
-        )
+        by_class = dict(zip(map(class_key, model.classes), thresholds, strict=False))
+        return cls(target, {BLANK: min(thresholds), **by_class})
 
     def of_rows(self, columns: Mapping[str, Column]) -> np.ndarray:
         labels, places = labels_of(columns, self.target)
@@ -70,16 +69,13 @@ class Thresholds(NamedTuple):
             for label, some in zip(labels, np.split(priorities[places.argsort()], ends), strict=False):
                 found[label].append(some)
         groups = {label: np.concatenate(some) for label, some in found.items() if label != BLANK}
-        common, room = (
-            lowest(np.concatenate([np.empty(0), *groups.values()]), capacity),
-            RARE_SLACK * RARE_SHARE * capacity,
-        )
+        common = lowest(np.concatenate([np.empty(0), *groups.values()]), capacity)
+        room = RARE_SLACK * RARE_SHARE * capacity
         amounts = np.concatenate([np.empty(0), *(some for label, some in groups.items() if label != 0)])
         of_amounts = max(common, lowest(amounts, room))
         if AMOUNT in groups or len(groups) > MAX_LABELS:
-            return Thresholds(
-                self.target, {0: min(common, self.by_label.get(0, self.other))}, min(of_amounts, self.other)
-            )
+            of_zeros = min(common, self.by_label.get(0, self.other))
+            return Thresholds(self.target, {0: of_zeros}, min(of_amounts, self.other))
         by_label = {BLANK: common} | {
             label: max(of_amounts if label != 0 else common, lowest(some, room / max(len(groups) - 1, 1)))
             for label, some in groups.items()

@@ -72,15 +72,14 @@ class BaseDensity:
         return -np.minimum(self.predict(values)[:, 0], self.reference.apart.describe(values)[1])
 
     def to_arrays(self) -> Arrays:
-        return (
-            self.reference.to_arrays() | self.contrast.to_arrays() | {"categorical": np.array(self.categorical, bool)}
-        )
+        categorical = {"categorical": np.array(self.categorical, bool)}
+        return self.reference.to_arrays() | self.contrast.to_arrays() | categorical
 
     def restore_reference(self, saved: Mapping[str, Array]) -> None:
         self.reference, contrast = Reference.from_arrays(saved), self.contrast
         require(length_of(saved, "categorical", 1) >= self.reference.n_columns, "the reference has too many columns")
         require(
-            (contrast.n_columns, contrast.n_outputs) == (len(self.reference.categorical), 1), "the trees do not fit"
+            contrast.n_columns == len(self.reference.categorical) and contrast.n_outputs == 1, "the trees do not fit"
         )
         self.categorical = saved["categorical"].astype(bool).tolist()
 
@@ -176,11 +175,8 @@ class DensityEngine(BaseDensity):
         self.state["fitted"], self.state["usual"] = len(rows), np.nan
 
     def run(self, values: Array, steps: Array) -> Scores:
-        scores, values, learns = (
-            np.empty((len(steps), 1)),
-            values[steps["row"], : self.n_columns],
-            steps["action"] == LEARN,
-        )
+        scores, values = np.empty((len(steps), 1)), values[steps["row"], : self.n_columns]
+        learns = steps["action"] == LEARN
         # Nothing changes between two reviews but the trees, so the steps are done a stretch at a time.
         numbers = self.learned + np.cumsum(learns)
         reviews = np.flatnonzero(learns & ((numbers % REVIEW == 0) | np.isin(numbers, (4, 16, 64)))) + 1
@@ -196,10 +192,8 @@ class DensityEngine(BaseDensity):
         rows, log_densities = self.reference.describe(values)
         learns = steps["action"] == LEARN
         both, places = steps.repeat(1 + learns), np.arange(len(steps)) + np.cumsum(learns) - learns
-        both["row"], both["label"] = (
-            len(steps) + np.arange(len(both)) - np.arange(1, len(steps) + 1).repeat(1 + learns),
-            0,
-        )
+        # For steps that learn, predict and learn, the rows are 0 3 1 2 4: the synthetic ones lie after the real ones.
+        both["row"], both["label"] = len(steps) - 1 + np.cumsum(learns).repeat(1 + learns), 0
         both["row"][places], both["label"][places] = np.arange(len(steps)), 1
         synthetic = self.reference.draw(self.seed, self.learned, int(learns.sum()))
         before = self.contrast.timeline.n_proposals

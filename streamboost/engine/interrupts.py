@@ -3,13 +3,14 @@
 # The public `signal` module wraps these two functions in enum look-ups, which cost more than a small batch.
 from _signal import SIGINT, getsignal, signal
 from collections.abc import Callable
-from typing import Any, TypeVar
+from types import FrameType
+from typing import TypeVar
 
 Result = TypeVar("Result")
-_held_back: list[Any] = []
+_held_back: list[FrameType | None] = []
 
 
-def _hold_back(_: int, frame: Any) -> None:
+def _hold_back(_: int, frame: FrameType | None) -> None:
     _held_back.append(frame)
 
 
@@ -18,7 +19,7 @@ def is_interrupted() -> bool:
     return bool(_held_back)
 
 
-def uninterrupted(change: Callable[..., Result], *arguments: Any) -> Result:
+def uninterrupted(change: Callable[..., Result], *arguments: object) -> Result:
     """Call `change`, and only then act on a SIGINT that came meanwhile."""
     handler = getsignal(SIGINT)
     try:

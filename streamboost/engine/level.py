@@ -75,8 +75,6 @@ class Level:
     def check(self, traits: Traits) -> None:
         """After a restore."""
         counters = self.counters
-        require(
-            (counters.translates, counters.classifies) == (traits.translates, traits.classifies),
-            "the loss does not fit",
-        )
+        saved = counters.translates, counters.classifies
+        require(saved == (traits.translates, traits.classifies), "the loss does not fit")
         require(counters.translates or counters.level == counters.slope == 0, "this loss has no level")

@@ -35,12 +35,9 @@ class Reference:
     def apart(self) -> "Reference":
         """The product of the columns' own densities."""
         if self._apart is None:
-            probabilities = (np.exp(self.mixture.log_probabilities) * np.exp(self.mixture.log_shares)).sum(
-                axis=2, keepdims=True
-            )
-            self._apart = Reference(
-                self.bin_edges, Mixture(np.zeros(1), np.log(probabilities), self.mixture.log_widths)
-            )
+            log_shares, log_probabilities, log_widths = self.mixture
+            probabilities = (np.exp(log_probabilities) * np.exp(log_shares)).sum(axis=2, keepdims=True)
+            self._apart = Reference(self.bin_edges, Mixture(np.zeros(1), np.log(probabilities), log_widths))
         return self._apart
 
     def describe(self, values: Array) -> tuple[Array, Array]:
@@ -63,9 +60,8 @@ class Reference:
     def fit(cls, values: Array, weights: Array, categorical: list[bool], seed: int) -> Self:
         """By expectation and maximisation, from components around rows picked at random."""
         size, n_columns = values.shape
-        bin_edges, log_widths, possible = _make_bins(
-            values, categorical, min(max(int(math.sqrt(size) / 2), 4), MAX_EDGES)
-        )
+        n_edges = min(max(int(math.sqrt(size) / 2), 4), MAX_EDGES)
+        bin_edges, log_widths, possible = _make_bins(values, categorical, n_edges)
         reference = cls(bin_edges, Mixture(np.zeros(1), np.zeros((*possible.shape, 1)), log_widths))
         if not values.size:
             return reference
@@ -87,11 +83,8 @@ class Reference:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
         saved = {name.removeprefix("reference."): array for name, array in arrays.items() if "reference." in name}
-        bin_edges, n_components, n_bins = (
-            restore_bin_edges(saved),
-            length_of(saved, "log_shares", 1),
-            length_of(saved, "log_widths", 2, 1),
-        )
+        bin_edges = restore_bin_edges(saved)
+        n_components, n_bins = length_of(saved, "log_shares", 1), length_of(saved, "log_widths", 2, 1)
         shape = len(bin_edges.categorical), n_bins
         require(0 < n_components <= MAX_COMPONENTS and n_bins <= MAX_BINS, "the reference is too large")
         require((bin_edges.edges < np.inf).sum(axis=1) + 2 <= n_bins, "the reference has too few bins")

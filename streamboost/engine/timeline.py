@@ -63,30 +63,20 @@ class Timeline:
 
     def all_alarms(self) -> list[int]:
         """The recent alarms' positions, after that of each milestone that followed an older alarm."""
-        forgotten, counts = (
-            self.n_alarms - len(self.alarms),
-            [0, *(milestone.n_alarms for milestone in self.milestones)],
-        )
+        forgotten, counts = self.n_alarms - len(self.alarms), [0, *(each.n_alarms for each in self.milestones)]
         pairs = zip(self.milestones, counts, strict=False)
         older = [milestone.proposal.position for milestone, before in pairs if before < milestone.n_alarms <= forgotten]
         return [*older, *self.alarms]
 
     def to_arrays(self) -> Arrays:
-        milestones = [
-            (*milestone.proposal, milestone.n_accepted, milestone.n_alarms, len(milestone.columns))
-            for milestone in self.milestones
-        ]
+        milestones = [(*each.proposal, each.n_accepted, each.n_alarms, len(each.columns)) for each in self.milestones]
         return {
             "timeline.proposals": np.array(self.proposals, np.float64).reshape(-1, len(Proposal._fields)),
             "timeline.alarms": np.array(self.alarms, np.int64),
             "timeline.counts": np.array([self.n_proposals, self.n_accepted, self.n_alarms], np.int64),
             "timeline.marks": np.array(milestones, np.float64).reshape(-1, len(Proposal._fields) + 3),
-            "timeline.columns": np.concatenate(
-                [np.zeros(0, np.int64), *(milestone.columns for milestone in self.milestones)]
-            ),
-            "timeline.importance": np.concatenate(
-                [np.zeros(0), *(milestone.importance for milestone in self.milestones)]
-            ),
+            "timeline.columns": np.concatenate([np.zeros(0, np.int64), *(each.columns for each in self.milestones)]),
+            "timeline.importance": np.concatenate([np.zeros(0), *(each.importance for each in self.milestones)]),
         }
 
     def restore(self, saved: Mapping[str, Array]) -> None:

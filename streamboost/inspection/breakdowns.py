@@ -25,9 +25,8 @@ def _table(title: str, note: str, heading: str, parts: Mapping[str, Summary], su
     first, *rows = verdict.breakdown_rows(heading, parts, summary)
     losing = tuple(verdict.has_lost(each, verdict.best_baseline(summary)) for each in parts.values())
     drawn = page.table("parts counted", TextTable(first, rows, losing=losing))
-    return page.figure(
-        title, note + " Where it clearly won, the row is red." * any(losing), {}, f'<div class="scrolls">{drawn}</div>'
-    )
+    note += " Where it clearly won, the row is red." * any(losing)
+    return page.figure(title, note, {}, f'<div class="scrolls">{drawn}</div>')
 
 
 def worst_stretches(summary: Summary, stretches: Sequence[Summary]) -> list[str]:
@@ -59,11 +58,8 @@ def forecasts(model: Model, canvas: Canvas, summary: Summary) -> list[str]:
     found = {name: rows for name, rows in model.scorecard.watchlist.forecasts().items() if len(rows) >= MIN_FORECASTS}
     found = {name: rows for name, rows in found.items() if np.ptp(rows[:, 2])} or found
     ranked = sorted(found, key=lambda name: -np.abs(found[name][:, 2] - found[name][:, 3]).mean())
-    shown = {
-        ranked[len(ranked) * at // 2 - at // 2]: rank
-        for at, rank in enumerate(("greatest", "middle", "least"))
-        if ranked
-    }
+    places = {"greatest": 0, "middle": len(ranked) // 2, "least": -1}
+    shown = {ranked[at]: rank for rank, at in places.items() if ranked}
 
     def chart(name: str, rank: str) -> str:
         numbers, times, labels, predictions = found[name].T
@@ -78,9 +74,8 @@ def forecasts(model: Model, canvas: Canvas, summary: Summary) -> list[str]:
                 as_times(axes)
 
         title = f"Forecasts for {' '.join(summary.get('entities', ())[:1])} {name}"
-        note = f"Its last {len(labels)} labels." + f" It has the {rank} error of {len(found)} that were watched." * (
-            len(found) > 2
-        )
+        note = f"Its last {len(labels)} labels."
+        note += f" It has the {rank} error of {len(found)} that were watched." * (len(found) > 2)
         return page.figure(title, note, {BLUE: "predicted", INK: "actual"}, canvas.full_width(draw))
 
     return [chart(*each) for each in shown.items()]
@@ -109,12 +104,9 @@ def thresholds(model: Model, canvas: Canvas, summary: Summary) -> list[str]:
 
     legend = {colour: verdict.spoken(name) for name, colour in colours.items()}
     legend |= {RED: "the threshold now"} if "threshold" in summary else {}
-    note = (
-        f"If every record whose probability of {summary['positive_class']} reached the threshold had raised an alert."
-    )
-    chart = page.figure(
-        "Precision and recall by threshold", note, legend, f'<div class="half">{canvas.small(draw)}</div>'
-    )
+    positive, drawing = summary["positive_class"], f'<div class="half">{canvas.small(draw)}</div>'
+    note = f"If every record whose probability of {positive} reached the threshold had raised an alert."
+    chart = page.figure("Precision and recall by threshold", note, legend, drawing)
     return [f'<div class="pair">{chart}<div>{page.table("parts", TextTable(table[0], table[1:]))}</div></div>']
 
 

@@ -100,13 +100,10 @@ def as_times(axes: Axes) -> None:
     days = np.array(locator.tick_values(first, last), float)
     days = days[(days * DAY >= limits[0]) & (days * DAY <= limits[1])]
     formats = ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%H:%M:%S"]
-    formatter = dates.ConciseDateFormatter(
-        locator, UTC, formats, zero_formats=["%Y", "%Y", "%d %b", "%d %b", *formats[4:]]
-    )
+    zeros = ["%Y", "%Y", "%d %b", "%d %b", *formats[4:]]
+    formatter = dates.ConciseDateFormatter(locator, UTC, formats, zero_formats=zeros)
     axes.set_xticks(days * DAY, formatter.format_ticks(days.tolist()) if len(days) else [])
-    axes.set_xlabel(
-        f"{first:%Y-%m-%d} to {last:%Y-%m-%d} (UTC)" if first.date() < last.date() else f"{first:%Y-%m-%d} (UTC)"
-    )
+    axes.set_xlabel(f"{first:%Y-%m-%d}" + f" to {last:%Y-%m-%d}" * (first.date() < last.date()) + " (UTC)")
 
 
 def short(value: float) -> str:

@@ -53,15 +53,12 @@ def _moves(model: Model, numbers: np.ndarray, values: np.ndarray) -> Iterator[Mo
 
 def _lines(model: Model, column: int, windows: np.ndarray, is_category: bool) -> tuple[str, np.ndarray]:
     """Quantiles of numbers. Of categories, or a few numbers, the share of the one that changed most."""
-    found = np.unique(windows[np.isfinite(windows)])
+    found, known = np.unique(windows[np.isfinite(windows)]), [each[np.isfinite(each)] for each in windows]
     if not is_category and len(found) > 4:
-        known = (each[np.isfinite(each)] for each in windows)
-        return "median", np.array(
-            [np.quantile(each, [0.5, 0.1, 0.9]) if len(each) else [np.nan] * 3 for each in known]
-        ).T
+        quantiles = [np.quantile(each, [0.5, 0.1, 0.9]) if len(each) else [np.nan] * 3 for each in known]
+        return "median", np.array(quantiles).T
     shares = (
-        np.array([np.bincount(found.searchsorted(each[np.isfinite(each)]), minlength=len(found)) for each in windows])
-        / windows.shape[1]
+        np.array([np.bincount(found.searchsorted(each), minlength=len(found)) for each in known]) / windows.shape[1]
     )
     at = np.abs(shares - shares[: int(USUAL_SHARE * N_POINTS)].mean(axis=0)).max(axis=0).argmax()
     names = model.encoder.category_names(column) if is_category else {}

@@ -1,6 +1,6 @@
 """The charts that span a whole run."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -20,7 +20,7 @@ MANY_ALARMS, MOVES_SHOWN = 30, 6
 PALE, PALE_RED = "#e4e7eb", "#efb9b5"
 
 
-def stretches_of(model: Model) -> list[dict[str, Any]]:
+def stretches_of(model: Model) -> Sequence[Summary]:
     """Few enough that each has the labels to be judged by."""
     metrics = model.metrics
     rate = metrics.overall().get("positive_rate") or 0.5
@@ -58,28 +58,20 @@ class OverTime:
             lines = {"streamboost": "average_precision", "by chance": "positive_rate"}
             note = "How well it put the positives first. Higher is better."
             drawn.append(self._stairs("Average precision", note, stretches, lines, False))
-        for said, seen in (("predicted_rate", "positive_rate"), ("mean_prediction", "mean_label")):
-            if said in summary:
-                note = (
-                    f"The share of the class {summary['positive_class']}."
-                    if "rate" in said
-                    else "The mean of each stretch."
-                )
-                drawn.append(
-                    self._stairs(
-                        "Predicted and actual", note, stretches, {"predicted": said, "actual": seen}, "rate" in said
-                    )
-                )
+        if "predicted_rate" in summary:
+            lines = {"predicted": "predicted_rate", "actual": "positive_rate"}
+            note = f"The share of the class {summary['positive_class']}."
+            drawn.append(self._stairs("Predicted and actual", note, stretches, lines, True))
+        if "mean_prediction" in summary:
+            lines = {"predicted": "mean_prediction", "actual": "mean_label"}
+            drawn.append(self._stairs("Predicted and actual", "The mean of each stretch.", stretches, lines, False))
         return drawn + breakdowns.worst_stretches(summary, stretches)
 
     def moved_fields(self) -> list[str]:
         if (moves := moved_fields(self.model)) is None:
             return []
-        note = (
-            "Against the first quarter of the run, in a sample of its records."
-            if moves
-            else "None has, against the first quarter of the run."
-        )
+        against = "the first quarter of the run"
+        note = f"Against {against}, in a sample of its records." if moves else f"None has, against {against}."
         others = [move.field for move in moves[MOVES_SHOWN:]]
         note += f" These moved less: {', '.join(others)}." * bool(others)
         return [page.figure("Fields that have moved", note, {}, ""), page.grid(map(self._move, moves[:MOVES_SHOWN]))]
@@ -87,7 +79,7 @@ class OverTime:
     def _move(self, move: Move) -> str:
         places, (line, *band) = self._at(move.records.ravel().astype(float)), move.lines.repeat(2, axis=1)
         onset = self._at(move.onset.astype(float))
-        first = {"records": move.onset.tolist(), "times": onset.tolist() if self.is_timed else None}
+        began = verdict.period({"records": move.onset.tolist(), "times": onset.tolist() if self.is_timed else None})
 
         def draw(axes: Axes) -> None:
             axes.plot(places, line, BLUE)
@@ -98,12 +90,9 @@ class OverTime:
                 as_percent(axes.yaxis)
             self._label(axes)
 
-        note = (
-            f"It began to move in the shaded period, {verdict.period(first)}, and by up to {move.shift:.0%} of records."
-        )
-        return page.figure(
-            move.field, note, {BLUE: move.measure + ", with the middle 80%" * bool(band)}, self.canvas.small(draw)
-        )
+        note = f"It began to move in the shaded period, {began}, and by up to {move.shift:.0%} of records."
+        legend = {BLUE: move.measure + ", with the middle 80%" * bool(band)}
+        return page.figure(move.field, note, legend, self.canvas.small(draw))
 
     def _label(self, axes: Axes) -> None:
         axes.set(xlim=self.limits, xlabel="record" if self.streams else "proposal")
@@ -128,13 +117,13 @@ class OverTime:
         legend = legend | ({RED: "drift alarm"} if len(alarms) else {})
         return page.figure(title, note, legend, self.canvas.full_width(draw_all))
 
-    def _steps(self, stretches: list[dict[str, Any]], *keys: str) -> list[np.ndarray]:
+    def _steps(self, stretches: Sequence[Summary], *keys: str) -> list[np.ndarray]:
         """The places of each stretch's two ends, and then each metric's value at both."""
         values = (np.array([each.get(key) for each in stretches], float).repeat(2) for key in keys)
         return [self._at(np.array([each["records"] for each in stretches], float).ravel()), *values]
 
     def _stairs(
-        self, title: str, note: str, stretches: list[dict[str, Any]], lines: dict[str, str], are_shares: bool
+        self, title: str, note: str, stretches: Sequence[Summary], lines: dict[str, str], are_shares: bool
     ) -> str:
         places, own, other = self._steps(stretches, *lines.values())
 
@@ -146,7 +135,7 @@ class OverTime:
 
         return self._figure(title, note, dict(zip((BLUE, INK), lines, strict=True)), draw, marks_alarms=False)
 
-    def error(self, summary: Summary, stretches: list[dict[str, Any]]) -> str:
+    def error(self, summary: Summary, stretches: Sequence[Summary]) -> str:
         name, best = loss_name(summary) or "", verdict.best_baseline(summary)
         places, own, other = self._steps(stretches, name, f"{best}_{name}")
         is_losing = np.array([verdict.has_lost(each, best) for each in stretches])
@@ -164,12 +153,10 @@ class OverTime:
                 axes.set_ylim(0, min(1.05 * known.max(), 3 * np.quantile(known, 0.9)) or 1)
             axes.set_ylabel(verdict.spoken(name))
 
-        legend = {BLUE: "streamboost"} | (
-            {INK: f"the best baseline: {verdict.baseline_words(best, summary)}"} if best else {}
-        )
-        legend |= ({PALE_RED: "the baseline won"} if is_losing.any() else {}) | (
-            {PALE: "not scored"} if is_late else {}
-        )
+        legend = {BLUE: "streamboost"}
+        legend |= {INK: f"the best baseline: {verdict.baseline_words(best, summary)}"} if best else {}
+        legend |= {PALE_RED: "the baseline won"} if is_losing.any() else {}
+        legend |= {PALE: "not scored"} if is_late else {}
         better = "Higher" if name in HIGHER_IS_BETTER else "Lower"
         note = f"Each record was predicted before its label came. {better} is better."
         return self._figure("Error" if better == "Lower" else name.replace("_", " ").capitalize(), note, legend, draw)
@@ -204,11 +191,10 @@ class OverTime:
         rest = np.delete(shares, top, axis=0).sum(axis=0)
 
         def draw(axes: Axes) -> None:
-            axes.stackplot(places, [*shares[top], rest], colors=[*legend, GREY], alpha=0.85, linewidth=0)
+            axes.stackplot(places, [*shares[top], rest], colors=[*SERIES[: len(top)], GREY], alpha=0.85, linewidth=0)
             axes.set_ylim(0, 1)
             as_percent(axes.yaxis)
 
         note = "Each field's share of the recent trees' gain. Chance gives every field some, so watch the changes."
-        return self._figure(
-            "Importance over time", note, legend | ({GREY: "all other fields"} if rest.any() else {}), draw
-        )
+        legend |= {GREY: "all other fields"} if rest.any() else {}
+        return self._figure("Importance over time", note, legend, draw)

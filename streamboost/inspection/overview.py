@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from streamboost.encoding.classes import sorted_codes
 from streamboost.inspection import verdict
-from streamboost.inspection.verdict import format_metric
+from streamboost.inspection.verdict import Summary, format_metric
 from streamboost.model.base_model import BaseModel
 from streamboost.model.model import Model
 from streamboost.model.persistence import Extra, open_model
@@ -32,7 +32,7 @@ def overview(model: BaseModel, extra: Extra) -> dict[str, Any]:
         return facts | _history(model, extra.json) if isinstance(model, Model) else facts
 
 
-def _history(model: Model, run: dict[str, Any]) -> dict[str, Any]:
+def _history(model: Model, run: Summary) -> dict[str, object]:
     counts, n_scored, position = model.counts(), model.metrics.n_scored, run.get("position", {})
     prefixes = [key.split(":") for key, _ in position.get("files", ())]
     return counts | {
@@ -58,7 +58,7 @@ class TextTable(NamedTuple):
     losing: tuple[bool, ...] = ()  # which of the first rows a baseline wins
 
 
-def fact_table(facts: dict[str, Any]) -> TextTable:
+def fact_table(facts: Summary) -> TextTable:
     rows = [["task", facts["task"] + (f" of {facts['target']}" if facts.get("target") else "")]]
     if classes := facts["classes"]:
         rows.append(["classes", _some(list(map(str, classes[: 2 * MAX_SHOWN])), len(classes))])
@@ -83,7 +83,7 @@ def _some(shown: list[str], total: int) -> str:
     return ", ".join(shown) + (f" and {total - len(shown):,} more" if total > len(shown) else "")
 
 
-def score_table(facts: dict[str, Any]) -> TextTable:
+def score_table(facts: Summary) -> TextTable:
     """The model beside the baselines, then its other metrics."""
     periods = {"last 1,000": facts.get("recent"), "whole run": facts.get("overall")}
     if scan := facts.get("scan"):
@@ -106,7 +106,7 @@ def score_table(facts: dict[str, Any]) -> TextTable:
     return TextTable(["streamboost and baselines", *known], rows)
 
 
-def field_table(facts: dict[str, Any], most: int) -> TextTable:
+def field_table(facts: Summary, most: int) -> TextTable:
     shares = facts["importances"]
     rows = [
         [name, facts["fields"].get(name, "made by the model"), f"{share:.1%}"]

@@ -3,10 +3,10 @@
 import html
 from collections.abc import Iterable
 from itertools import chain, repeat
-from typing import Any
 
 from streamboost.explain.wording import printable
 from streamboost.inspection.overview import TextTable, fact_table, field_table, score_table
+from streamboost.inspection.verdict import Summary
 
 FIELDS_SHOWN = 10
 # Nothing may load or run, whatever else goes wrong.
@@ -85,7 +85,7 @@ def grid(parts: Iterable[str]) -> str:
     return f'<div class="grid">{"".join(parts)}</div>'
 
 
-def tables(facts: dict[str, Any], *kinds: str) -> str:
+def tables(facts: Summary, *kinds: str) -> str:
     made = {"facts": fact_table(facts), "scores": score_table(facts), "fields": field_table(facts, FIELDS_SHOWN)}
     return f'<div class="tables">{"".join(table(kind, made[kind]) for kind in kinds if made[kind].rows)}</div>'
 
@@ -99,7 +99,7 @@ def table(kind: str, table: TextTable) -> str:
     return f'<table class="{kind}">{heading and f"<thead><tr>{heading}</tr></thead>"}<tbody>{rows}</tbody></table>'
 
 
-def notebook_view(title: str, facts: dict[str, Any]) -> str:
+def notebook_view(title: str, facts: Summary) -> str:
     body = tables(facts, "facts", "scores", "fields")
     return f'<div class="streamboost"><style>{TABLE_STYLE}</style><b>{text(title)}</b>{body}</div>'
 

@@ -1,7 +1,5 @@
 """Which charts a model gets, under which headings."""
 
-from typing import Any
-
 import numpy as np
 
 from streamboost.encoding.classes import Label
@@ -19,7 +17,7 @@ SHARES = "Importance is how far each field moves the present predictions: its sh
 FROZEN = "A frozen predictor keeps no history and no records. For the charts, make a report of its checkpoint."
 
 
-def opening(model: BaseModel, facts: dict[str, Any]) -> str:
+def opening(model: BaseModel, facts: verdict.Summary) -> str:
     """The verdict, and the conditions under which it was reached."""
     if not (isinstance(model, Model) and "scored" in (summary := facts["overall"] or facts["scan"] or {})):
         return ""
@@ -27,18 +25,15 @@ def opening(model: BaseModel, facts: dict[str, Any]) -> str:
     return page.opening(sentences, bool(summary["beaten_by"]), verdict.conditions(summary))
 
 
-def sections(model: BaseModel, facts: dict[str, Any]) -> dict[str, list[str]]:
+def sections(model: BaseModel, facts: verdict.Summary) -> dict[str, list[str]]:
     fields, canvas = page.paragraph(SHARES) + page.tables(facts, "fields"), Canvas()
     figures = {FIGURES: [page.tables(facts, "facts", "scores")]}
     if not isinstance(model, Model):
         return figures | {LEARNED: [fields, page.paragraph(FROZEN)]}
     summary, over_time = facts["overall"] or facts["scan"] or {}, OverTime(model, canvas)
     if model.engine.task == "density":  # a density has no explanations, and no outcomes
-        return {
-            WHEN: over_time.scores(summary),
-            "What came in": over_time.moved_fields(),
-            LEARNED: over_time.learning(),
-        } | figures
+        scores, moves = over_time.scores(summary), over_time.moved_fields()
+        return {WHEN: scores, "What came in": moves, LEARNED: over_time.learning(), **figures}
     positive = summary.get("positive_class")
     return {
         WHEN: over_time.scores(summary),

@@ -16,7 +16,7 @@ from streamboost.metrics.names import (
     loss_name,
 )
 
-Summary = Mapping[str, Any]
+Summary = Mapping[str, Any]  # a command's JSON. Its keys depend on the task, the loss and the baselines
 
 SECONDARY = ("log_loss", "roc_auc", "average_precision", "share_below", "coverage", "interval_width", "rmse", "mae")
 PERCENTAGES = ("accuracy", "precision", "recall", "alert_rate", "positive_rate", "predicted_rate", "error_rate")
@@ -188,17 +188,13 @@ def conditions(summary: Summary) -> Iterator[str]:
 
 def threshold_rows(summary: Summary, most: int) -> list[list[str]]:
     """Under a heading. Thresholds that alert on nearly everything are left out."""
-    rows = [
-        row for row in summary.get("thresholds") or () if row["alert_rate"] < min(0.95, 20 * summary["positive_rate"])
-    ]
+    rows = summary.get("thresholds") or []
+    rows = [row for row in rows if row["alert_rate"] < min(0.95, 20 * summary["positive_rate"])]
     for spare in (0.99, 0.95, 0.4, 0.6, 0.8, 0.001, 0.002, 0.005, 0.3, 0.02, 0.7):
         rows = [row for row in rows if len(rows) <= most or row["threshold"] != spare]
     names = ("threshold", "alert_rate", "precision", "recall")
-    return (
-        [list(map(spoken, names)), *([format_metric(name, row[name]) for name in names] for row in rows)]
-        if rows
-        else []
-    )
+    cells = [[format_metric(name, row[name]) for name in names] for row in rows]
+    return [list(map(spoken, names)), *cells] if cells else []
 
 
 def large_segments(summary: Summary) -> tuple[str, dict[str, Summary]]:
@@ -213,11 +209,8 @@ def breakdown_rows(title: str, parts: Mapping[str, Summary], summary: Summary) -
     columns = {spoken(name): (name, name), **({"baseline": (name, f"{best}_{name}")} if best else {})}
     if "average_precision" in leading(summary):
         columns["avg. prec."] = "average_precision", "average_precision"
-    for words, keys in {
-        "actual": ("positive_rate", "mean_label"),
-        "predicted": ("predicted_rate", "mean_prediction"),
-    }.items():
-        columns.update((words, (key, key)) for key in keys if key in summary)
+    for seen, said in (("positive_rate", "predicted_rate"), ("mean_label", "mean_prediction")):
+        columns |= {words: (key, key) for words, key in (("actual", seen), ("predicted", said)) if key in summary}
     rows = [
         [
             shortened(words),
@@ -260,9 +253,7 @@ def failures(summary: Summary, stretches: Sequence[Summary]) -> str:
             count = "all" if len(lost) == len(parts) else f"{len(lost) or 'none'} of"
             worst = f" (worst: {shortened(next(iter(weakest(lost, best))))})" if lost else ""
             clauses.append(f"{word} {count} {len(parts):,} {kind}{worst}")
-    whom = (
-        "That baseline"
-        if all(key.endswith(loss_name(summary) or "") for key in summary["beaten_by"][:1])
-        else f"The best baseline in {spoken(loss_name(summary) or '')}"
-    )
+    name = loss_name(summary) or ""
+    is_named = all(key.endswith(name) for key in summary["beaten_by"][:1])  # by the verdict
+    whom = "That baseline" if is_named else f"The best baseline in {spoken(name)}"
     return f"{whom} clearly won {', and '.join(clauses)}." if clauses else ""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from streamboost.options import Options
 from streamboost.runtime.settings import OF_LABELS, as_flag
 
 log = logging.getLogger("streamboost")
+
+Keywords = Mapping[str, object]  # a command's flags and functions, by name
 
 OF_THE_JOIN = ("label_wait", "default_label", "max_waiting")
 LATE = ("label_time", "labels_topic", "labels_route")  # the last is no option: serve always has it
@@ -26,7 +29,7 @@ FUNCTIONS = ("transform", "deserializer")  # only that there was one can be save
 PARKED = " of "  # as in "delay of replay"
 
 
-def remembered(keywords: dict[str, Any]) -> dict[str, Any]:
+def remembered(keywords: Keywords) -> dict[str, Any]:
     """'' takes a setting away. As a default label it has a meaning of its own."""
     return {
         name: True if name in FUNCTIONS else value
@@ -35,9 +38,7 @@ def remembered(keywords: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def inherited(
-    saved: dict[str, Any], given: dict[str, Any], former: str | None, command: str, path: Path
-) -> dict[str, Any]:
+def inherited(saved: Keywords, given: Keywords, former: str | None, command: str, path: Path) -> dict[str, object]:
     """The settings that the `former` command saved, and that this one leaves out. Those that it changes are logged."""
     is_same_command = former in (None, command)
     kept = dict(saved) if is_same_command else _handed_over(saved, given, str(former), command, path)
@@ -46,7 +47,7 @@ def inherited(
             raise OptionError(f"{path} was trained with a {name}, which is not saved, so pass it again from Python")
     # Labels come late by a count or by a time, so naming one way ends the other.
     ended = {"delay": 0} if any(map(given.get, LATE)) else dict.fromkeys(LATE, "") if given.get("delay") else {}
-    for name, value in (ended | given).items():
+    for name, value in {**ended, **given}.items():
         was = kept.get(name, "" if name in LATE else 0 if name == "delay" else None)
         is_tracked = name in kept or (is_same_command and name in (*OF_THE_MODEL, *OF_THE_SOURCE))
         if is_tracked and name not in (*FUNCTIONS, LATE[-1]) and folded(_shown(was)) != folded(_shown(value)):
@@ -57,7 +58,7 @@ def inherited(
     return kept
 
 
-def _handed_over(saved: dict[str, Any], given: dict[str, Any], former: str, command: str, path: Path) -> dict[str, Any]:
+def _handed_over(saved: Keywords, given: Keywords, former: str, command: str, path: Path) -> dict[str, object]:
     """Park the last command's settings, and take up those that this one had before."""
     kept = {
         name + PARKED + former if name in OF_THE_SOURCE else name.removesuffix(PARKED + command): value
@@ -72,7 +73,7 @@ def _handed_over(saved: dict[str, Any], given: dict[str, Any], former: str, comm
     return kept
 
 
-def require_join_settings(old: FirstJoin, given: dict[str, Any], path: Path) -> None:
+def require_join_settings(old: FirstJoin, given: Keywords, path: Path) -> None:
     """Format 1 has no settings. Its join shows that there were some, and whether only positives were sent."""
     is_late = any(map(given.get, LATE))
     had_default = len(old.kinds) < 2 and all(old.kinds) and old.counts.get("expired") and is_late
@@ -106,16 +107,16 @@ def refuse_contradictions(model: Model, task: str | None, given: dict[str, Any],
             raise contradiction(path, f"numbers in {name!r} and categorical", None, given["categorical"])
 
 
-def contradiction(path: Path, name: str, saved: Any, given: Any) -> OptionError:
+def contradiction(path: Path, name: str, saved: object, given: object) -> OptionError:
     return OptionError(
         f"{path} was trained with {name} {saved!r}, not {given!r}. "
         "Give the same, or name another --model to start afresh."
     )
 
 
-def _essence(value: Any) -> Any:
+def _essence(value: object) -> object:
     return folded(value) if isinstance(value, str) else value
 
 
-def _shown(value: Any) -> str:
+def _shown(value: object) -> str:
     return "none" if value in (None, "") else f"{value:.12g}" if isinstance(value, float) else str(value)

@@ -3,7 +3,6 @@
 import bz2
 import gzip
 import lzma
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Protocol, TypeAlias, TypeVar
@@ -11,17 +10,11 @@ from typing import Protocol, TypeAlias, TypeVar
 from streamboost.encoding.fields import Column
 from streamboost.errors import OptionError
 from streamboost.sources.batch import Position, Rejected
+from streamboost.storage.disk import PathLike
 from streamboost.storage.locations import require_local
 
-FORMATS = {
-    ".csv": "csv",
-    ".tsv": "tsv",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".json": "jsonl",
-    ".parquet": "parquet",
-    ".pq": "parquet",
-}
+FORMATS = {".csv": "csv", ".tsv": "tsv", ".parquet": "parquet", ".pq": "parquet"}
+FORMATS |= dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl")
 CODECS = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
 Item = TypeVar("Item", contravariant=True)
 
@@ -43,7 +36,7 @@ PredictionSink: TypeAlias = Sink[dict[str, Column]]  # columns of one length. La
 DeadLetterSink: TypeAlias = Sink[Iterable[Rejected]]
 
 
-def file_sink(path: str | os.PathLike[str], may_wait: bool = False) -> PredictionSink:
+def file_sink(path: PathLike, may_wait: bool = False) -> PredictionSink:
     """A sink, not yet open, in the format of the path's extension.
 
     `-` is CSV on standard output. If it `may_wait`, it is printed at the end, with the classes that came late.

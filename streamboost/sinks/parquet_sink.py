@@ -3,12 +3,11 @@
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamboost.encoding.classes import of_one_type
+from streamboost.encoding.classes import Label, of_one_type
 from streamboost.encoding.fields import Column
 from streamboost.sinks.arrow import as_strings, merged, to_table, with_columns
 from streamboost.sinks.journal import FileSink
@@ -81,10 +80,10 @@ class ParquetSink(FileSink):
         return pa.schema([(name, _common_type(types[name])) for name in names], {MARK: self.state["mark"]})
 
 
-def _typed(labels: list[Any]) -> Column:
+def _typed(labels: list[Label | None]) -> Column:
     """Classes of several types, or huge ones."""
-    classes = list(set(labels) - {None})
-    typed = dict(zip(classes, of_one_type(classes), strict=True))
+    classes = [each for each in set(labels) if each is not None]
+    typed: dict[object, object] = dict(zip(classes, of_one_type(classes), strict=True))
     return [typed.get(each) for each in labels]
 
 

@@ -26,6 +26,6 @@ class Header(msgspec.Struct):
         return replace(options, **changes)
 
 
-def saved_options(options: Options) -> dict[str, Any]:
+def saved_options(options: Options) -> dict[str, object]:
     """Threads belong to the machine, and never change the model."""
     return asdict(options) | {"threads": None}

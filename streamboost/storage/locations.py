@@ -7,10 +7,14 @@ from dataclasses import dataclass, field
 from errno import ENOENT
 from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from urllib.parse import parse_qsl, quote, urlencode
 
 from streamboost.errors import OptionError
+
+if TYPE_CHECKING:
+    from pyarrow import NativeFile
+    from pyarrow.fs import FileInfo, FileSystem
 
 SCHEMES = ("s3", "gs", "gcs", "abfs", "abfss", "hdfs", "viewfs")
 ALIASES = {"s3a": "s3", "s3n": "s3"}  # Hadoop's and Spark's names
@@ -40,7 +44,7 @@ class Status(NamedTuple):
 
 
 @lru_cache(64)
-def _connect(store: Store, process: int) -> tuple[Any, str]:
+def _connect(store: Store, process: int) -> tuple["FileSystem", str]:
     """The file system, and the store's path in it. A forked child makes a client of its own."""
     from pyarrow import ArrowException, fs
 
@@ -83,12 +87,12 @@ class RemotePath:
         return self.key.relative_to(other.key)
 
     @property
-    def _native(self) -> tuple[Any, str]:
+    def _native(self) -> tuple["FileSystem", str]:
         filesystem, root = _connect(self.store, os.getpid())
         path = f"{root.rstrip('/')}{self.key}".rstrip("/")
         return filesystem, path or "/" if root.startswith("/") else path.lstrip("/")
 
-    def _info(self) -> Any:
+    def _info(self) -> "FileInfo":
         filesystem, path = self._native
         return filesystem.get_file_info(path)
 
@@ -122,7 +126,7 @@ class RemotePath:
         kinds |= {key.parent: ("Directory", 0) for key in kinds}  # some stores list a folder as an object too
         return [RemotePath(self.store, key, kind) for key, kind in kinds.items() if self.key in key.parents]
 
-    def open(self, mode: str = "rb", buffering: int = 0) -> Any:
+    def open(self, mode: str = "rb", buffering: int = 0) -> "NativeFile":
         """For reading only."""
         filesystem, path = self._native
         try:
@@ -144,7 +148,7 @@ class RemotePath:
             filesystem.move(draft, path)
 
 
-def _type_and_size(info: Any) -> tuple[str, int]:
+def _type_and_size(info: "FileInfo") -> tuple[str, int]:
     return info.type.name, info.size or 0
 
 

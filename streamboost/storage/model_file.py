@@ -46,7 +46,7 @@ class _ArrayEntry(msgspec.Struct):
 
 
 class _FileHeader(msgspec.Struct):
-    model: dict[str, Any]
+    model: dict[str, object]
     arrays: dict[str, _ArrayEntry]
     attachments: dict[Annotated[str, msgspec.Meta(pattern=NAME_PATTERN)], tuple[int, int]] = {}  # size and checksum
 
