@@ -1,7 +1,7 @@
 """Gradient-boosted trees that learn from data that never stops arriving."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from streamboost.bagging import Bag as Bag
@@ -30,24 +30,17 @@ _HOMES = {
     "StreamBoostDensity": "estimators",
     "StreamBoostError": "errors",
     "StreamBoostRegressor": "estimators",
-    "compare": "commands.compare",
-    "demo": "commands.demo",
-    "consume": "commands.consume",
     "evaluate": "evaluation",
     "inspect": "inspection.overview",
     "report": "inspection.report",
     "load": "loading",
-    "predict": "commands.predict",
-    "replay": "commands.replay",
-    "scan": "commands.scan",
-    "produce": "commands.produce",
-    "score": "commands.score",
-    "serve": "commands.serve",
+    **{name: f"commands.{name}" for name in ("demo", "replay", "scan", "predict", "compare", "serve")},
+    **{name: f"commands.{name}" for name in ("consume", "score", "produce")},
 }
 __all__ = list(_HOMES)
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -8,7 +8,7 @@ import sys
 import tomllib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, get_args
 
 import typer
 
@@ -18,6 +18,7 @@ from streamboost.options import check_of, help_of
 from streamboost.runtime.settings import suggest
 
 METAVARS = {"a field name": "<field>", "a list of field names": "<fields>"}
+Command = Callable[..., None]
 
 app = typer.Typer(
     help="Gradient-boosted trees that learn from data that never stops arriving.",
@@ -47,23 +48,26 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A checkpoint or a frozen predictor.")]
 
 
-def command(*definitions: type, without: tuple[str, ...] = ()) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def command(*definitions: type, without: tuple[str, ...] = (), has_kafka: bool = False) -> Callable[[Command], Command]:
     """Add a function as a command, with `--config` and a flag for each field of the dataclasses in `definitions`.
 
     The function's `**options` receives only the flags that were given, so that a saved model can supply the rest.
+    If it `has_kafka`, it also receives the [kafka] table of `--config`.
     """
 
-    def add(function: Callable[..., None]) -> Callable[..., None]:
+    def add(function: Command) -> Command:
         own = [each for each in inspect.signature(function).parameters.values() if each.kind != each.VAR_KEYWORD]
         own_names = {each.name for each in own}
         made = [each for kind in definitions for each in flags(kind) if each.name not in {*own_names, *without}]
 
-        def call(config: Path | None, **values: object) -> None:
+        def call(context: typer.Context, config: Path | None, **values: object) -> None:
+            values["kafka"] = context.meta["kafka"] if has_kafka else None
             function(**{name: value for name, value in values.items() if name in own_names or value is not None})
 
         about = "A TOML file that sets any of these options. Flags win over it."
         config = keyword("config", Path | None, typer.Option(help=about, is_eager=True, callback=read_config))
-        parameters = [*own, *made, config]
+        context = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
+        parameters = [*own, *made, config, context]
         call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         call.__annotations__ = {each.name: each.annotation for each in parameters}
         app.command(function.__name__, help=function.__doc__)(call)
@@ -85,7 +89,7 @@ def flags(options: type) -> Iterator[inspect.Parameter]:
         is_duration = expected.startswith("a duration")
         kind = str if is_duration or str in get_args(get_args(field.type)[0]) else get_args(field.type)[0]
         about = helps[field.name] + ("" if field.default is None else f"  [default: {field.default}]")
-        callback: Any = split_names if kind == list[str] | None else None
+        callback: Callable[[list[str] | None], object] | None = split_names if kind == list[str] | None else None
         metavar = "<duration>" if is_duration else METAVARS.get(expected)
         if kind == list[float] | None:
             kind, callback, metavar = list[str] | None, split_numbers, "<numbers>"

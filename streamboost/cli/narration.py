@@ -1,41 +1,45 @@
 """Narrates the demo."""
 
-import json
+import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from statistics import fmean
-from typing import Any
 
-from streamboost.cli.printing import progress, show
-from streamboost.commands.demo import CHANGE_AT, concept_change, demo, real_data, warm_up
+from streamboost.cli.printing import describe, log, progress, show
+from streamboost.commands.demo import CHANGE_AT, CONCEPT_CHANGE, DAYS, LATE_LABELS, REAL_DATA, Story
+from streamboost.inspection.verdict import Summary
 
 SECONDS_TO_WATCH = 4.0
 EDGES = (-CHANGE_AT, -4096, -1024, 0, 128, 256, 512, 1024, 2048, 4096, CHANGE_AT)  # in records since the change
 MAX_BAR_WIDTH = 36
 
 
-def present_demo(as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(demo()))
-        return
-    warm_up()
-    seconds = SECONDS_TO_WATCH if sys.stderr.isatty() else None
+def present_demo() -> None:
     print("1. Real data: which of seven surfaces does a patch of a photograph show?")
     print("   UCI's image segments, as bundled with River. Each is predicted, then learned.")
-    print("   It is slowed down so that you can watch.\n" if seconds else "", flush=True)
-    with progress() as watch:
-        summary = real_data(seconds, watch)
-    show(summary, as_json=False)
+    print("   It is slowed down so that you can watch.\n" if sys.stderr.isatty() else "", flush=True)
+    tell(REAL_DATA, describe)
     print(f"\n2. A change of concept: after {CHANGE_AT:,} made-up loan applications,")
     print("   the rule that decides them is replaced without warning.\n", flush=True)
+    tell(CONCEPT_CHANGE, recovery)
+    print(f"\n3. Entities and late labels: {DAYS} days of made-up payments. A fraud is reported up to two days")
+    print("   late, and the others get no label. The model keeps a history of each card and terminal.\n", flush=True)
+    tell(LATE_LABELS, describe)
+    print("\nNext, take these payments to a live service with docs/tutorial.md.")
+    print("Or try your own data: streamboost replay FILE --target COLUMN")
+
+
+def tell(story: Story, in_words: Callable[[Summary], Iterator[str]]) -> None:
+    log.setLevel(logging.INFO)
+    story.warm_up()
+    log.setLevel(logging.WARNING)  # the warm-up has logged what this run would
     with progress() as watch:
-        summary = concept_change(seconds, watch)
-    print("\n".join(recovery(summary)))
-    print("\nNext, your own data: streamboost replay FILE --target COLUMN")
+        summary = story.run(SECONDS_TO_WATCH if sys.stderr.isatty() else None, watch)
+    show(summary, False, in_words)
 
 
-def recovery(summary: dict[str, Any]) -> Iterator[str]:
+def recovery(summary: Summary) -> Iterator[str]:
     stretches = [(CHANGE_AT + start, CHANGE_AT + stop) for start, stop in pairwise(EDGES)]
     errors = [
         fmean(1 - point["accuracy"] for point in summary["curve"] if start < point["learned"] <= stop)

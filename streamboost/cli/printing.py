@@ -8,17 +8,20 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import islice
-from typing import Any, Protocol, TextIO
+from typing import TYPE_CHECKING, Protocol, TextIO
 
 from streamboost.explain.wording import printable
 from streamboost.inspection import verdict
-from streamboost.inspection.verdict import format_metric
+from streamboost.inspection.verdict import Summary, format_metric
 from streamboost.metrics.names import is_rare, leading, loss_name
+
+if TYPE_CHECKING:
+    from rich.live import Live
 
 log = logging.getLogger("streamboost")
 
 LIVE_SECONDS, LOG_SECONDS = 0.2, 10.0
-TREND_POINTS, THRESHOLDS_SHOWN, SEGMENTS_SHOWN = 48, 7, 10
+TREND_POINTS, THRESHOLDS_SHOWN, SEGMENTS_SHOWN, FIELDS_SHOWN = 48, 7, 10, 30
 SHOWN_COUNTS = {
     "trees": "trees",
     "alarms": "drift alarms",
@@ -55,11 +58,13 @@ LEFT_OUT = {
 }
 
 
-def show(summary: dict[str, Any], as_json: bool, file: TextIO | None = None) -> None:
-    print(json.dumps(summary, allow_nan=False) if as_json else "\n".join(map(printable, describe(summary))), file=file)
+def show(
+    result: Summary, as_json: bool, in_words: Callable[[Summary], Iterable[str]], file: TextIO | None = None
+) -> None:
+    print(json.dumps(result, allow_nan=False) if as_json else "\n".join(map(printable, in_words(result))), file=file)
 
 
-def describe(summary: dict[str, Any]) -> Iterator[str]:
+def describe(summary: Summary) -> Iterator[str]:
     records, new, seconds = summary["records"], summary.get("new_records", summary["records"]), summary["seconds"]
     counts = [f"{summary[key]:,} {key.replace('_', ' ')}" for key in COUNTS if key in summary]
     pace = f"in {seconds:.1f} s ({amount(new / seconds)} a second)"
@@ -74,7 +79,7 @@ def describe(summary: dict[str, Any]) -> Iterator[str]:
         yield "Stopped before the end of the input."
 
 
-def describe_scores(summary: dict[str, Any]) -> Iterator[str]:
+def describe_scores(summary: Summary) -> Iterator[str]:
     if (name := loss_name(summary)) is None or not summary.get("learned", 1):
         return
     yield ""
@@ -84,11 +89,8 @@ def describe_scores(summary: dict[str, Any]) -> Iterator[str]:
     if sentence := verdict.verdict(summary):
         yield from (sentence, "")
     names = verdict.shown_metrics(summary)
-    yield (
-        f"{summary['scored']:,} predictions, {how_measured(summary)}"
-        if "reserved" not in summary and "scored" in summary
-        else f"{name}, {how_measured(summary)}"
-    )
+    subject = f"{summary['scored']:,} predictions" if "reserved" not in summary and "scored" in summary else name
+    yield f"{subject}, {how_measured(summary)}"
     rows = verdict.comparison(summary, names)
     figures = aligned([names, *([*map(format_metric, names, values)] for values in rows.values())], 0, strips=False)
     yield from (f"  {line}  {words}".rstrip() for line, words in zip(figures, ["", *rows], strict=True))
@@ -101,15 +103,12 @@ def describe_scores(summary: dict[str, Any]) -> Iterator[str]:
     if segments:
         worst, n_values = dict(islice(segments.items(), SEGMENTS_SHOWN)), len(summary["segments"][field])
         some = f"the worst {len(worst)} of {n_values:,} values" if len(worst) < n_values else "worst first"
-        against = (
-            f". The baseline is {verdict.baseline_words(best, summary)}"
-            if (best := verdict.best_baseline(summary))
-            else ""
-        )
+        best = verdict.best_baseline(summary)
+        against = f". The baseline is {verdict.baseline_words(best, summary)}" if best else ""
         yield from ("", f"By {field}, {some}{against}", *indented(verdict.breakdown_rows(field, worst, summary), 1))
 
 
-def describe_comparison(result: dict[str, Any]) -> Iterator[str]:
+def describe_comparison(result: Summary) -> Iterator[str]:
     name, loss, (reference, *others) = result["metric"], result["loss"], result["models"]
     left_out = [f"{result[key]:,} {words}" for key, words in LEFT_OUT.items() if result[key]]
     yield f"{result['compared']:,} records compared" + (f"; left out: {', '.join(left_out)}" if left_out else "")
@@ -150,7 +149,16 @@ def describe_comparison(result: dict[str, Any]) -> Iterator[str]:
             yield from ("", *indented([heading, *rows], 1)) if len(rows) > 1 else ()
 
 
-def _interval(found: verdict.Summary) -> str:
+def describe_model(facts: Summary) -> Iterator[str]:
+    from streamboost.inspection.overview import fact_table, field_table, score_table
+
+    yield from aligned(fact_table(facts).rows, 2)
+    for table, n_words in ((score_table(facts), 1), (field_table(facts, FIELDS_SHOWN), 2)):
+        if table.rows:
+            yield from ("", *aligned([table.heading, *table.rows], n_words))
+
+
+def _interval(found: Summary) -> str:
     return "unknown width" if found["interval"] is None else "{:+.3g} to {:+.3g}".format(*found["interval"])
 
 
@@ -158,7 +166,7 @@ def indented(lines: list[list[str]], n_words: int) -> Iterator[str]:
     return (f"  {line}" for line in aligned(lines, n_words))
 
 
-def how_measured(summary: dict[str, Any]) -> str:
+def how_measured(summary: Summary) -> str:
     if "reserved" in summary:
         return f"on {summary['reserved']:,} reserved records that neither the trees nor the gate saw"
     if "log_density" in summary:
@@ -189,7 +197,7 @@ def aligned(lines: list[list[str]], n_words: int, strips: bool = True) -> Iterat
 
 
 class Watched(Protocol):
-    def figures(self) -> dict[str, Any]: ...
+    def figures(self) -> Summary: ...
 
 
 @contextmanager
@@ -202,7 +210,7 @@ def progress(hidden: bool = False) -> Iterator[Callable[[Watched], None]]:
 class Progress:
     def __init__(self, stack: ExitStack) -> None:
         self.stack = stack
-        self.live: Any = None  # started at the first drawing, so that a short run never imports rich
+        self.live: Live | None = None  # started at the first drawing, so that a short run never imports rich
         self.is_live = sys.stderr.isatty()
         self.interval = LIVE_SECONDS if self.is_live else LOG_SECONDS
         self.due = time.monotonic() + self.interval
@@ -214,7 +222,7 @@ class Progress:
             self.due = time.monotonic() + self.interval
             (self._draw if self.is_live else self._log)(run.figures())
 
-    def _parts(self, figures: dict[str, Any]) -> tuple[str, str, str]:
+    def _parts(self, figures: Summary) -> tuple[str, str, str]:
         """The pace, the recent error and the model's counts."""
         self.counts.append((figures["seconds"], figures["new_records"]))
         (then, before), (now, count) = self.counts[0], self.counts[-1]
@@ -231,11 +239,11 @@ class Progress:
             counts.insert(1, f"accepted {figures['accepted']:,} of {figures['proposals']:,} proposals")
         return pace, error, ", ".join(counts)
 
-    def _log(self, figures: dict[str, Any]) -> None:
+    def _log(self, figures: Summary) -> None:
         share = figures.get("share_done")
         log.info("%s", "; ".join(filter(None, ["" if share is None else f"{share:.0%}", *self._parts(figures)])))
 
-    def _draw(self, figures: dict[str, Any]) -> None:
+    def _draw(self, figures: Summary) -> None:
         from rich.console import Console, Group
         from rich.live import Live
         from rich.progress_bar import ProgressBar

@@ -1,19 +1,21 @@
-"""The commands, in the order of `--help`. Each imports what does its work only when it runs, so `--help` is quick."""
+"""The commands, in the order of `--help`. What does the work is imported on first use, so that `--help` is quick."""
 
 import json
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, TextIO
+from typing import Annotated, Any
 
 import typer
 
+import streamboost
 from streamboost.cli.app import Json, ModelArgument, command
-from streamboost.cli.printing import Watched, aligned, describe_comparison, progress, show
+from streamboost.cli.printing import describe, describe_comparison, describe_model, progress, show
 from streamboost.errors import OptionError
 from streamboost.explain.wording import printable
 from streamboost.http.settings import NOT_FOR_SERVE, ServeOptions
+from streamboost.inspection.verdict import Summary
 from streamboost.options import Options
 from streamboost.runtime.settings import CompareOptions, PredictOptions, ReplayOptions, ScanOptions
 from streamboost.runtime.topic_settings import ConsumeOptions, ProduceOptions, ScoreOptions
@@ -36,26 +38,39 @@ Servers = Annotated[
     ),
 ]
 
-FIELDS_SHOWN = 30
+
+def run(work: Callable[..., Summary], options: dict[str, object], as_json: bool, predictions: object = None) -> Summary:
+    """Show the progress and then the summary. Both give way to `predictions` on standard output."""
+    is_taken = str(predictions) == "-"
+    if is_taken and as_json:
+        raise OptionError("--json needs standard output to itself, so name a file for the predictions")
+    with progress(hidden=is_taken and sys.stdout.isatty()) as watch:
+        summary = work(watch=watch, **options)
+    show(summary, as_json, describe, sys.stderr if is_taken else sys.stdout)
+    return summary
 
 
 @command()
-def demo(as_json: Json = False) -> None:
-    """Watch it learn real data, then recover from a change."""
+def demo(
+    save: Annotated[Path | None, typer.Option(help="Only write the made-up payments to this new CSV file.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Watch it learn real data, recover from a change, and catch fraud that is reported late."""
     from streamboost.cli.narration import present_demo
+    from streamboost.commands.demo import payments, write_csv
 
-    present_demo(as_json)
+    if save:
+        show({"records": write_csv(payments(), save)}, as_json, lambda _: [f"wrote {save}"])
+    elif as_json:
+        print(json.dumps(streamboost.demo()))
+    else:
+        present_demo()
 
 
 @command(ReplayOptions, Options, FileOptions)
-def replay(files: FileNames, as_json: Json = False, **options: Any) -> None:
+def replay(files: FileNames, as_json: Json = False, **options: object) -> None:
     """Stream files: predict each record, then learn it."""
-    from streamboost.commands.replay import replay
-
-    with beside_predictions(options.get("predictions"), as_json) as (watch, report):
-        summary = replay(files, watch=watch, **options)
-    show(summary, as_json, report)
-    if summary["interrupted"]:
+    if run(partial(streamboost.replay, files), options, as_json, options.get("predictions"))["interrupted"]:
         sys.exit(INTERRUPTED)
 
 
@@ -66,78 +81,48 @@ def scan(
         str | None, typer.Option("--scheduler", help="The address of a Dask scheduler, whose workers read the files.")
     ] = None,
     as_json: Json = False,
-    **options: Any,
+    **options: object,
 ) -> None:
     """Train on files of any size and order, reading them once."""
     if "model" not in options:
         raise OptionError("say where to save the model with --model")
     from streamboost.commands.scan import run_scan
 
-    with progress() as watch:
-        summary = run_scan(files, client=client, watch=watch, **options).summary
-    show(summary, as_json)
+    run(lambda **given: run_scan(files, client=client, **given).summary, options, as_json)
 
 
 @command(PredictOptions, FileOptions)
-def predict(model: ModelArgument, files: FileNames, as_json: Json = False, **options: Any) -> None:
+def predict(model: ModelArgument, files: FileNames, as_json: Json = False, **options: object) -> None:
     """Score files with a saved model, which stays as it is."""
-    from streamboost.commands.predict import predict
-
-    with beside_predictions(options.get("output", "-"), as_json) as (watch, report):
-        summary = predict(model, files, watch=watch, **options)
-    show(summary, as_json, report)
+    run(partial(streamboost.predict, model, files), options, as_json, options.get("output", "-"))
 
 
-@contextmanager
-def beside_predictions(predictions: Path | None, as_json: bool) -> Iterator[tuple[Callable[[Watched], None], TextIO]]:
-    """The `watch` function and the summary's stream. Both give way to predictions on standard output."""
-    is_taken = str(predictions) == "-"
-    if is_taken and as_json:
-        raise OptionError("--json needs standard output to itself, so name a file for the predictions")
-    with progress(hidden=is_taken and sys.stdout.isatty()) as watch:
-        yield watch, sys.stderr if is_taken else sys.stdout
-
-
-@command(ConsumeOptions, Options)
-def consume(
-    context: typer.Context, topics: Topics, bootstrap_servers: Servers, as_json: Json = False, **options: Any
-) -> None:
+@command(ConsumeOptions, Options, has_kafka=True)
+def consume(topics: Topics, bootstrap_servers: Servers, as_json: Json = False, **options: object) -> None:
     """Predict and learn from Kafka topics. It can be killed at any moment."""
-    from streamboost.commands.consume import consume
-
-    follow_topics(consume, context, topics, as_json, bootstrap_servers=bootstrap_servers, **options)
+    run(partial(streamboost.consume, topics, bootstrap_servers=bootstrap_servers), options, as_json)
 
 
-@command(ScoreOptions)
-def score(
-    context: typer.Context, topics: Topics, bootstrap_servers: Servers, as_json: Json = False, **options: Any
-) -> None:
+@command(ScoreOptions, has_kafka=True)
+def score(topics: Topics, bootstrap_servers: Servers, as_json: Json = False, **options: object) -> None:
     """Predict Kafka topics with the newest published model. Workers share the topics as a group."""
-    from streamboost.commands.score import score
-
-    follow_topics(score, context, topics, as_json, bootstrap_servers=bootstrap_servers, **options)
+    run(partial(streamboost.score, topics, bootstrap_servers=bootstrap_servers), options, as_json)
 
 
-@command(ServeOptions, Options, without=NOT_FOR_SERVE)
+@command(ServeOptions, Options, without=NOT_FOR_SERVE, has_kafka=True)
 def serve(
-    context: typer.Context,
     bootstrap_servers: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Brokers, only for --model-topic.")
     ] = None,
     as_json: Json = False,
-    **options: Any,
+    **options: object,
 ) -> None:
     """Predict over HTTP, and learn from labels. Given a frozen predictor, only predict."""
-    from streamboost.commands.serve import serve
-
-    with progress() as watch:
-        summary = serve(bootstrap_servers=bootstrap_servers, kafka=context.meta["kafka"], watch=watch, **options)
-    show(summary, as_json)
+    run(partial(streamboost.serve, bootstrap_servers=bootstrap_servers), options, as_json)
 
 
-@command(ProduceOptions, FileOptions)
+@command(ProduceOptions, FileOptions, has_kafka=True)
 def produce(
-    context: typer.Context,
     file: Annotated[str, typer.Argument(help="A file, folder, glob or URI. - is standard input.")],
     topic: Annotated[str, typer.Argument(help="It is made if it is missing.")],
     bootstrap_servers: Servers,
@@ -145,17 +130,7 @@ def produce(
     **options: Any,
 ) -> None:
     """Play a file into a Kafka topic."""
-    from streamboost.commands.produce import produce
-
-    show(produce(file, topic, bootstrap_servers=bootstrap_servers, kafka=context.meta["kafka"], **options), as_json)
-
-
-def follow_topics(
-    run: Callable[..., dict[str, Any]], context: typer.Context, topics: list[str], as_json: bool, **options: object
-) -> None:
-    with progress() as watch:
-        summary = run(topics, kafka=context.meta["kafka"], watch=watch, **options)
-    show(summary, as_json)
+    show(streamboost.produce(file, topic, bootstrap_servers=bootstrap_servers, **options), as_json, describe)
 
 
 @command(CompareOptions, FileOptions)
@@ -163,34 +138,16 @@ def compare(
     labels: Annotated[str, typer.Argument(help="The file with the labels.")],
     predictions: Annotated[list[str], typer.Argument(help="Two or more files, each as FILE or FILE:COLUMN.")],
     as_json: Json = False,
-    **options: Any,
+    **options: object,
 ) -> None:
     """Test whether some predictions are better than the first ones."""
-    from streamboost.commands.compare import compare
-
-    result = compare(labels, predictions, **options)
-    print(json.dumps(result, allow_nan=False) if as_json else "\n".join(map(printable, describe_comparison(result))))
+    show(streamboost.compare(labels, predictions, **options), as_json, describe_comparison)
 
 
 @command()
 def inspect(model: ModelArgument, as_json: Json = False) -> None:
     """Say what a saved model knows, and how well it does."""
-    from streamboost.inspection import overview
-
-    facts = overview.inspect(model)
-    if as_json:
-        print(json.dumps(facts, allow_nan=False))
-        return
-    tables = (
-        (overview.fact_table(facts), 2),
-        (overview.score_table(facts), 1),
-        (overview.field_table(facts, FIELDS_SHOWN), 2),
-    )
-    print(
-        "\n\n".join(
-            "\n".join(aligned([table.heading, *table.rows], n_words)) for table, n_words in tables if table.rows
-        )
-    )
+    show(streamboost.inspect(model), as_json, describe_model)
 
 
 @command()
@@ -198,6 +155,4 @@ def report(
     model: ModelArgument, output: Annotated[Path, typer.Option(help="The HTML file to write.")] = Path("report.html")
 ) -> None:
     """Chart a saved model's history, in one HTML file."""
-    from streamboost.inspection.report import report
-
-    print(printable(f"wrote {report(model, output)}"))
+    print(printable(f"wrote {streamboost.report(model, output)}"))

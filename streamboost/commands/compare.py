@@ -24,6 +24,7 @@ from streamboost.metrics.times import Start
 from streamboost.options import Options
 from streamboost.runtime.settings import CompareOptions, divide, is_path
 from streamboost.sources.file_options import FileOptions
+from streamboost.storage.disk import PathLike
 
 log = logging.getLogger("streamboost")
 
@@ -43,7 +44,7 @@ class Losses:
     doubt: float = 0.0
 
 
-def compare(labels: Any, predictions: Sequence[Any], **options: Any) -> dict[str, Any]:
+def compare(labels: PathLike, predictions: Sequence[PathLike], **options: object) -> dict[str, Any]:
     """What `streamboost compare --json` prints. Each file of `predictions` is compared with the first of them.
 
     A difference is that model's mean loss minus the first one's, so below 0 is better. `options` are the flags.
@@ -51,7 +52,7 @@ def compare(labels: Any, predictions: Sequence[Any], **options: Any) -> dict[str
     settings, file_options = divide(options, CompareOptions, FileOptions)
     if is_path(predictions) or not all(map(is_path, [labels, *predictions])):
         raise OptionError("compare takes the path of the labels, and a list of paths of predictions")
-    if len(names := list(map(os.fspath, predictions))) < 2 or len(set(names)) < len(names):
+    if len(names := [os.fspath(each) for each in predictions]) < 2 or len(set(names)) < len(names):
         raise OptionError("name two or more different files of predictions, after the file of labels")
     if (start := Start.parse(settings.score_from)).time is not None and not settings.time:
         raise OptionError("--score-from is a time, so it needs --time. Or give it a count of records")
@@ -84,7 +85,7 @@ def compare(labels: Any, predictions: Sequence[Any], **options: Any) -> dict[str
             raise InputError(f"{name} has predictions whose {losses.name} is not finite")
         scores[name] = {losses.metric: losses.finish(mean), **losses.others(at, rows, weights)}
     differences = {
-        name: _Pair(truth, losses, at, names).describe(rows, settings) for at, name in enumerate(names) if at
+        name: _Pair(truth, losses, at, names).describe(rows, settings.segment) for at, name in enumerate(names) if at
     }
     return {
         "compared": len(rows),
@@ -115,7 +116,7 @@ class _Pair:
     at: int
     names: list[str]
 
-    def describe(self, rows: np.ndarray, settings: CompareOptions) -> dict[str, Any]:
+    def describe(self, rows: np.ndarray, segment: str | None) -> dict[str, object]:
         times, over_time = self.truth.times, []
         n_periods = min(PERIODS, len(rows) // MIN_PERIOD or 1)
         for first, stop in pairwise(cuts(rows if times is None else times[rows], n_periods)):
@@ -125,9 +126,9 @@ class _Pair:
                 when | ({} if times is None else {"times": times[some[[0, -1]]].tolist()}) | self._measure(some)
             )
         found = self._measure(rows) | {"over_time": over_time}
-        return found | ({"segments": {settings.segment: self._segments(rows)}} if settings.segment else {})
+        return found | ({"segments": {segment: self._segments(rows)}} if segment else {})
 
-    def _segments(self, rows: np.ndarray) -> dict[str, Any]:
+    def _segments(self, rows: np.ndarray) -> dict[str, dict[str, Any]]:
         """The commonest values, from where the model loses most to where it gains most."""
         assert self.truth.segments
         names = [str(each) or NO_SEGMENT for each in self.truth.segments.numbers]
@@ -176,10 +177,8 @@ def _classifies(truth: Truth, models: list[Said], settings: CompareOptions) -> b
 def _number_losses(truth: Truth, models: list[Said], loss_name: str | None) -> Losses:
     loss = choose_loss(Options(loss=loss_name), classify=False)
     if loss.traits.censored or loss_name == "density" or str(loss_name).lower() == "huber":
-        raise OptionError(
-            f"compare cannot score the loss {loss_name!r}"
-            + ". Give it a width, as in huber:1.5" * (loss_name == "huber")
-        )
+        advice = ". Give it a width, as in huber:1.5" * (loss_name == "huber")
+        raise OptionError(f"compare cannot score the loss {loss_name!r}{advice}")
     for label in truth.labels.numbers:
         if isinstance(label, str) or not loss.allows(float(label)):
             raise InputError(f"the label {quoted(label)} is not {loss.domain}")
@@ -197,9 +196,8 @@ def _number_losses(truth: Truth, models: list[Said], loss_name: str | None) -> L
             m.name: m.finish(float(np.average(m.term(labels[rows], said[model][rows]), weights=weights))) for m in rest
         }
 
-    return Losses(
-        "mean squared error" if first.name == "rmse" else first.name, first.name, values, others, first.finish
-    )
+    name = "mean squared error" if first.name == "rmse" else first.name
+    return Losses(name, first.name, values, others, first.finish)
 
 
 class Answers(NamedTuple):
@@ -215,7 +213,9 @@ def _class_losses(truth: Truth, models: list[Said]) -> Losses:
     """Log loss, or the error rate if any model gives only classes."""
     classes, codes = list(truth.labels.numbers), truth.labels.codes
     if len(classes) < 2:
-        raise InputError(f"the labels' classes are only {quoted(classes)}. If blanks are a class, fill them in")
+        raise InputError(
+            f"the labels' classes are only {quoted(classes)}. If blanks are a class, name it with --default-label"
+        )
     positive = int(positive_codes(classes, np.bincount(codes[codes >= 0]))) if len(classes) == 2 else 0
     answers = [_answers(each, truth, positive) for each in models]
     if are_hard := any(each.is_hard for each in answers):  # so ours is judged by the classes that it chose

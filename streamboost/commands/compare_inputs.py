@@ -37,14 +37,16 @@ MAX_SHARED = 4  # columns of both files, by which the order of their rows is che
 class Coded:
     """A column as numbers that stand for its distinct values."""
 
-    def __init__(self, are_labels: bool) -> None:
-        self.are_labels, self.numbers, self.parts = are_labels, dict[Label, int](), [np.empty(0, np.int32)]
+    def __init__(self, are_labels: bool, default_label: object = None) -> None:
+        self.are_labels, self.default_label = are_labels, default_label
+        self.numbers, self.parts = dict[Label, int](), [np.empty(0, np.int32)]
 
     def add(self, column: Column) -> None:
         values, indexes = FieldValues(column).distinct()
         self.parts.append(np.array([self._number(each) for each in values], np.int32)[indexes])
 
     def _number(self, value: object) -> int:
+        value = value if self.default_label is None or is_label(value) else self.default_label
         if self.are_labels and not is_label(value):
             return -1
         name = class_key(AS_SAVED.sub("", to_text(value))) if self.are_labels else to_text(value)
@@ -122,7 +124,7 @@ def _hashed(column: Column) -> np.ndarray:
 
 def read_truth(path: str, settings: CompareOptions, options: FileOptions) -> Truth:
     named = {role: name for role in ("target", "time", "weight", "segment") if (name := getattr(settings, role))}
-    labels, segments, seen, fields = Coded(True), Coded(False), set[str](), dict[str, None]()
+    labels, segments, seen, fields = Coded(True, settings.default_label), Coded(False), set[str](), dict[str, None]()
     weights, times, keys = [np.empty(0)], [np.empty(0)], [np.empty(0, np.int64)]
     for batch in _batches(path, options, [*_id_fields(settings.id), settings.segment], settings.target):
         fields |= dict.fromkeys(batch.columns)

@@ -1,68 +1,103 @@
-"""Two short runs on data that ships with River, so that they need no network."""
+"""Three short runs on data that ships with River or is made up, so that they need no network."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+import csv
+import math
+import random
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import datetime, timedelta
 from itertools import chain, islice
-from typing import Any
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 from river.datasets import ImageSegments
 from river.datasets.synth import Agrawal
 
+from streamboost.commands.replay import replay
+from streamboost.encoding.fields import AnyRecord
+from streamboost.model.persistence import load_model
 from streamboost.runtime.loop import Run
-from streamboost.runtime.settings import ReplayOptions
-from streamboost.sources.batch import Batch, Origin, Position
-from streamboost.sources.json_records import to_columns
-from streamboost.sources.prefetch import paced
 
-BATCH_RECORDS = 64
 CHANGE_AT = 8192
+DAYS, PAYMENTS_A_DAY, N_CARDS, N_TERMINALS = 60, 800, 1000, 100
+SKIMMED_DAYS = 14
+WARM_UP_RECORDS = 2000  # more than the payments of one wait
 
 
-@dataclass
-class Examples:
-    """River's (x, y) pairs as a source."""
-
-    pairs: Iterable[tuple[dict[Any, Any], Any]]
-    size: int
-    seconds: float | None  # to spread them over, for someone who is watching
-    share_done: float = 0.0
-
-    def read(self, position: Position) -> Iterator[Batch]:
-        return paced(self._batches(), self.size / self.seconds) if self.seconds else self._batches()
-
-    def _batches(self) -> Iterator[Batch]:
-        pairs = iter(self.pairs)
-        while records := [x | {"label": y} for x, y in islice(pairs, BATCH_RECORDS)]:
-            self.share_done += len(records) / self.size
-            yield Batch(to_columns(records), len(records), lambda row: Origin("the demo", b""), {})
+def image_segments() -> Iterator[AnyRecord]:
+    return (x | {"label": y} for x, y in ImageSegments())
 
 
-def real_data(seconds: float | None = None, watch: Callable[[Run], None] | None = None) -> dict[str, Any]:
-    segments = list(ImageSegments())
-    return _learn(Examples(segments, len(segments), seconds), watch)
-
-
-def concept_change(seconds: float | None = None, watch: Callable[[Run], None] | None = None) -> dict[str, Any]:
-    """Loan applications, judged by one rule and then suddenly by another."""
+def loans() -> Iterator[AnyRecord]:
+    """Applications that are judged by one rule, and then suddenly by another."""
     halves = (Agrawal(classification_function=rule, seed=rule).take(CHANGE_AT) for rule in (2, 4))
-    return _learn(Examples(chain(*halves), 2 * CHANGE_AT, seconds), watch) | {"change_at": CHANGE_AT}
+    return (x | {"label": y} for x, y in chain(*halves))
 
 
-def warm_up() -> None:
-    """Compile what both runs need, so that neither stalls or counts that time against its rate."""
-    for pairs in (ImageSegments(), Agrawal(seed=0)):
-        _learn(Examples(pairs.take(BATCH_RECORDS), BATCH_RECORDS, None), None)
+def payments() -> Iterator[AnyRecord]:
+    """Only frauds are reported, within two days. Thieves spend more than a card's owner, or skim a terminal."""
+    draw, start = random.Random(0), datetime(2025, 1, 1)
+    usual_amounts = [draw.lognormvariate(3.3, 0.7) for _ in range(N_CARDS)]
+    skimmed_from = [draw.uniform(-SKIMMED_DAYS, 8 * DAYS) for _ in range(N_TERMINALS)]  # most never are
+
+    def when(day: float) -> str:
+        return (start + timedelta(day)).isoformat(timespec="seconds")
+
+    for number in range(DAYS * PAYMENTS_A_DAY):
+        day, card, terminal = number / PAYMENTS_A_DAY, draw.randrange(N_CARDS), draw.randrange(N_TERMINALS)
+        channel = draw.choice(["shop", "shop", "web"])
+        is_stolen = draw.random() < (0.03 if channel == "web" else 0.005)
+        is_fraud = is_stolen or (0 < day - skimmed_from[terminal] < SKIMMED_DAYS and draw.random() < 0.5)
+        yield {
+            "id": f"p{number}",
+            "paid_at": when(day),
+            "card": f"c{card}",
+            "terminal": f"t{terminal}",
+            "channel": channel,
+            "amount": round(usual_amounts[card] * draw.lognormvariate(math.log(4) * is_stolen, 0.4), 2),
+            "fraud": 1 if is_fraud else None,
+            "reported_at": when(day + draw.uniform(0.1, 2)) if is_fraud else None,
+        }
+
+
+def write_csv(records: Iterable[AnyRecord], path: Path) -> int:
+    """Returns their number. A file that is there already may be the user's own, so that is an error."""
+    rows = list(records)
+    with path.open("x", newline="") as file:
+        writer = csv.DictWriter(file, rows[0], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+    return len(rows)
+
+
+class Story(NamedTuple):
+    records: Callable[[], Iterable[AnyRecord]]
+    options: Mapping[str, Any]  # of `replay`
+
+    def run(self, seconds: float | None = None, watch: Callable[[Run], None] | None = None) -> dict[str, Any]:
+        """The records are spread over so many `seconds`, for someone who is watching."""
+        with TemporaryDirectory(prefix="streamboost-") as folder:
+            size, model = write_csv(self.records(), data := Path(folder, "demo.csv")), Path(folder, "demo.sb")
+            rate = seconds and size / seconds
+            summary = replay(data, task="classification", model=model, rate=rate, watch=watch, **self.options)
+            if summary["interrupted"]:
+                raise KeyboardInterrupt
+            return summary | {"alarms_at": load_model(model)[0].engine.timeline.all_alarms()}
+
+    def warm_up(self) -> None:
+        """Compile what the run needs, so that it neither stalls nor counts that time against its rate."""
+        Story(lambda: islice(self.records(), WARM_UP_RECORDS), self.options).run()
+
+
+REAL_DATA, CONCEPT_CHANGE = Story(image_segments, {"target": "label"}), Story(loans, {"target": "label"})
+LATE_LABELS = Story(
+    payments,
+    {"target": "fraud", "id": "id", "time": "paid_at", "entities": ["card", "terminal"]}
+    | {"label_time": "reported_at", "label_wait": "2d", "default_label": 0},
+)
 
 
 def demo() -> dict[str, dict[str, Any]]:
-    """The summaries of both runs."""
-    return {"real_data": real_data(), "concept_change": concept_change()}
-
-
-def _learn(source: Examples, watch: Callable[[Run], None] | None) -> dict[str, Any]:
-    with Run(ReplayOptions(target="label", task="classification"), {}) as run:
-        summary = run.follow(source, watch=watch)
-    if summary["interrupted"]:
-        raise KeyboardInterrupt
-    assert run.model is not None
-    return summary | {"alarms_at": list(map(int, run.model.engine.timeline.alarms))}
+    """The summaries of the three runs."""
+    change = CONCEPT_CHANGE.run() | {"change_at": CHANGE_AT}
+    return {"real_data": REAL_DATA.run(), "concept_change": change, "late_labels": LATE_LABELS.run()}

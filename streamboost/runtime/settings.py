@@ -2,12 +2,12 @@
 
 import difflib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from datetime import date
 from numbers import Real
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, TypeGuard
 
 from streamboost.errors import OptionError
 from streamboost.options import (
@@ -35,11 +35,12 @@ def as_flag(option: str) -> str:
     return f"--{option.replace('_', '-')}"
 
 
-def is_path(value: Any) -> bool:
+def is_path(value: object) -> TypeGuard[str | os.PathLike[str]]:
     return isinstance(value, str | os.PathLike)
 
 
 PATH = Check("a path", is_path)
+LABEL = Check("a label", lambda v: isinstance(v, str | int | float))
 START = Check("a time or a count of records", lambda v: isinstance(v, str | date | Real))
 
 
@@ -122,7 +123,7 @@ class StreamOptions(OutputOptions, LearningOptions):
     """Learn each label only after this many more records."""
     label_wait: Annotated[float | None, duration(most_days=MAX_WAIT_DAYS)] = None
     """How long a record waits for its label, such as 7d. By default a day, or as long as a file's labels take."""
-    default_label: Annotated[str | None, Check("a label", lambda v: isinstance(v, str | int | float))] = None
+    default_label: Annotated[str | None, LABEL] = None
     """The label of a record that gets none. All are then learned after --label-wait."""
     max_waiting: Annotated[int, whole(least=1, most=2**28)] = MAX_WAITING
     """The most records that wait for a label at once. Past it, a sample waits."""
@@ -191,6 +192,8 @@ class PredictOptions(OutputOptions):
 class CompareOptions:
     target: Annotated[str | None, FIELD_NAME] = None
     """The field that holds the label. Required."""
+    default_label: Annotated[str | None, LABEL] = None
+    """The label of a record that has none, as where only frauds are reported. By default it is left out."""
     id: Annotated[str | None, FIELD_NAME] = None
     """What matches predictions to labels: a field, several as `store+date`, or either as `id,txn`. Else their order."""
     time: Annotated[str | None, FIELD_NAME] = None
@@ -212,7 +215,7 @@ class CompareOptions:
             raise OptionError("name the field that holds the label with --target")
 
 
-def divide(keywords: dict[str, Any], *kinds: type[Any]) -> list[Any]:
+def divide(keywords: Mapping[str, object], *kinds: type) -> list[Any]:
     """An instance of each dataclass in `kinds`, which between them must know all the keywords."""
     known = [each.name for kind in kinds for each in fields(kind)]
     for name in keywords.keys() - known:
@@ -220,14 +223,11 @@ def divide(keywords: dict[str, Any], *kinds: type[Any]) -> list[Any]:
     return [kind(**given(keywords, kind)) for kind in kinds]
 
 
-def given(keywords: dict[str, Any], kind: type[Any]) -> dict[str, Any]:
+def given(keywords: Mapping[str, object], kind: type) -> dict[str, Any]:
     """'' is no value, except as a label. It takes away what a checkpoint remembers."""
     values = {each.name: keywords.get(each.name) for each in fields(kind)}
-    return {
-        k: v
-        for k, v in values.items()
-        if v is not None and (k == "default_label" or not (isinstance(v, str) and not v))
-    }
+    blanks = {name for name, value in values.items() if isinstance(value, str) and not value} - {"default_label"}
+    return {name: value for name, value in values.items() if value is not None and name not in blanks}
 
 
 def refuse_overwriting(inputs: Iterable[Path], **outputs: str | Path | None) -> None:

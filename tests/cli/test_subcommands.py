@@ -126,7 +126,16 @@ def test_the_demo_learns_and_recovers(run):
     after = [point["accuracy"] for point in change["curve"] if point["learned"] > change["change_at"]]
     assert result["real_data"]["accuracy"] > 0.9
     assert after[0] < 0.85 and np.mean(after[-20:]) > 0.95
-    assert "drift alarm\n" in run("demo")[0]
+    assert result["late_labels"]["entities"] == ["card", "terminal"] and not result["late_labels"]["beaten_by"]
+    assert 3600 < result["late_labels"]["label_delay"]["median"] < 2 * 86_400
+    out, _ = run("demo")
+    assert "drift alarm\n" in out and "each terminal's own average" in out
+
+
+def test_the_demo_s_payments_never_replace_a_file(run):
+    before = Path("a.csv").read_bytes()
+    assert "a.csv: File exists" in run("demo --save a.csv", code=1)[1]
+    assert Path("a.csv").read_bytes() == before
 
 
 def test_help_imports_nothing_heavy():

@@ -103,6 +103,20 @@ def test_words_and_bare_classes(table):
     assert [each["error_rate"] for each in result["models"].values()] == pytest.approx(wanted)
 
 
+@pytest.mark.parametrize("name", ["reports.csv", "reports.parquet", "reports.jsonl"])
+@pytest.mark.parametrize(("report", "default"), [(1, "0"), (1, 0), (True, "false"), ("fraud", "ok")])
+def test_a_default_label_stands_for_blanks(table, name, report, default):
+    records = [{"id": id_} | ({"y": report} if y else {}) for id_, y in zip(table.id, table.y, strict=True)]
+    pd.DataFrame(records).to_csv("reports.csv", index=False)
+    pd.DataFrame(records).to_parquet("reports.parquet")
+    Path("reports.jsonl").write_text("\n".join(map(json.dumps, records)))
+    with pytest.raises(StreamBoostError, match="--default-label"):
+        compare(name, ["old.csv", "labels.csv:risk"], target="y", id="id")
+    result = compare(name, ["old.csv", "labels.csv:risk"], target="y", id="id", default_label=default)
+    wanted = [metrics.log_loss(table.y, each) for each in (table.old, table.risk)]
+    assert [each["log_loss"] for each in result["models"].values()] == pytest.approx(wanted)
+
+
 def test_many_classes():
     draw = np.random.default_rng(0)
     labels, shares = draw.choice(list("abc"), 500), draw.dirichlet([2, 2, 2], (2, 500))
