@@ -112,7 +112,7 @@ def verdict(summary: Summary) -> str:
         return ""
     if summary.get("scored", MIN_LABELS) < MIN_LABELS:
         return "There are too few labels for a verdict."
-    if summary.get("positive_rate") in (0, 1):
+    if summary.get("positive_rate") in (0, 1) or summary.get("majority_accuracy") == 1:
         return "There is no verdict, because all the labels that were scored are of one class."
     winner = next(iter(summary.get("beaten_by") or ()), None)
     if winner and not winner.endswith(name):

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import mean_pinball_loss
 
-from streamboost import StreamBoostClassifier, StreamBoostRegressor, evaluate
+from streamboost import StreamBoostClassifier, StreamBoostRegressor, evaluate, replay
 from streamboost.inspection import verdict
 
 X = pd.DataFrame({"x": np.random.default_rng(0).normal(size=6000)})
@@ -52,3 +52,8 @@ def test_a_frozen_predictor_that_loses_to_a_baseline_is_said_to():
     assert summary["frozen"]["beaten_by"][0] == "last_label_rmse"
     assert "a baseline beats it: repeating the last label." in " ".join(verdict.conditions(summary))
     assert evaluate(StreamBoostRegressor(), (X, X.x))["frozen"]["beaten_by"] == []
+
+
+def test_labels_that_are_only_positives_get_no_verdict(write):
+    records = [{"x": n % 7, "y": 1 if n % 7 == 0 else None} for n in range(700)]
+    assert "There is no verdict" in verdict.verdict(replay(write("a.csv", records), target="y"))
