@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from copy import copy
-from itertools import chain, compress
+from itertools import chain, compress, islice
 from typing import Any
 
 import numpy as np
@@ -106,8 +106,7 @@ class Lookahead:
             self.own_kinds |= count_labels(own).keys()
             self.own_labels = (self.own_labels + own)[-LABELS_TO_GUESS // 2 :]
             labels = [*compress(labels, is_message), *(self.own_labels if len(self.own_kinds) > 1 else ())]
-        self.labels += filter(is_label, labels)
-        del self.labels[LABELS_TO_GUESS:]
+        self.labels += islice(filter(is_label, labels), LABELS_TO_GUESS - len(self.labels))
 
     def _is_settled(self, batch: Batch) -> bool:
         is_full = self.rejects.records >= MAX_RECORDS or self.cells >= MAX_CELLS

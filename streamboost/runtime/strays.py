@@ -5,11 +5,13 @@ import time
 from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
-from streamboost.encoding.classes import BINARY, MIN_CLASS_RUN, STRAY, LabelEncoder, count_labels
+import numpy as np
+
+from streamboost.encoding.classes import BINARY, MIN_CLASS_RUN, STRAY, Label, LabelEncoder, count_labels
 from streamboost.encoding.columns import FieldValues, take, to_list
+from streamboost.encoding.fields import Column
 from streamboost.model.model import Model
 from streamboost.runtime.roles import Finder
 from streamboost.runtime.task import Evidence, is_label
@@ -30,6 +32,14 @@ def look_ahead(
     return _foresee_third_class(_foresee_first_labels(batches, model, target), model.labels, target)
 
 
+def _keys_of(column: Column, most: int | None = None) -> list[Label | None]:
+    """For each of the first labels, its key, or None if it can be no class."""
+    values, indexes = FieldValues(column).distinct()
+    indexes = indexes[np.fromiter(map(is_label, values), bool, len(values))[indexes]][:most].tolist()
+    keys = {index: next(iter(count_labels([values[index]])), None) for index in set(indexes)}
+    return list(map(keys.__getitem__, indexes))
+
+
 def _foresee_first_labels(batches: Iterator[Batch], model: Model, target: str | None) -> Iterator[Batch]:
     """While a label among a model's first could be a stray, they wait for more to show if it is."""
     labels, finder, held = model.labels, Finder(), list[Batch]()
@@ -39,8 +49,8 @@ def _foresee_first_labels(batches: Iterator[Batch], model: Model, target: str | 
     while wanted > 0 and (batch := next(batches, None)):
         held.append(batch)
         if (column := finder.find(batch.columns, target)) is not None:
-            given = list(islice(filter(is_label, to_list(column, batch.size)), wanted))
-            counts, wanted = counts + count_labels(given), wanted - len(given)
+            given = _keys_of(column, wanted)
+            counts, wanted = counts + Counter(key for key in given if key is not None), wanted - len(given)
         undecided = {key for key, count in counts.items() if count < MIN_CLASS_RUN and key not in labels.probation}
         if undecided - labels.numbers.keys() - (BINARY if counts.keys() <= BINARY else set()):
             deadline = min(deadline, time.monotonic() + MAX_HELD_SECONDS)
@@ -58,8 +68,9 @@ def _foresee_first_labels(batches: Iterator[Batch], model: Model, target: str | 
 def _foresee_third_class(batches: Iterator[Batch], labels: LabelEncoder, target: str | None) -> Iterator[Batch]:
     """A label that is new beside two classes is a class at once if it persists among the labels that follow it."""
 
-    def labels_of(batch: Batch) -> list[Any]:
-        return list(filter(is_label, to_list(finder.find(batch.columns, target), batch.size)))
+    def labels_of(batch: Batch) -> list[Label | None]:
+        column = finder.find(batch.columns, target)
+        return [] if column is None else _keys_of(column)
 
     finder, held = Finder(), deque[Batch]()
     while batch := held.popleft() if held else next(batches, None):
@@ -74,9 +85,8 @@ def _foresee_third_class(batches: Iterator[Batch], labels: LabelEncoder, target:
             while len(coming) < wanted and time.monotonic() < deadline and (later := next(batches, None)):
                 held.append(later)
                 coming += labels_of(later)
-            keys = [next(iter(count_labels([label])), None) for label in coming]
             labels.probation.declare(
-                key for key in new if keys[keys.index(key) :][:FIRST_LABELS].count(key) >= MIN_CLASS_RUN
+                key for key in new if coming[coming.index(key) :][:FIRST_LABELS].count(key) >= MIN_CLASS_RUN
             )
         yield batch
 
