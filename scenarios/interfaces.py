@@ -2,8 +2,12 @@
 
 import functools
 import os
+import statistics
 import tempfile
-from collections.abc import Iterator
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +20,7 @@ from common import blocks, command, linear, one_by_one, parser_of, seconds, show
 import streamboost
 from streamboost import StreamBoostClassifier, StreamBoostRegressor, sklearn
 
-FEW, MOST_ONE_BY_ONE, MOST_COSTLY = 100, 5000, 1000
+TEN, FEW, MOST_ONE_BY_ONE, MOST_COSTLY = 10, 100, 5000, 1000
 SHAPES = {  # the arguments of `linear`, and the divisor of --rows
     "5 features": ({"fields": 5}, 5),
     "500 features": ({"fields": 500}, 100),
@@ -126,6 +130,50 @@ def inputs(rows: int, _: Path) -> None:
     show("Rows a second of predict_then_learn on 10 features", rates)
 
 
+def small(rows: int, _: Path) -> None:
+    """The calls take turns, so that a busy machine slows them all alike."""
+
+    def by_label(model: StreamBoostClassifier, X: Any, y: list[int], ids: list[int]) -> None:
+        model.predict_then_wait(X, ids)
+        model.learn_labels(ids, y)
+
+    loops: dict[str, Callable[..., object]] = {
+        "predict_one, learn_one": lambda model, X, y, _: one_by_one(model, X, y),
+        "learn_one": lambda model, X, y, _: list(map(model.learn_one, X, y)),
+        "predict_one": lambda model, X, *_: list(map(model.predict_one, X)),
+    }
+    batches: dict[str, Callable[..., object]] = {
+        "predict_then_learn": lambda model, X, y, _: model.predict_then_learn(X, y),
+        "learn_many": lambda model, X, y, _: model.learn_many(X, y),
+        "predict_many": lambda model, X, *_: model.predict_many(X),
+        "predict_then_wait, learn_labels": by_label,
+    }
+    size = max(rows // 50, 20 * TEN)
+    plain, y = (frame := linear(2 * size, 10).to_pandas()).drop(columns="y"), frame["y"].tolist()
+    timed_cards = plain.assign(at=1.7e9 + 60.0 * plain.index, card=[f"c{n * n % 997}" for n in plain.index])
+    table = {name: dict[str, object](call=name) for name in loops | batches}
+    for kind, X, options, calls in (
+        ("dicts", plain.to_dict("records"), {}, loops | batches),
+        ("NumPy", plain.to_numpy(), {}, batches),
+        ("pandas", plain, {}, batches),
+        ("dicts, history", timed_cards.to_dict("records"), {"time": "at", "entities": ["card"]}, loops | batches),
+        ("pandas, history", timed_cards, {"time": "at", "entities": ["card"]}, batches),
+    ):
+        models, taken = {name: StreamBoostClassifier(threads=1, **options) for name in calls}, defaultdict(list)
+        for model in models.values():
+            model.learn_many(X[:size], y[:size])
+        parts = [(X[at : at + TEN], y[at : at + TEN], list(range(at, at + TEN))) for at in range(size, 2 * size, TEN)]
+        for first, (name, call) in product(range(0, len(parts), 100), calls.items()):
+            began, some = time.process_time(), parts[first : first + 100]
+            for part in some:
+                call(models[name], *part)
+            models[name].model.flush_scores()
+            taken[name].append(1e6 * (time.process_time() - began) / len(some))
+        for name in calls:
+            table[name][kind] = statistics.median(taken[name])
+    show("Microseconds of CPU for ten rows of 10 numbers. A history adds a time and an entity", table.values())
+
+
 def replay(rows: int, folder: Path) -> None:
     table = pa.concat_tables(blocks(rows)).combine_chunks()
     X, y = table.drop_columns("y"), table["y"]
@@ -183,7 +231,7 @@ def compiling(_: int, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (calls, inputs, replay, commands, compiling)}
+    parts = {part.__name__: part for part in (calls, inputs, small, replay, commands, compiling)}
     parser = parser_of(__doc__, parts)
     parser.add_argument("--rows", type=int, default=500_000, help="of the longest input; costlier shapes get a share")
     given = parser.parse_args()

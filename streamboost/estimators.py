@@ -11,6 +11,7 @@ from streamboost.encoding import frames
 from streamboost.encoding.classes import Label, sorted_codes
 from streamboost.encoding.fields import Column
 from streamboost.encoding.labels import NO_OUTCOMES, OutcomeColumns
+from streamboost.encoding.nesting import RawRecords
 from streamboost.encoding.predictions import Predictions
 from streamboost.encoding.records import Records
 from streamboost.errors import OptionError
@@ -139,9 +140,11 @@ class StreamBoost(Parameters, ExplainerMixin, base.Estimator):
 
     def learn_many(self, X: Any, y: Any, w: Any = None, **outcomes: Any) -> None:
         """Equal to a loop of `learn_one`, except that one bad row refuses them all."""
-        with self.model.lock:
-            for piece in self.model.pieces(self.read(X, y, w, **outcomes)):
-                self.model.learn(piece)
+        with (model := self.model).lock:
+            table, size, labels = self._batch(X, y)
+            if labels is None or w is not None or outcomes or model.learn_few(table, size, labels, False) is None:
+                for piece in model.pieces(self._read(table, size, labels, w, outcomes)):
+                    model.learn(piece)
 
     def predict_many(self, X: Any) -> Any:
         return self.model.predict_many(X)
@@ -153,13 +156,18 @@ class StreamBoost(Parameters, ExplainerMixin, base.Estimator):
     def _predict_then_learn(
         self, X: Any, y: Any, w: Any, delay: int, proba: bool = False, /, **more: Any
     ) -> Predictions:
-        with self.model.lock:
-            return self._gather(*self._test_then_train(X, y, w, delay, **more), proba)
+        with (model := self.model).lock:
+            table, size, labels = self._batch(X, y)
+            is_plain = labels is not None and w is None and type(delay) is int and not (delay or more)
+            if is_plain and (made := model.learn_few(table, size, labels, True)) is not None:
+                return made
+            return self._gather(*self._test_then_train(table, size, labels, w, delay, **more), proba)
 
     def _test_then_train(
         self,
-        X: Any,
-        y: Any,
+        table: RawRecords,
+        size: int,
+        labels: Column | None,
         w: Any,
         delay: int,
         /,
@@ -173,16 +181,14 @@ class StreamBoost(Parameters, ExplainerMixin, base.Estimator):
         if label_time is None:
             if label_wait is not None or default_label is not None:
                 raise OptionError("label_wait and default_label are for late labels, so they need label_time")
-            records = self.read(X, y, w, **outcomes)
+            records = self._read(table, size, labels, w, outcomes)
             model.check_delay(delay, records)
             return records, (model.predict_then_learn(each, delay) for each in model.pieces(records))
         if delay:
             raise OptionError("delay counts records, so it does not go with label_time")
         late_labels.follow_rules(model, BY_PROMISE, label_wait, default_label)
         known = label_time if isinstance(label_time, str) else frames.to_column(label_time)
-        records, events = late_labels.read_backtest(
-            model, *frames.to_table(X), frames.to_column(y), *_weighing(w, outcomes), known
-        )
+        records, events = late_labels.read_backtest(model, table, size, labels, *_weighing(w, outcomes), known)
         return records, late_labels.predict_and_hold(model, records, events)
 
     def _gather(self, records: Records, pieces: Iterator[Predictions], proba: bool) -> Predictions:
@@ -224,9 +230,16 @@ class StreamBoost(Parameters, ExplainerMixin, base.Estimator):
             return self.model.join.counts()
 
     def read(self, X: Any, y: Any, w: Any = None, **outcomes: Any) -> Records:
-        labels = None if self.model.task == "density" else frames.to_column(y)
+        return self._read(*self._batch(X, y), w, outcomes)
+
+    def _batch(self, X: Any, y: Any) -> tuple[RawRecords, int, Column | None]:
+        return *frames.to_table(X), None if self.model.task == "density" else frames.to_column(y)
+
+    def _read(
+        self, table: RawRecords, size: int, labels: Column | None, w: Any, outcomes: Mapping[str, Any]
+    ) -> Records:
         weights, given = _weighing(w, outcomes)
-        return self.model.read(*frames.to_table(X), labels, weights, outcomes=given)
+        return self.model.read(table, size, labels, weights, outcomes=given)
 
     def flush(self) -> None:
         """Learn the labels that a delay or a `label_time` has left waiting."""

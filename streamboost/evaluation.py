@@ -60,7 +60,7 @@ def evaluate(
     for X, y, w, label_time in _batches(data, late.get("label_time")):
         with _turn(learner, metrics, trial, counts):
             column = None if segment is None else _segments(X, segment, is_first=not records)
-            read, pieces = model._test_then_train(X, y, w, delay, **{**late, "label_time": label_time})
+            read, pieces = model._test_then_train(*model._batch(X, y), w, delay, **{**late, "label_time": label_time})
             for piece in learner.pieces(read) if segment is not None and read.size else ():
                 scorecard.expect_segments(column, piece.kept)
                 next(pieces)

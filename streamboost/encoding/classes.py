@@ -9,6 +9,7 @@ import sys
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
@@ -18,7 +19,7 @@ from typing import Any, TypeAlias
 import msgspec
 import numpy as np
 
-from streamboost.encoding.columns import FieldValues
+from streamboost.encoding.columns import FieldValues, python_values
 from streamboost.encoding.fields import Column
 from streamboost.encoding.labels import sized_values
 from streamboost.encoding.schema_inference import ErrorCount
@@ -35,6 +36,7 @@ SETTLED_LABELS = 100  # labels for each class, with no new class among them
 FEW = 10  # labels, which show whether classes are words or numbers
 RARITY = 25  # among the first labels, strays are fewer than one in this many for each class
 MAX_CANDIDATES = 2_000
+FEW_LABELS = 256  # are looked up one by one, in less time than it takes to find the distinct ones
 BINARY = frozenset({0, 1})
 STRAY = f"and becomes one only if it comes {MIN_CLASS_RUN} times"
 
@@ -176,7 +178,7 @@ def _plain(value: object, lenient: bool) -> object:
     return to_text(label) if lenient and isinstance(label, bytes | Decimal | date) else label  # as Parquet may hold
 
 
-@dataclass
+@dataclass(slots=True)
 class LabelChanges:
     """What a batch's labels will change."""
 
@@ -260,7 +262,11 @@ class LabelEncoder:
         self, column: Column, weights: np.ndarray, lenient: bool, bad: dict[int, str], records: int = 0
     ) -> tuple[np.ndarray, LabelChanges]:
         """Each row's label number, in a model that has had so many `records`. It changes nothing."""
-        cells = sized_values(column, len(weights), "labels")
+        if (size := len(weights)) <= FEW_LABELS and np.count_nonzero(weights > 0) == size == len(column):
+            with suppress(KeyError, TypeError):  # they are nearly always classes, and spelled as their keys
+                numbers = np.fromiter(map(self.numbers.__getitem__, python_values(column)), np.float64, size)
+                return numbers, LabelChanges(size)
+        cells = sized_values(column, size, "labels")
         if getattr(column, "null_count", 0):  # as an array, whole numbers with gaps would come back as floats
             cells = FieldValues(column.to_pylist())
         values, indexes = cells.distinct()

@@ -148,6 +148,15 @@ def to_list(column: Column | None, size: int) -> list[Any]:
     return column.to_pylist()
 
 
+def python_values(column: Column) -> list[Any]:
+    """The cells as `FieldValues` sees them."""
+    values = column if isinstance(column, (list, np.ndarray)) else FieldValues(column).values
+    if isinstance(values, np.ndarray) and values.dtype.kind in "mM":
+        times = values.astype(f"{values.dtype.kind}8[us]").tolist()
+        return list(values) if int in map(type, times) else times  # Python has no year 10,000
+    return to_list(values, 0)
+
+
 def take(column: Column, rows: Sequence[int] | np.ndarray) -> Column:
     """The values at `rows`, with a missing value where a row is -1."""
     rows = np.asarray(rows, np.intp)

@@ -11,8 +11,8 @@ from streamboost.encoding.columns import FieldValues, plain_values
 from streamboost.encoding.expectations import Expectations, MissingFields
 from streamboost.encoding.fields import FieldFormat, add_formats, checked_formats, folded
 from streamboost.encoding.nesting import RawRecords, flatten
-from streamboost.encoding.records import FieldChanges, PartValues, Records
-from streamboost.encoding.row_writer import Names, RowWriter
+from streamboost.encoding.records import FieldChanges, PartValues, Records, ValuesByField, is_within_span
+from streamboost.encoding.row_writer import Names, RowWriter, ValuesByRow
 from streamboost.encoding.schema import FIRST_RECORDS, FieldChange, Schema, SchemaMonitor
 from streamboost.encoding.schema_inference import ErrorCount, RefusedCalls, SchemaInference, type_mismatch
 from streamboost.encoding.values import BOTH_ORDERS, CATEGORY, category_hash, is_prose, is_rare_code, likeness, quoted
@@ -69,6 +69,11 @@ class Encoder:
     ) -> Records:
         """Check a batch, and change nothing that is learned. `bad` holds the rows that are known to be unusable."""
         self.not_features.update(map(folded, exclude))
+        if not (size or table):  # as with a batch of labels
+            return self._assemble({}, 0, bad, lenient, {})
+        is_usual = not bad and is_within_span(self.records, size)  # or known names might be pruned meanwhile
+        if is_usual and (written := self.writer.write_batch(table, size, exclude, learns=True)):
+            return self._all_of(written)
         fields = self._flatten(table, size, bad, exclude)
         inference = SchemaInference(
             self.schema, self.options, fields, lenient, self.refused_calls, self.changes, self.writer.named_categorical
@@ -77,6 +82,10 @@ class Encoder:
         records = self._assemble(fields, size, bad, lenient, inference.changes)
         records.error_counts = inference.error_counts
         return records
+
+    def _all_of(self, written: ValuesByRow) -> Records:
+        size, width = written.X.shape
+        return Records(size, width, written, np.arange(size), [], self.records, {}, self.error_counts)
 
     def _flatten(
         self, table: RawRecords, size: int, bad: dict[int, str], exclude: Collection[str] = ()
@@ -104,6 +113,12 @@ class Encoder:
         copied: Collection[str] = (),
     ) -> Records:
         """For predicting alone. Other fields than the schema's are passed over, and text never comes to persist."""
+        written = self.writer.write_batch(table, size, (), learns=False)
+        if written and (not expected or expected.accepts_all(written.records, written.X, self.missing)):
+            for column in written.named_columns:
+                if len(self.names.get(column, ())) <= FEW_NAMES and column not in self.nameless:
+                    self._warn_of_lookalikes(column, written.texts(column, 0, size))
+            return self._all_of(written)
         known, bad, own = self.schema.fields, dict[int, str](), table
         if not isinstance(table, list):
             roots = self.schema.roots
@@ -149,7 +164,8 @@ class Encoder:
             for part in (part for change in made for part in change.parts):
                 parts.append(PartValues.read(part, fields[part.name], new_rows).since(row))
                 width += part.type.width
-        return Records(len(kept), width, parts, kept, sorted(bad.items()), self.records, changes, self.error_counts)
+        values, rejected = ValuesByField(parts), sorted(bad.items())
+        return Records(len(kept), width, values, kept, rejected, self.records, changes, self.error_counts)
 
     def require_fields(self, names: Iterable[object], usual: Collection[str] | None = None) -> None:
         """Refuse a table that lacks most of the fields, or of the `usual` ones, since it would only get the prior."""
@@ -208,7 +224,7 @@ class Encoder:
 
     def _warn_of_lookalikes(self, column: int, texts: Collection[str]) -> None:
         names = self.names.get(column, {})
-        if max(len(names), len(texts)) > FEW_NAMES or column in self._warned_of or names.keys() >= set(texts):
+        if max(len(names), len(texts)) > FEW_NAMES or column in self._warned_of or names.keys() >= {*texts} - {""}:
             return
         usual = {likeness(name): name for name in names}
         for text in texts:

@@ -6,15 +6,16 @@ record to be wrapped, renamed or misshapen: a usual field that matters is gone, 
 
 import logging
 import math
-from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from streamboost.encoding.columns import FieldValues
-from streamboost.encoding.fields import AnyRecord, Column, RowBuffer
+from streamboost.encoding.fields import AnyRecord, Column
 from streamboost.encoding.nesting import NESTED, SCALARS, RawRecords, is_misshapen
 from streamboost.encoding.schema import MAX_LOG_LINES, Schema
 from streamboost.encoding.schema_inference import shape_mismatch
@@ -36,7 +37,7 @@ class MissingFields:
         self.count = 0
         self._by_field: dict[str, int] = {}
 
-    def note(self, name: str, records: int) -> None:
+    def note(self, name: str, records: int = 1) -> None:
         self.count += records
         before = self._by_field.get(name, 0)
         if before or len(self._by_field) < MAX_LOG_LINES:
@@ -69,16 +70,30 @@ class Expectations:
         weights = {name: shares.get(name, 0.0) if is_told else 1 / len(columns) for name in usual}
         self.weights = dict(sorted(weights.items(), key=lambda pair: -pair[1]))
         self.columns = {name: columns[name] for name in self.weights}
+        self._has_several_parts = len(schema.parts) > len(schema.fields)
         self._get_usual = itemgetter(*self.columns.values(), columns[usual[0]]) if usual else None
 
-    def accepts(self, record: AnyRecord, row: RowBuffer, blank: RowBuffer, missing: MissingFields) -> bool:
+    def accepts_all(self, records: list[AnyRecord], X: np.ndarray, missing: MissingFields) -> bool:
+        """`accepts` for each row. Nothing is counted as missing unless all are accepted."""
+        if not np.count_nonzero(X != X):
+            return True
+        lacked, rows = list[str](), X.tolist()
+        if not (records and all(map(self.accepts, records, rows, repeat(lacked.append)))):
+            return False
+        for name, count in Counter(lacked).items():
+            missing.note(name, count)
+        return True
+
+    def accepts(self, record: AnyRecord, row: Sequence[float], note_missing: Callable[[str], None]) -> bool:
         """The quick verdict on one record, once written to `row`. False leaves it to `check`."""
         if self._get_usual is None:
-            return not record or row.tobytes() != blank.tobytes()
+            return not record or not all(map(math.isnan, row))
         if (total := sum(self._get_usual(row))) == total:
             return True
         lacking = [name for name, column in self.columns.items() if row[column] != row[column]]
-        lacking = [name for name in lacking if all(math.isnan(row[part.column]) for part in self.schema.fields[name])]
+        if self._has_several_parts:
+            fields = self.schema.fields
+            lacking = [name for name in lacking if all(math.isnan(row[part.column]) for part in fields[name])]
         matters = sum(map(self.weights.__getitem__, lacking)) >= IMPORTANT
         if not matters and len(lacking) < len(self.columns):
             return True
@@ -90,7 +105,7 @@ class Expectations:
             ):
                 return False
         if matters:
-            missing.note(lacking[0], 1)
+            note_missing(lacking[0])
         return True
 
     def check(

@@ -3,13 +3,13 @@
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from streamboost.encoding.fields import Column
-from streamboost.encoding.nesting import RawRecords
+from streamboost.encoding.nesting import Grid, RawRecords
 from streamboost.encoding.predictions import Predictions
 from streamboost.encoding.values import quoted
 from streamboost.errors import InputError
@@ -32,18 +32,16 @@ def is_frame(X: object) -> bool:
 
 
 def to_table(X: Any) -> tuple[RawRecords, int]:
+    if type(X) is list and X and type(X[0]) is dict:
+        return X, len(X)
+    if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biuf":
+        return Grid(_place_names(X.shape[1]), partial(np.asarray, X), X.T.__getitem__), len(X)
+    if _is(X, "pandas", "DataFrame"):
+        labels = X.columns.tolist()
+        return Grid(_distinct_names(labels), X.to_numpy, lambda place: to_column(_series_of(X, labels, place))), len(X)
     if is_frame(X):
-        if _is(X, "pandas", "DataFrame"):
-            named = list(X.items())
-        else:
-            named = (
-                list(zip(X.schema.names, X.columns, strict=True)) if hasattr(X, "column_names") else X.to_dict().items()
-            )
-        columns = {str(name): to_column(column) for name, column in named}
-        if len(columns) < len(named):
-            names = [str(name) for name, _ in named]
-            raise InputError(f"two columns are called {quoted(next(name for name in names if names.count(name) > 1))}")
-        return columns, len(X)
+        names, parts = (X.schema.names, X.columns) if hasattr(X, "column_names") else (X.columns, X.get_columns())
+        return dict(zip(_distinct_names(names), map(to_column, parts), strict=True)), len(X)
     if isinstance(X, Mapping):
         columns = {name: to_column(column) for name, column in X.items()}
         return columns, len(next(iter(columns.values()), ()))
@@ -55,6 +53,22 @@ def to_table(X: Any) -> tuple[RawRecords, int]:
     if array.ndim != 2:
         raise InputError(f"X must be a frame, a list of dicts or an array of (records, fields), not {quoted(X)}")
     return {str(place): to_column(column) for place, column in enumerate(array.T)}, len(array)
+
+
+def _series_of(frame: Any, labels: list[object], place: int) -> Any:
+    """By name is quicker, but 1 and True would be one name."""
+    return frame[labels[place]] if type(labels[place]) is str else frame.iloc[:, place]
+
+
+@lru_cache(16)
+def _place_names(width: int) -> list[str]:
+    return list(map(str, range(width)))
+
+
+def _distinct_names(given: list[object]) -> list[str]:
+    if len(set(names := list(map(str, given)))) < len(names):
+        raise InputError(f"two columns are called {quoted(next(name for name in names if names.count(name) > 1))}")
+    return names
 
 
 def unnamed_columns(X: Any) -> list[str]:
@@ -70,6 +84,8 @@ def _unmasked(array: Any) -> Any:
 def to_column(values: Any) -> Column:
     if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind != "c":
         return values
+    if type(values) is list:
+        return values.copy()
     if _is(values, "pandas", "Series", "Index"):
         values = _from_pandas(values)
     elif _is(values, "polars", "Series"):
@@ -88,7 +104,7 @@ def to_column(values: Any) -> Column:
 
 def _from_pandas(series: Any) -> Any:
     if isinstance(series.dtype, np.dtype):
-        return series.to_numpy()
+        return series.values
     import pyarrow as pa
 
     try:
@@ -100,11 +116,16 @@ def _from_pandas(series: Any) -> Any:
 
 
 def series_like(X: Any, predictions: Predictions) -> Any:
+    if type(X) is list:
+        return predictions.to_list()
     values = predictions.to_numpy()
+    if type(X) is np.ndarray:
+        return values
+    if _is(X, "pandas", "DataFrame"):
+        dtype = object if values.dtype == object and None in values[:1] else None
+        return sys.modules["pandas"].Series(values, X.index, dtype, "prediction", copy=False)
     if not is_frame(X):
         return values.tolist() if isinstance(X, Sequence | Mapping) else values
-    if _is(X, "pandas", "DataFrame"):
-        return sys.modules["pandas"].Series(values, X.index, object if None in values[:1] else None, "prediction")
     if values.dtype == object:
         values = predictions.of_one_type()  # type: ignore[assignment]
     if _is(X, "polars", "DataFrame"):

@@ -12,6 +12,7 @@ from streamboost.errors import InputError, OptionError
 from streamboost.losses import Objective
 
 Allows = Callable[[np.ndarray], np.ndarray]  # which labels a loss takes
+ONE = np.ones(1)
 MAX_WEIGHT = 1e30  # so that no sum of them overflows
 AT_ONCE = 1e-200  # stands for an event at time 0, which has no sign
 
@@ -36,7 +37,7 @@ def read_numbers(column: Column, size: int, what: str) -> tuple[FieldValues, np.
 
 def read_weights(column: Column | None, labels: Column | None, size: int, bad: dict[int, str]) -> np.ndarray:
     if column is None:
-        return np.ones(size)
+        return ONE.repeat(size)
     cells, weights = read_numbers(column, size, "weights")
     if (missing := np.isnan(weights)).any():  # a record that waits for its label may wait for its weight too
         missing[cells.read(NUMBER).mismatches] = False

@@ -1,15 +1,16 @@
 """Nested records to fields with dotted names: {"user": {"age": 3}, "tags": ["a"]} has user.age and tags.0."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice
 from operator import itemgetter
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from streamboost.encoding.columns import FieldValues
+from streamboost.encoding.columns import FieldValues, python_values
 from streamboost.encoding.fields import AnyRecord, Column, folded
 from streamboost.encoding.values import is_absent, quoted, to_number
 from streamboost.errors import InputError
@@ -19,6 +20,49 @@ RawRecords: TypeAlias = Mapping[Any, Column] | list[AnyRecord]  # by column, or 
 Items: TypeAlias = Iterable[tuple[object, object]]
 NESTED = (Mapping, list, tuple, np.ndarray)
 SCALARS = {float, int, str, bool, type(None)}
+
+
+class Grid(Mapping[str, Column]):
+    """A table that can give all its cells as one array. For a few rows, that is far quicker than taking out columns."""
+
+    def __init__(self, names: list[str], cells: Callable[..., np.ndarray], column_at: Callable[[int], Column]) -> None:
+        """`cells` takes a dtype, or none for the common one."""
+        self.names, self.cells, self._column_at = names, cells, column_at
+        self._columns: dict[str, Column] = {}
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.names)}
+
+    def __getitem__(self, name: str) -> Column:
+        if name not in self._columns:
+            self._columns[name] = self._column_at(self._places[name])
+        return self._columns[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._places
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+
+def as_rows(table: RawRecords, exclude: Collection[str]) -> list[AnyRecord]:
+    """Raises ValueError if the columns differ in length."""
+    if isinstance(table, list):
+        if not exclude:
+            return table
+        return [{key: row[key] for key in row if key not in exclude} if type(row) is dict else row for row in table]
+    if isinstance(table, Grid):
+        if exclude:
+            return as_rows(as_rows(table, ()), exclude)
+        names, rows = table.names, table.cells(object).tolist()
+    else:
+        names = [name for name in table if name not in exclude]
+        rows = zip(*(python_values(table[name]) for name in names), strict=True)
+    return [dict(zip(names, row)) for row in rows]  # noqa: B905
 
 
 def too_many_fields(options: Options) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain
 
 import numpy as np
@@ -9,7 +10,20 @@ import numpy as np
 from streamboost.encoding.classes import Label, of_one_type, sorted_codes
 
 
-@dataclass(frozen=True)
+@lru_cache(16, typed=True)
+def _sorting(*classes: Label) -> tuple[list[int], np.ndarray]:
+    """The codes in sorted order, and each code's place in that."""
+    return (order := sorted_codes(list(classes))), np.argsort(order)
+
+
+@lru_cache(16, typed=True)
+def _plain_array(*classes: Label) -> np.ndarray | None:
+    """None unless an array of numbers holds them as they are. Huge integers might be rounded."""
+    is_plain = len(set(map(type, classes))) == 1 and not isinstance(classes[0], str)
+    return plain if is_plain and (plain := np.array(classes)).tolist() == list(classes) else None
+
+
+@dataclass(slots=True)
 class Predictions:
     """A regression has only `values`. For classes, `values` is (rows, classes), in the sorted order of `classes`."""
 
@@ -24,14 +38,14 @@ class Predictions:
 
     def to_list(self) -> list[Label | None]:
         """Each row's number or class, or None."""
-        return self.to_numpy().tolist()
+        if self.classes is None or self.chosen is None:
+            return self.values.tolist()
+        return list(map([*self.classes, None].__getitem__, self.chosen.tolist()))
 
     def to_numpy(self) -> np.ndarray:
         if self.classes is None or self.chosen is None:
             return self.values
-        classes = self.classes
-        is_plain = len(set(map(type, classes))) == 1 and not isinstance(classes[0], str) and (self.chosen >= 0).all()
-        if is_plain and (plain := np.array(classes)).tolist() == classes:  # huge integers may have been rounded
+        if (plain := _plain_array(*self.classes)) is not None and not np.count_nonzero(self.chosen < 0):
             return plain[self.chosen]
         return np.array([*self.classes, None], object)[self.chosen]
 
@@ -48,9 +62,11 @@ class Predictions:
             table = np.concatenate([np.empty((0, 1 + len(bound_names))), *(values for values, _ in parts)])
             return cls(table[:, 0].copy(), bounds=table[:, 1:], bound_names=bound_names)
         if classes is None:
-            return cls(np.concatenate([values for values, _ in parts]) if parts else np.empty(0))
-        order = sorted_codes(classes)
-        places = np.argsort(order)  # by code
+            return cls(parts[0][0] if len(parts) == 1 else np.concatenate([np.empty(0), *(each for each, _ in parts)]))
+        order, places = _sorting(*classes)
+        in_order = [classes[code] for code in order]
+        if len(parts) == 1 and parts[0][1] == len(classes) > 1:
+            return cls(parts[0][0].take(order, axis=1), in_order, places[parts[0][0].argmax(axis=1)])
         size, start = sum(len(values) for values, _ in parts), 0
         probabilities, chosen = np.zeros((size, len(classes))), np.full(size, -1)
         for values, known in parts:
@@ -60,7 +76,7 @@ class Predictions:
                 chosen[rows] = places[values[:, :known].argmax(axis=1)]  # a tie goes to the class learned first
             else:
                 probabilities[rows] = np.nan
-        return cls(probabilities, [classes[code] for code in order], chosen)
+        return cls(probabilities, in_order, chosen)
 
     @classmethod
     def join(

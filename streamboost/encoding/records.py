@@ -1,10 +1,10 @@
 """The checked values of a batch, which are encoded to a matrix a few rows at a time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import date
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,6 +18,7 @@ FieldChanges = dict[int, list[FieldChange]]  # by row
 SPAN_ROWS, SPAN_CELLS = 4096, 2**21
 FIRST_REVIEW, LAST_GAP = 64, 2**16
 SCORE_CELLS = 2**17  # rows times classes. Predicting and scoring them takes about a dozen arrays of this size.
+NOTHING = np.empty(0)
 
 
 def is_reviewed(record: int) -> bool:
@@ -32,8 +33,13 @@ def span_end(record: int) -> int:
     )
 
 
+def is_within_span(record: int, size: int) -> bool:
+    """Whether so many records from this number on meet no review and no pruning."""
+    return record > 0 and record + size <= span_end(record - 1)
+
+
 def rows_at_once(n_classes: int) -> int:
-    return max(1, SCORE_CELLS // max(1, n_classes))
+    return SCORE_CELLS // (n_classes or 1) or 1
 
 
 class PartValues(NamedTuple):
@@ -65,24 +71,73 @@ class PartValues(NamedTuple):
         return slice(start, stop) if self.rows is None else slice(*self.rows.searchsorted((start, stop)))
 
 
-@dataclass
+class Values(Protocol):
+    """A batch's values, as they were read: by field, or by `RowWriter`."""
+
+    @property
+    def parts(self) -> list[PartValues]: ...
+
+    def encode(self, start: int, stop: int, width: int) -> np.ndarray: ...
+
+    def categories(self, start: int, stop: int, passed_over: Collection[int]) -> Iterator[tuple[int, list[str]]]: ...
+
+    def texts(self, column: int, start: int, stop: int) -> list[str]: ...
+
+
+class ValuesByField(NamedTuple):
+    parts: list[PartValues]
+
+    def encode(self, start: int, stop: int, width: int) -> np.ndarray:
+        X = np.full((width, stop - start), np.nan).T  # filled by column, and transposed once
+        for values in self.parts:
+            cells, (_, field_type, column) = values.between(start, stop), values.part
+            rows = slice(None) if values.rows is None else values.rows[cells] - start
+            X[rows, column] = values.numbers[cells]
+            if field_type.per_second:
+                X[rows, column + 1 : column + field_type.width] = calendar(X[rows, column] / field_type.per_second)
+        return np.ascontiguousarray(X)
+
+    def categories(self, start: int, stop: int, passed_over: Collection[int]) -> Iterator[tuple[int, list[str]]]:
+        for values in self.parts:
+            if values.names and values.part.column not in passed_over:
+                texts, indexes = values.names
+                used = set(indexes[values.between(start, stop)].tolist())
+                yield values.part.column, [texts[index] for index in used]
+
+    def texts(self, column: int, start: int, stop: int) -> list[str]:
+        found = np.full(stop - start, "", object)
+        for values in self.parts:
+            if values.part.column == column and values.names:
+                cells, (texts, indexes) = values.between(start, stop), values.names
+                given = list(map(texts.__getitem__, indexes[cells].tolist()))
+                if values.rows is None:
+                    return given
+                found[values.rows[cells] - start] = given
+        return found.tolist()
+
+
+@dataclass(slots=True)
 class Records:
     """The accepted records of a batch. Rows are numbered without those that were set aside."""
 
     size: int
     width: int
-    parts: list[PartValues]
+    values: Values
     kept: np.ndarray  # each row's place in the batch as it was given
     rejected: list[tuple[int, str]]  # the place of each record that was set aside, and why
     start: int  # the record number of the first row
     changes: FieldChanges
     error_counts: dict[str, ErrorCount]  # the encoder's, once these records have been learned
     # NaN where there is nothing to learn. A class is its number in `LabelEncoder.seen`.
-    labels: np.ndarray = field(default_factory=lambda: np.empty(0))
-    weights: np.ndarray = field(default_factory=lambda: np.empty(0))
+    labels: np.ndarray = field(default_factory=NOTHING.view)
+    weights: np.ndarray = field(default_factory=NOTHING.view)
     label_changes: LabelChanges = field(default_factory=LabelChanges)
-    offset: int = 0  # of a piece, in `parts`
+    offset: int = 0  # of a piece, in `values`
     ahead: int | None = None  # if they are only predicted, and are a stream's next: how many others come first
+
+    @property
+    def parts(self) -> list[PartValues]:
+        return self.values.parts
 
     @property
     def new_labels(self) -> list[Label]:
@@ -91,14 +146,12 @@ class Records:
     def ahead_of(self, row: int) -> int | None:
         return None if self.ahead is None else self.ahead + self.offset + row
 
-    def spans(self) -> Iterator[tuple[int, int]]:
-        """Ranges of rows whose matrix is small."""
-        start, most = 0, max(1, SPAN_CELLS // max(1, self.width))
-        while True:
-            stop = min(self.size, start + most, span_end(self.start + start) - self.start)
-            yield start, stop
-            if (start := stop) == self.size:
-                return
+    def spans(self) -> list[tuple[int, int]]:
+        """Ranges of rows whose matrix is small. There is always one."""
+        spans, stop, most = list[tuple[int, int]](), 0, SPAN_CELLS // (self.width or 1) or 1
+        while stop < self.size or not spans:
+            spans.append((stop, stop := min(self.size, stop + most, span_end(self.start + stop) - self.start)))
+        return spans
 
     def pieces(self, rows: int) -> Iterator["Records"]:
         """Consecutive parts, to be learned in order."""
@@ -122,23 +175,15 @@ class Records:
 
     def encode(self, start: int, stop: int) -> np.ndarray:
         """The (rows, columns) matrix of a span."""
-        X = np.full((self.width, stop - start), np.nan).T  # filled by column, and transposed once
-        start, stop = start + self.offset, stop + self.offset
-        for values in self.parts:
-            cells, (_, field_type, column) = values.between(start, stop), values.part
-            rows = slice(None) if values.rows is None else values.rows[cells] - start
-            X[rows, column] = values.numbers[cells]
-            if field_type.per_second:
-                X[rows, column + 1 : column + field_type.width] = calendar(X[rows, column] / field_type.per_second)
-        return np.ascontiguousarray(X)
+        return self.values.encode(start + self.offset, stop + self.offset, self.width)
 
-    def categories(self, start: int, stop: int) -> Iterator[tuple[int, list[str]]]:
-        """Each categorical column, and the names that these rows have in it."""
-        for values in self.parts:
-            if values.names:
-                texts, indexes = values.names
-                used = set(indexes[values.between(start + self.offset, stop + self.offset)].tolist())
-                yield values.part.column, [texts[index] for index in used]
+    def categories(self, start: int, stop: int, passed_over: Collection[int] = ()) -> Iterator[tuple[int, list[str]]]:
+        """Categorical columns and these rows' names in them. One may be left out if the encoder knew all its names."""
+        return self.values.categories(start + self.offset, stop + self.offset, passed_over)
+
+    def texts(self, column: int, start: int, stop: int) -> list[str]:
+        """The values of a column of categories, with "" where there is none."""
+        return self.values.texts(column, start + self.offset, stop + self.offset)
 
 
 def calendar(seconds: np.ndarray) -> np.ndarray:
@@ -155,6 +200,6 @@ def calendar_of_one(seconds: float) -> tuple[float, ...]:
     """The same for one record, without NumPy's overhead."""
     if not EARLIEST <= seconds <= LATEST:
         return (math.nan,) * len(CALENDAR_PARTS)
-    whole = math.floor(seconds)
-    day = date.fromordinal((whole - EARLIEST) // DAY + 1)  # on Windows, gmtime fails before 1970
-    return whole % DAY / 3600, day.weekday(), day.day, day.month
+    days, time_of_day = divmod(math.floor(seconds) - EARLIEST, DAY)
+    day = date.fromordinal(days + 1)  # on Windows, gmtime fails before 1970
+    return time_of_day / 3600, day.weekday(), day.day, day.month

@@ -127,7 +127,10 @@ class SchemaMonitor:
 
     def observe(self, X: np.ndarray, start: int, schema: Schema) -> None:
         """X holds the records from number `start` on."""
-        stop = start + len(X)
+        if (stop := start + len(X)) <= (first := start + -start % SAMPLE_STRIDE) + SAMPLE_STRIDE:
+            if first < stop:
+                self.observe_one(X[first - start, : schema.width], first, schema)
+            return
         for window in range(start - start % WINDOW, stop, WINDOW):
             first = max(window, start + -start % SAMPLE_STRIDE)
             sampled = X[first - start : window + WINDOW - start : SAMPLE_STRIDE, : schema.width]
@@ -139,8 +142,9 @@ class SchemaMonitor:
                 self._close_window(window, schema)
 
     def observe_one(self, row: np.ndarray, record: int, schema: Schema) -> None:
-        self.present += row == row
-        self.absent_at[row != row] = record
+        self.present += (is_present := row == row)
+        if np.count_nonzero(is_present) < len(row):
+            np.maximum(self.absent_at, record * ~is_present, out=self.absent_at)
         if record % WINDOW == WINDOW - SAMPLE_STRIDE:
             self._close_window(record - record % WINDOW, schema)
 

@@ -36,10 +36,12 @@ def is_absent(value: object) -> bool:
     """Whether a value is missing in a field of any type."""
     if isinstance(value, str):
         return not value.strip()
+    if value is None:
+        return True
     if isinstance(value, Sized):  # an array would compare item by item
         return False
     # pandas' NA is known by its name, so that pandas need not be imported.
-    return value is None or type(value).__name__ == "NAType" or bool(value != value)
+    return type(value).__name__ == "NAType" or bool(value != value)
 
 
 def to_number(value: object) -> float | None:
@@ -48,6 +50,8 @@ def to_number(value: object) -> float | None:
         return float(value)
     if isinstance(value, str):
         return _parse_number(value)
+    if isinstance(value, (date, np.datetime64)):
+        return None if value == value else math.nan
     if is_absent(value):
         return math.nan
     if isinstance(value, timedelta | np.timedelta64):
@@ -82,7 +86,8 @@ def _parse_number(text: str) -> float | None:
 def to_text(value: object) -> str:
     """A category's name, or "" for a missing value. 7, 7.0 and "7" share a name; "007" has its own."""
     if isinstance(value, str):
-        text = unicodedata.normalize("NFC", value.strip())  # macOS stores accents as characters of their own
+        if not (text := value.strip()).isascii():
+            text = unicodedata.normalize("NFC", text)  # macOS stores accents as characters of their own
         return text.lower() if len(text) <= 5 and text.lower() in BOOLEANS else text
     if type(value) is int and value.bit_length() < 128:  # as most ids are
         return str(value)
@@ -94,7 +99,7 @@ def to_text(value: object) -> str:
         return str(value).lower()
     if isinstance(value, date | np.datetime64):
         return str(np.datetime64(math.floor(to_seconds(value) or 0), "s")).removesuffix("T00:00:00")
-    if isinstance(value, int | np.integer) and -(2**128) < value < 2**128:
+    if isinstance(value, int | np.integer) and not isinstance(value, np.timedelta64) and abs(int(value)) < 2**128:
         return str(int(value))
     if (number := to_number(value)) is not None:
         return str(int(number)) if number.is_integer() else str(number)
@@ -124,6 +129,17 @@ def likeness(text: str) -> str:
 
 def category_hash(text: str) -> float:
     return float(zlib.crc32(text.encode(errors="surrogatepass"))) if text else math.nan
+
+
+def category_of(value: object) -> tuple[str, float]:
+    """Its name and hash. A lone record's ids are read several times, and most come again soon."""
+    is_short = type(value) is int or (type(value) is str and len(value) <= 100)
+    return _category_of(value) if is_short else _category_of.__wrapped__(value)
+
+
+@lru_cache(2**13)
+def _category_of(value: object) -> tuple[str, float]:
+    return (text := to_text(value)), category_hash(text)
 
 
 def quoted(value: object) -> str:
@@ -181,7 +197,7 @@ def to_seconds(value: object, day_first: bool | None = None) -> float | None:
         value = _parse_date(value.strip(), day_first)
     value = getattr(value, "start_time", value)  # of a period in pandas
     if isinstance(value, np.datetime64):
-        return float(seconds_of(np.array([value]))[0])
+        return float(value.astype("M8[us]").astype(np.int64)) / 1e6 if value == value else math.nan
     if isinstance(value, datetime):
         span = (value if value.tzinfo else value.replace(tzinfo=UTC)) - EPOCH
         return ((span.days * DAY + span.seconds) * 1_000_000 + span.microseconds) / 1e6

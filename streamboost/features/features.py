@@ -1,8 +1,9 @@
 """Turns the encoder's matrix into the engine's, by following the join's steps ahead of the engine."""
 
 import math
+import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import accumulate, pairwise
+from functools import cached_property
 
 import msgspec
 import numpy as np
@@ -12,7 +13,7 @@ from streamboost.encoding.encoder import Encoder
 from streamboost.encoding.fields import AnyRecord
 from streamboost.encoding.records import Records
 from streamboost.encoding.schema import ColumnName
-from streamboost.encoding.values import CATEGORY, NUMBER, quoted, to_text
+from streamboost.encoding.values import CATEGORY, NUMBER, quoted
 from streamboost.engine.arrays import Arrays, require, resized, restore
 from streamboost.engine.steps import predicting_steps
 from streamboost.errors import InputError
@@ -20,15 +21,17 @@ from streamboost.features import table
 from streamboost.features.plan import Made, Plan
 from streamboost.features.planner import MAX_SERIES, Planner
 from streamboost.features.slots import TraceSlots, new_traces
-from streamboost.features.strings import character_kinds, code_points, folded_text, pack, texts_of
+from streamboost.features.strings import character_kinds, folded_text, pack
 from streamboost.kernels.features import layout
 from streamboost.kernels.features.layout import FeatureState, Strings
 from streamboost.kernels.features.steps import NOTE, READ, follow_steps
-from streamboost.kernels.layout import HOLD, LEARN, PREDICT, RELEASE, STEP, Array
+from streamboost.kernels.layout import LEARN, PREDICT, STEP, Array
+from streamboost.kernels.step_survey import survey_steps
 from streamboost.losses import Objective
 
 MARKS, MIN_REPORTS = 8192, 16
 NO_STRINGS = pack([], 0)
+pack_step = struct.Struct("3q3d").pack_into
 
 
 class Features:
@@ -39,9 +42,11 @@ class Features:
         self.encoder, self.options, self.classes, self.plan = encoder, encoder.options, classes, plan
         self.counters = np.zeros(1, layout.FEATURE_COUNTERS)
         self.counters["censored"], self.counters["counts_from"] = loss.traits.censored, -math.inf
+        self._is_crowded = self.counters["crowded"].data
         self.table, self.weights = table.empty_table(0), np.zeros((0, 2), np.float32)
         self.variety, self.repeats = np.zeros(0, np.uint64), np.zeros(0, np.int64)
         self.slots, self.active = TraceSlots(plan), False
+        self._follow_steps: Callable[..., int] | None = None
 
     # Shape
 
@@ -181,8 +186,11 @@ class Features:
             )
             for at, name in enumerate(strings)
         ]
-        self.row, self.row_step, self.active = np.full((1, width), np.nan), np.zeros(1, STEP), True
-        self.row_buffer = self.row[0].data
+        self.row, self._row_step, self.active = np.full((1, width), np.nan), np.zeros(1, STEP), True
+        bounds, characters = np.zeros(2 * len(strings), np.int64), np.zeros(64, np.uint32)
+        self._row_strings = Strings(characters, bounds.reshape(-1, 2))
+        self._step_bytes = self._row_step.view(np.uint8).data
+        self.row_buffer, self._row_bounds, self._row_bytes = self.row[0].data, bounds.data, characters.data.cast("B")
 
     def _clock(self, name: str) -> tuple[int, float]:
         """A field's column of times, and its unit. A plain number is seconds."""
@@ -198,14 +206,14 @@ class Features:
         """
         if not self.active:
             return X
-        matrix, rows = np.empty((len(X), len(self.plan.columns))), steps["row"][steps["action"] != RELEASE]
-        start, stop = (int(rows[0]), int(rows[-1]) + 1) if len(rows) else (0, 0)
-        texts = [
-            texts_of(records, column, first_row + start, first_row + stop, folds) for _, column, folds in self.strings
-        ]
-        steps = steps.copy()
-        steps["row"] -= start
-        self.run(X[start:stop], pack(texts, stop - start), steps, mode, matrix[start:stop])
+        matrix, (start, stop, _, _) = np.empty((len(X), len(self.plan.columns))), survey_steps(steps)
+        texts = [records.texts(column, first_row + start, first_row + stop) for _, column, _ in self.strings]
+        for at in self.state.texts.tolist():
+            texts[at] = list(map(folded_text, texts[at]))
+        if start:
+            steps = steps.copy()
+            steps["row"] -= start
+        self.run(X[start:stop], pack(texts, stop - start) if texts else NO_STRINGS, steps, mode, matrix[start:stop])
         return matrix
 
     def encode(self, records: Records, start: int, stop: int, mode: int = READ) -> Array:
@@ -216,15 +224,15 @@ class Features:
         return self.follow(records, X, start, predicting_steps(len(X)), mode)
 
     def run(self, X: Array, strings: Strings, steps: Array, mode: int, matrix: Array) -> None:
-        if mode != READ and len(slots := steps["slot"][(steps["action"] >= HOLD) | (mode != NOTE)]):
-            self.slots.reserve(int(slots.max()) + 1)
+        if mode != READ and len(steps):
+            self.slots.reserve(survey_steps(steps)[2] if mode == NOTE else int(steps["slot"].max()) + 1)
         done = 0
         while done < len(steps):
             done += follow_steps(self.state, self.slots.traces, X, strings, steps[done:], mode, matrix)
             self._grow_if_crowded()
 
     def _grow_if_crowded(self) -> None:
-        if self.counters[0]["crowded"]:
+        if self._is_crowded[0]:
             self.table = table.rehashed(self.table, 2 * len(self.table.keys))
             self.counters["crowded"] = 0
             self.counters["may_grow"] = 2 * len(self.table.keys) <= table.max_entries(self.options.memory_mb)
@@ -235,27 +243,27 @@ class Features:
         if self.plan.time and self.counters["records"][0]:
             self.counters["counts_from"] = self.counters["now"]
 
-    def strings_of(self, record: AnyRecord) -> Strings | None:
-        """For a record that has been written to `row_buffer`. None if it must go the way of a batch."""
-        texts = []
-        for name, column, folds in self.strings:
-            if column < 0 or math.isnan(self.row_buffer[column]):
-                texts.append("")
-            elif name not in record or name in self.encoder.formats:
-                return None
-            else:
-                texts.append(folded_text(to_text(record[name])) if folds else to_text(record[name]))
-        bounds = list(pairwise(accumulate(map(len, texts), initial=0)))
-        return Strings(code_points("".join(texts)), np.array(bounds, np.int64)) if texts else NO_STRINGS
-
     def follow_row(
-        self, strings: Strings, mode: int, row: Array, label: float | None = None, weight: float = 1.0
+        self, record: AnyRecord, mode: int, row: Array, label: float | None = None, weight: float = 1.0
     ) -> None:
-        """One step for the record in `row_buffer`, which writes the engine's `row`."""
-        self.row_step[0] = (PREDICT, 0, 0, 0, 0.0, 1.0) if label is None else (LEARN, 0, 0, 0, label, weight)
-        follow_steps(self.state, self.slots.traces, self.row, strings, self.row_step, mode, row[None])
-        if mode != READ:
-            self._grow_if_crowded()
+        """One step for a record that has been written to `row_buffer`. It writes the engine's (1, n) `row`."""
+        text_of, characters, bounds, end = self.encoder.writer.text_of, "", self._row_bounds, 0
+        for at, (name, column, folds) in enumerate(self.strings):
+            if column >= 0 and not math.isnan(self.row_buffer[column]):
+                characters += folded_text(text_of(record, name)) if folds else text_of(record, name)
+            bounds[2 * at], bounds[2 * at + 1] = end, (end := len(characters))
+        if end > len(self._row_strings.characters):
+            self._row_strings = self._row_strings._replace(characters=np.zeros(2 * end, np.uint32))
+            self._row_bytes = self._row_strings.characters.data.cast("B")
+        self._row_bytes[: 4 * end] = characters.encode("utf-32-le", "surrogatepass")
+        pack_step(self._step_bytes, 0, PREDICT if label is None else LEARN, 0, 0, 0.0, label or 0.0, weight)
+        arguments = self.state, self.slots.traces, self.row, self._row_strings, self._row_step, mode, row
+        (self._follow_steps or self._bind(arguments))(*arguments)
+        self._grow_if_crowded()
+
+    def _bind(self, arguments: tuple[object, ...]) -> Callable[..., int]:
+        self._follow_steps = follow_steps.compiled_for(arguments)
+        return self._follow_steps
 
     # Waiting records
 
@@ -264,6 +272,7 @@ class Features:
         if self.active:
             self.slots.keep(slots)
 
+    @cached_property
     def slot_bytes(self) -> int:
         """About what a waiting record takes for its trace and its made columns.
 

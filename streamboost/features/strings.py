@@ -3,10 +3,10 @@
 import functools
 import unicodedata
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
-from streamboost.encoding.records import Records
 from streamboost.encoding.values import UNSPACED
 from streamboost.kernels.features.layout import IDEOGRAPH, LETTER, SIGN, SPACE, Strings
 from streamboost.kernels.layout import Array
@@ -29,26 +29,11 @@ def folded_text(text: str) -> str:
     return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).casefold()
 
 
-def texts_of(records: Records, column: int, start: int, stop: int, folds: bool) -> list[str]:
-    """The values of a column of categories in some rows, with "" where there is none."""
-    found, start, stop = np.full(stop - start, "", object), start + records.offset, stop + records.offset
-    for values in records.parts:
-        if values.part.column == column and values.names:
-            cells, (texts, indexes) = values.between(start, stop), values.names
-            given = list(map(texts.__getitem__, indexes[cells].tolist()))
-            given = list(map(folded_text, given)) if folds else given
-            if values.rows is None:
-                return given
-            found[values.rows[cells] - start] = given
-    return found.tolist()
-
-
 def pack(columns: Sequence[Sequence[str]], n_rows: int) -> Strings:
-    bounds, start = np.zeros((len(columns), n_rows + 1), np.int64), 0
-    for ends, column in zip(bounds, columns, strict=True):
-        ends[0], ends[1:] = start, np.fromiter(map(len, column), np.int64, n_rows)
-        start = np.cumsum(ends, out=ends)[-1]
-    return Strings(code_points("".join(map("".join, columns))), bounds)
+    # Each column begins with an empty text, so that the running sum of lengths is where each value begins.
+    texts = list(chain.from_iterable(("", *column) for column in columns))
+    bounds = np.fromiter(map(len, texts), np.int64, len(texts)).cumsum().reshape(len(columns), n_rows + 1)
+    return Strings(code_points("".join(texts)), bounds)
 
 
 def code_points(text: str) -> Array:

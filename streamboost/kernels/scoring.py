@@ -4,6 +4,7 @@ import math
 
 from streamboost.kernels.jit import helper, kernel
 from streamboost.kernels.layout import HOLD, LEARN, RELEASE, Array
+from streamboost.kernels.simd import u
 
 # A record's note: what was known when it was predicted, kept until its label comes. NaN is unknown.
 KNOWN = 0  # how many classes there were. In a regression, 1 once there was a label
@@ -46,7 +47,7 @@ def follow_notes(
         if step.action != LEARN and step.action != RELEASE:
             continue
         for column in range(NOTE_WIDTH):
-            due[n_due, column] = note[column]
+            due[u(n_due), column] = note[column]
         waits[n_due], latest[LAST] = latest[TIME] - note[TIME], step.label
         if n_classes < 0:
             tallies[0, 0], tallies[0, 1] = tallies[0, 0] + 1, tallies[0, 1] + step.label
@@ -94,27 +95,27 @@ def surprise(probability: float) -> float:
 
 @kernel
 def class_terms(labels: Array, tracked: Array, steady: Array, notes: Array, terms: Array, cells: Array) -> None:
-    """`terms` is (series, records), in the order of `series.CLASS_SERIES`. `cells` are places in a (2, BINS) histogram.
+    """`terms` is (records, series), in the order of `series.CLASS_SERIES`. `cells` are places in a (2, BINS) histogram.
 
     An entity with no labels yet falls back on the stream's majority and share.
     """
     for at in range(len(labels)):
-        note, code = notes[at], int(labels[at])
+        note, own, code = notes[at], terms[at], int(labels[at])
         known = min(int(note[KNOWN]), tracked.shape[1])
         chosen = likeliest(tracked[at], known) if math.isnan(note[DECISION]) else int(note[DECISION])
         constant = surprise(note[SHARE])
-        terms[0, at], terms[1, at] = 1.0, chosen == code
-        terms[2, at] = surprise(among_known(tracked[at], code, known)) if code < known else constant
-        terms[3, at] = likeliest(steady[at], known) == code
-        terms[4, at], terms[5, at], terms[6, at] = note[USUAL] == code, note[LAST] == code, constant
+        own[0], own[1] = 1.0, chosen == code
+        own[2] = surprise(among_known(tracked[at], code, known)) if code < known else constant
+        own[3] = likeliest(steady[at], known) == code
+        own[4], own[5], own[6] = note[USUAL] == code, note[LAST] == code, constant
         for entity in range(2):
             last, share = note[HISTORY + 2 * entity], note[HISTORY + 2 * entity + 1]
-            terms[7 + 2 * entity, at] = (note[USUAL] if math.isnan(last) else last) == code
+            own[7 + 2 * entity] = (note[USUAL] if math.isnan(last) else last) == code
             has_share = known == 2 and code < 2 and 0 < share < 1
-            terms[8 + 2 * entity, at] = surprise(share if code else 1 - share) if has_share else constant
+            own[8 + 2 * entity] = surprise(share if code else 1 - share) if has_share else constant
         second = tracked[at, 1] if known == 2 else 0.0
-        terms[11, at], terms[12, at], terms[13, at] = code == 1, second, chosen == 1
-        terms[14, at], terms[15, at] = chosen == 1 and code == 1, code >= known
+        own[11], own[12], own[13] = code == 1, second, chosen == 1
+        own[14], own[15] = chosen == 1 and code == 1, code >= known
         cells[at] = -1
         if tracked.shape[1] == 2 and not math.isnan(second):
             odds = math.log((second + 1e-300) / (1 - second + 1e-300))
@@ -139,9 +140,9 @@ def add_terms(
         if group < 0:
             continue
         counts[group] += 1
-        for series in range(len(terms)):
-            if not math.isnan(terms[series, at]):
-                sums[group, series] += weight * terms[series, at]
-                weights[group, series] += weight
+        for series in range(u(terms.shape[1])):  # with no branch, so that several are added at once
+            term = terms[u(at), series]
+            sums[u(group), series] += weight * term if term == term else 0.0
+            weights[u(group), series] += weight if term == term else 0.0
         if histograms.shape[1] and cells[at] >= 0:
             histograms[group, cells[at] // coarseness] += weight

@@ -11,6 +11,7 @@ from streamboost.engine import HOLD, LEARN, RELEASE
 from streamboost.engine.arrays import Arrays, length_of, require, resized, restore
 from streamboost.engine.steps import learns, make_steps
 from streamboost.kernels.scoring import KNOWN, LAST, NOTE_WIDTH, NUMBER, SHARE, TIME, USUAL, follow_notes
+from streamboost.kernels.step_survey import survey_steps
 
 FIRST_WIDTH = LAST + 1  # of a note in format 1
 RECENT_LABELS, REFRESH = 4096, 512
@@ -65,11 +66,12 @@ class Baselines:
 
     def follow(self, steps: np.ndarray, n_classes: int, notes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Complete the `notes`, one for each step. Returns those of the labels, and the seconds that each took."""
-        self.reserve(int(steps["slot"].max(initial=0, where=steps["action"] >= HOLD)) + 1)
-        if self.classify and (width := int(steps["label"].max(initial=0)) + 1) > self.tallies.shape[1]:
+        _, _, n_slots, width = survey_steps(steps := np.ascontiguousarray(steps))
+        self.reserve(max(n_slots, 1))
+        if self.classify and width > self.tallies.shape[1]:
             self.tallies = resized(self.tallies, width, axis=1)
         due, waits, before = np.empty_like(notes), np.empty(len(steps)), self.n_labels
-        known, steps = n_classes if self.classify else -1, np.ascontiguousarray(steps)
+        known = n_classes if self.classify else -1
         follow_notes(self.latest, self.tallies, steps, known, notes, self.held, due, waits)
         due = due[: self.n_labels - before]
         if self.quantile:

@@ -1,7 +1,8 @@
 """Scores each prediction when its label arrives: over the whole run, by stretch and by segment."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -89,13 +90,14 @@ class Metrics:
             self._paired.add(np.where(frozen.weights > 0, 0, -1), terms)
             self._paired.add(np.where(frozen.weights > 0, 1, -1), frozen)
         self.n_scored += len(numbers)
-        places = np.arange(self.n_scored - min(len(numbers), OUTCOMES), self.n_scored)
         said, labels = said[-OUTCOMES:], labels[-OUTCOMES:]
         if said.ndim > 1:
-            said, labels = said.max(axis=1), said.argmax(axis=1) == labels
-        self._outcomes[places % OUTCOMES] = np.array([said, labels, terms.weights[-OUTCOMES:]]).T
-        places = places[-RECENT:] % RECENT
-        self._recent[places], self._recent[places, 0] = terms.values[:, -RECENT:].T, terms.weights[-RECENT:]
+            likeliest = said.argmax(axis=1)
+            said, labels = said[np.arange(len(said)), likeliest], likeliest == labels
+        _append(self._outcomes, self.n_scored, np.array([said, labels, terms.weights[-OUTCOMES:]]).T)
+        recent = terms.values[-RECENT:].copy()
+        recent[:, 0] = terms.weights[-RECENT:]
+        _append(self._recent, self.n_scored, recent)
 
     def _add_to_curve(self, numbers: np.ndarray, terms: Terms) -> None:
         """A stretch holds consecutive records. Neighbours merge at the very label that is beyond the last of them."""
@@ -113,10 +115,17 @@ class Metrics:
     # Reading
 
     def _finish(self, totals: Totals) -> Scores:
+        return next(self._finish_each([totals]))
+
+    def _finish_each(self, all_totals: Iterable[Totals]) -> Iterator[Scores]:
         """Without the baselines that the model has no history for."""
         lacking = tuple(f"{name}_" for name in {*CLASS_HISTORY, *NUMBER_HISTORY} - {*self.context.history})
-        scores = self.series.finish(totals, self.context.positive())
-        return {name: value for name, value in scores.items() if not name.startswith(lacking)}
+        left_out, positive = [name for name in self.series.names if name.startswith(lacking)], self.context.positive()
+        for totals in all_totals:
+            scores = self.series.finish(totals, positive)
+            for name in left_out:
+                del scores[name]
+            yield scores
 
     def overall(self) -> Scores:
         return self._finish(self._whole.totals())
@@ -184,17 +193,13 @@ class Metrics:
         edges = np.linspace(used[0], used[-1] + 1, max((used[-1] + 1 - used[0]) // step, 1) + 1).round().astype(int)
         numbers = np.minimum(self.first + edges * float(self.stretch), self.baselines.n_records)
         times, learned, points = self.times_of(numbers), self.baselines.n_labels - self.n_scored, []
-        for at in range(len(edges) - 1):
-            if (totals := self._curve.totals(slice(edges[at], edges[at + 1]))).n_labels:
+        stretches = [self._curve.totals(slice(*pair)) for pair in pairwise(edges.tolist())]
+        records = numbers.astype(int)
+        for at, (totals, scores) in enumerate(zip(stretches, self._finish_each(stretches), strict=True)):
+            if totals.n_labels:
                 learned += totals.n_labels
-                point = {
-                    "learned": learned,
-                    "scored": totals.n_labels,
-                    "records": numbers[at : at + 2].astype(int).tolist(),
-                }
-                points.append(
-                    point | ({} if times is None else {"times": times[at : at + 2].tolist()}) | self._finish(totals)
-                )
+                point = {"learned": learned, "scored": totals.n_labels, "records": records[at : at + 2].tolist()}
+                points.append(point | ({} if times is None else {"times": times[at : at + 2].tolist()}) | scores)
         return points
 
     def times_of(self, numbers: np.ndarray) -> np.ndarray | None:
@@ -263,5 +268,12 @@ class Metrics:
         return own | curve.to_arrays() | whole.to_arrays("whole.")
 
 
+def _append(ring: np.ndarray, total: int, rows: np.ndarray) -> None:
+    """These are the last of `total` rows so far, and no more than fit."""
+    start = (total - len(rows)) % len(ring)
+    n_fitting = min(len(rows), len(ring) - start)
+    ring[start : start + n_fitting], ring[: len(rows) - n_fitting] = rows[:n_fitting], rows[n_fitting:]
+
+
 def _taken(terms: Terms, chosen: np.ndarray) -> Terms:
-    return Terms(np.ascontiguousarray(terms.values[:, chosen]), terms.weights[chosen], terms.cells[chosen])
+    return Terms._make(each[chosen] for each in terms)

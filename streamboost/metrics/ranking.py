@@ -20,13 +20,14 @@ def _from_the_top(histogram: np.ndarray, positive_code: int) -> np.ndarray:
 
 def ranking_metrics(histogram: np.ndarray, positive_code: int) -> dict[str, float | None]:
     negatives, positives = _from_the_top(histogram, positive_code)
-    if not (positives.any() and negatives.any()):
+    found, false_alarms, (hits,) = positives.cumsum(), negatives.cumsum(), positives.nonzero()
+    if not (len(hits) and false_alarms[-1]):
         return {"roc_auc": None, "average_precision": None}
-    found, false_alarms = positives.cumsum(), negatives.cumsum()
-    hit = positives > 0
+    # Each is in shares, since a product of two weights could overflow.
+    shares, found_there = positives[hits] / found[-1], found[hits]
     return {
-        "roc_auc": float((negatives / false_alarms[-1] * (found - positives / 2) / found[-1]).sum()),
-        "average_precision": float((positives[hit] / found[-1] * found[hit] / (found + false_alarms)[hit]).sum()),
+        "roc_auc": float(np.add.reduce(negatives / false_alarms[-1] * (found - positives / 2) / found[-1])),
+        "average_precision": float(np.add.reduce(shares * found_there / (found_there + false_alarms[hits]))),
     }
 
 

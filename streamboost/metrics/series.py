@@ -51,17 +51,12 @@ class Series:
 
     def finish(self, totals: Totals, positive_code: int | None) -> Scores:
         """A metric is None until it has a value."""
-        return {name: value for name, value in self._means(totals).items() if name[0] != "_"}
-
-    def _means(self, totals: Totals) -> Scores:
-        means = (
-            total / weight if weight else math.nan
-            for total, weight in zip(totals.sums.tolist(), totals.weights.tolist(), strict=True)
-        )
-        return {
-            name: self.finishers.get(name, float)(mean) if math.isfinite(mean) else None
-            for name, mean in zip(self.names, means, strict=True)
-        }
+        scores: Scores = {}
+        for name, total, weight in zip(self.names, totals.sums.tolist(), totals.weights.tolist(), strict=True):
+            if name[0] != "_":
+                mean = total / weight if weight else math.nan
+                scores[name] = self.finishers.get(name, float)(mean) if math.isfinite(mean) else None
+        return scores
 
     def to_arrays(self) -> Arrays:
         return {}
@@ -72,7 +67,7 @@ class ClassSeries(Series):
 
     def terms(self, judged: Judged) -> Terms:
         labels, weights, tracked, steady, notes, _ = judged
-        terms = Terms(np.empty((len(self.names), len(labels))), weights, np.empty(len(labels), np.int64))
+        terms = Terms(np.empty((len(labels), len(self.names))), weights, np.empty(len(labels), np.int64))
         class_terms(labels, *map(np.ascontiguousarray, (tracked, steady, notes)), terms.values, terms.cells)
         return terms
 
@@ -126,7 +121,7 @@ class NumberSeries(Series):
             terms += [np.where(np.isnan(lower), np.nan, (lower <= labels) & (labels <= upper)), upper - lower]
         if self.compares:
             terms += [*self._history_terms(labels, notes, of_the_mean), labels, tracked]
-        return Terms(np.array(terms, float), weights, np.full(len(labels), -1))
+        return Terms(np.array(terms, float).T.copy(), weights, np.full(len(labels), -1))
 
     def _history_terms(self, labels: np.ndarray, notes: np.ndarray, of_the_mean: np.ndarray) -> list[np.ndarray]:
         """A season without a label falls back on the entity's last, and an entity without one on the mean."""
@@ -164,7 +159,7 @@ class Concordance(Series):
             for risks, theirs in zip((tracked, steady), other_risks, strict=True)
         ]
         shares = np.array([pairs, *agreed, pairs / 2, pairs / 2]) / pairs  # the naive baselines rank nobody
-        return Terms(shares, weights * pairs, np.full(len(labels), -1))
+        return Terms(shares.T.copy(), weights * pairs, np.full(len(labels), -1))
 
     def to_arrays(self) -> Arrays:
         return {"partners": self._partners}

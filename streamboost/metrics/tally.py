@@ -12,7 +12,7 @@ from streamboost.kernels.scoring import add_terms
 class Terms(NamedTuple):
     """What some records add to each series of metrics."""
 
-    values: np.ndarray  # (series, records). NaN does not count
+    values: np.ndarray  # (records, series). NaN does not count
     weights: np.ndarray
     cells: np.ndarray  # in a histogram of two classes' scores, or -1
 
@@ -48,7 +48,8 @@ class Tally:
             array[half:] = 0
 
     def totals(self, groups: slice = slice(None)) -> Totals:
-        count, sums, weights, histogram = (each[groups].sum(axis=0) for each in self.arrays)
+        chosen = [each[groups] for each in self.arrays]
+        count, sums, weights, histogram = [some[0].copy() if len(some) == 1 else some.sum(axis=0) for some in chosen]
         return Totals(int(count), sums, weights, histogram.reshape(2, -1))
 
     def to_arrays(self, prefix: str = "") -> Arrays:

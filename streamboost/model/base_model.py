@@ -110,7 +110,7 @@ class BaseModel(ABC):
         return {folded(name): each for name, each in formats.items()}
 
     def accepts(self, record: Mapping[Any, Any], row: Any) -> bool:
-        return self.expectations().accepts(record, row, self.encoder.writer.blank, self.encoder.missing)
+        return self.expectations().accepts(record, row, self.encoder.missing.note)
 
     def read_known(self, table: RawRecords, size: int, lenient: bool = False, copied: Collection[str] = ()) -> Records:
         """Rows that do not fit the model are an error, or `rejected` if `lenient`. `copied` fields are expected."""
@@ -145,20 +145,17 @@ class BaseModel(ABC):
     def _encode_record(self, record: Mapping[Any, Any], row: np.ndarray) -> bool:
         """The same for one record, where features are active. Returns False if it must go the way of a batch."""
         features = self.features
-        if not (
-            self.encoder.writer.write(record, features.row_buffer, None, self)
-            and (strings := features.strings_of(record))
-        ):
+        if not self.encoder.writer.write(record, features.row_buffer, None, self):
             return False
         if not (self.keeps_activity and features.plan.follows_activity):
-            features.follow_row(strings, READ, row)
+            features.follow_row(record, READ, row)
         elif not self.may_ask_again:
-            features.follow_row(strings, NOTE, row)
+            features.follow_row(record, NOTE, row)
         elif (question := hashlib.blake2b(features.row.data).digest()) == self._answered[0]:
             row[:] = self._answered[1][0]
         else:
-            features.follow_row(strings, NOTE, row)
-            self._answered = question, row[None].copy()
+            features.follow_row(record, NOTE, row)
+            self._answered = question, row.copy()
         return True
 
     def _predict_unusual(self, record: Mapping[Any, Any]) -> list[float]:
@@ -167,15 +164,17 @@ class BaseModel(ABC):
 
     def predict(self, encoded: Records, probabilities: bool = True, asked: bool = False) -> Predictions:
         with self.lock:
-            pieces = encoded.pieces(rows_at_once(len(self.classes or ())))
-            encode = self.encoded(encoded)
+            encode, most = self.encoded(encoded), rows_at_once(len(self.classes or ()))
+            if encoded.size <= most:
+                return self._predict_piece(encoded, encode, 0, asked)
+            pieces = encoded.pieces(most)
             made = (self._predict_piece(piece, encode, piece.offset - encoded.offset, asked) for piece in pieces)
             return Predictions.join(made, encoded.size, self.classes, probabilities)
 
     def _predict_piece(
         self, encoded: Records, encode: Callable[[int, int], np.ndarray], offset: int, asked: bool
     ) -> Predictions:
-        parts, names = [], list(self.options.bounds)
+        parts, names = [], list(self.options.bounds) if self.options.interval or self.options.quantiles else ()
         for start, stop in encoded.spans() if encoded.size else ():
             matrix = encode(offset + start, offset + stop)
             made = self.engine.loss.predictions(self.engine.predict(matrix, encoded.ahead_of(start)))
@@ -236,7 +235,7 @@ class BaseModel(ABC):
         with self.lock:
             raw = matrix = np.empty((1, self.engine.n_columns))
             if self.features.active:
-                raw, is_usual = self.features.row, self._encode_record(record, matrix[0])
+                raw, is_usual = self.features.row, self._encode_record(record, matrix)
             else:
                 is_usual = self.encoder.writer.write(record, matrix[0].data, None, self)
             if not is_usual:
@@ -283,10 +282,11 @@ class BaseModel(ABC):
     def read_frame(self, X: Any, is_stream: bool = True) -> Records:
         """The rows of a stream are each further from the last label. Otherwise their order does not matter."""
         table, size = frames.to_table(X)
-        if isinstance(table, dict) and table and not table.keys() & self.encoder.schema.fields.keys():
-            self.encoder.require_fields(table)  # such as a bare array, for a model that knows its fields by name
-        if isinstance(table, dict) and "0" in table and self.encoder.schema.fields and frames.unnamed_columns(X):
-            self._require_width(table)
+        if not isinstance(table, list) and table and (fields := self.encoder.schema.fields).keys() != set(table):
+            if fields.keys().isdisjoint(table):
+                self.encoder.require_fields(table)  # such as a bare array, for a model that knows its fields by name
+            if "0" in table and fields and frames.unnamed_columns(X):
+                self._require_width(table)
         records = self.read_known(table, size)
         records.ahead = 0 if is_stream else None
         return records

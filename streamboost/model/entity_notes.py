@@ -6,14 +6,13 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from streamboost.encoding.fields import AnyRecord
 from streamboost.encoding.records import Records
 from streamboost.encoding.values import to_text
 from streamboost.engine.arrays import Arrays, length_of, require, resized, restore
 from streamboost.features import Features
 from streamboost.features.plan import Group
-from streamboost.features.strings import texts_of
 from streamboost.kernels.features import layout
-from streamboost.kernels.features.layout import Strings
 from streamboost.kernels.scoring import HISTORY, NOTE_WIDTH, NUMBER, TIME, WATCHED
 from streamboost.metrics.series import CLASS_HISTORY, NUMBER_HISTORY
 
@@ -26,6 +25,7 @@ class EntityNotes:
     """For one plan of features. Without an entity, the seasons are those of the whole stream."""
 
     def __init__(self, features: Features) -> None:
+        self.writer = features.encoder.writer
         plan, self.groups = features.plan, features.state.groups
         entities = [group for group in plan.entities if not group.retired][: 1 if features.classes is None else 2]
         last = layout.LAST if len(features.classes or ()) <= 2 else layout.LAST_CLASS
@@ -41,57 +41,54 @@ class EntityNotes:
             columns = [*(columns or [-1, -1]), *(seasons.get(season, -1) for season in SEASONS)]
         used = [] if features.counters["censored"][0] else [at for at, column in enumerate(columns) if column >= 0]
         self.history, self.entities = [names[at] for at in used], [group.name for group in entities]
-        self.places, self.columns = [HISTORY + at for at in used], [columns[at] for at in used]
+        self.sources = [(HISTORY + at, columns[at]) for at in used]  # a place in a note, and the engine's column
         self.clock = features.state.clocks[0].item()[:2] if plan.time and len(features.state.clocks) else (-1, 1.0)
         self.key = self._key(features, entities[0]) if entities and used and features.classes is None else []
 
     @staticmethod
-    def _key(features: Features, group: Group) -> list[tuple[int, int]]:
-        """For each of an entity's fields, the encoder's column, and its place among the strings or else -1."""
-        plan, strings = features.plan, {name: (column, at) for at, (name, column, _) in enumerate(features.strings)}
-        key = [(plan.by_value[name], -1) if name in plan.by_value else strings[name] for name in group.fields]
-        return key if all(column >= 0 for column, _ in key) else []
+    def _key(features: Features, group: Group) -> list[int]:
+        """The encoder's column for each of an entity's fields."""
+        columns = {name: column for name, column, _ in features.strings} | features.plan.by_value
+        key = [columns[name] for name in group.fields]
+        return key if min(key, default=0) >= 0 else []
 
     def times(self, X: np.ndarray, rows: np.ndarray) -> np.ndarray | None:
-        return None if self.clock[0] < 0 else X[rows, self.clock[0]] / self.clock[1]
+        return None if self.clock[0] < 0 else X[:, self.clock[0]][rows] / self.clock[1]
 
     def write(self, notes: np.ndarray, X: np.ndarray, matrix: np.ndarray, rows: np.ndarray) -> None:
         """`X` is the encoder's matrix, and `matrix` the engine's."""
         if (times := self.times(X, rows)) is not None:
             notes[:, TIME] = times
-        for place, column in zip(self.places, self.columns, strict=True):
-            notes[:, place] = matrix[rows, column]
+        for place, column in self.sources:
+            notes[:, place] = matrix[:, column][rows]
 
-    def note_of(self, values: np.ndarray, row: np.ndarray, strings: Strings, watchlist: "Watchlist") -> bytes:
+    def note_of(self, values: np.ndarray, row: np.ndarray, record: AnyRecord, watchlist: "Watchlist") -> bytes:
         """The same for a lone record, without NumPy's overhead."""
         note = [math.nan] * NOTE_WIDTH
         if self.clock[0] >= 0:
             note[TIME] = values.item(self.clock[0]) / self.clock[1]
-        for place, column in zip(self.places, self.columns, strict=True):
+        for place, column in self.sources:
             note[place] = row.item(column)
         if self.key:
             key = 0.0
-            for at, (column, _) in enumerate(self.key):
+            for at, column in enumerate(self.key):
                 key += values.item(column) * math.sqrt(at + 0.5)
             if len(watchlist.names) < MAX_WATCHED and key not in watchlist.keys:
-                watchlist.number(np.array([key]), lambda _: self.name_in_strings(strings, values))
+                watchlist.number(np.array([key]), lambda _: self.name_in_record(record, values))
             note[WATCHED] = watchlist.keys.get(key, math.nan)
         return pack_note(*note)
 
     def keys(self, X: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """A number for each row's entity, or NaN."""
-        parts = (X[rows, column] * math.sqrt(at + 0.5) for at, (column, _) in enumerate(self.key))
+        parts = (X[rows, column] * math.sqrt(at + 0.5) for at, column in enumerate(self.key))
         return sum(parts, np.zeros(len(rows)))
 
     def name_in_batch(self, records: Records, row: int, values: np.ndarray) -> str:
-        parts = (texts_of(records, at, row, row + 1, False)[0] or to_text(float(values[at])) for at, _ in self.key)
-        return "+".join(parts)
+        return "+".join(records.texts(at, row, row + 1)[0] or to_text(float(values[at])) for at in self.key)
 
-    def name_in_strings(self, strings: Strings, values: np.ndarray) -> str:
-        def text(at: int) -> str:
-            return strings.characters[slice(*strings.bounds[at])].tobytes().decode("utf-32-le", "surrogatepass")
-
-        return "+".join(to_text(float(values[column])) if at < 0 else text(at) for column, at in self.key)
+    def name_in_record(self, record: AnyRecord, values: np.ndarray) -> str:
+        fields, text_of = self.writer.category_fields, self.writer.text_of
+        return "+".join(text_of(record, fields[at]) if at in fields else to_text(float(values[at])) for at in self.key)
 
 
 class Watchlist:
@@ -108,10 +105,8 @@ class Watchlist:
             self.names.append(name_at(at := int(is_new.argmax())).encode(errors="replace").decode()[:100])
             self.keys[float(keys[at])], size = len(self.keys), len(self.names)
             self.counts, self.rings = resized(self.counts, size), resized(self.rings, size)
-        numbers = np.full(len(keys), np.nan)
-        for key, number in self.keys.items():
-            numbers[keys == key] = number
-        return numbers
+        is_watched = keys == np.array([np.nan, *self.keys])[:, None]
+        return np.array([np.nan, *self.keys.values()])[is_watched.argmax(axis=0)]
 
     def add(self, notes: np.ndarray, labels: np.ndarray, predictions: np.ndarray) -> None:
         rows = np.flatnonzero((notes[:, WATCHED] >= 0) & (notes[:, WATCHED] < len(self.names)))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from crc32c import crc32c
 
-from streamboost.encoding.columns import FieldValues
+from streamboost.encoding.columns import FieldValues, python_values
 from streamboost.encoding.fields import Column
 from streamboost.encoding.labels import MAX_WEIGHT, read_numbers, read_weights
 from streamboost.encoding.records import Records
@@ -16,6 +16,7 @@ from streamboost.encoding.values import to_text
 from streamboost.kernels.join.pairing import MAX_BURST
 from streamboost.kernels.join.tables import EVENT
 
+FEW_IDS = 64  # are read in less time than it takes to find the distinct ones
 LOOKAHEAD = 200  # events that can show an earlier one to be out of turn
 
 
@@ -39,30 +40,35 @@ def read_keys(ids: Column | None, size: int) -> np.ndarray:
     """0 where there is no id. They go by their text, so that 7 matches "7"."""
     if ids is None:
         return np.zeros(size, np.int64)
+    if size <= FEW_IDS:
+        return np.fromiter(map(key_of, map(to_text, python_values(ids))), np.int64, size)
     values, indexes = FieldValues(ids).distinct()
     return np.fromiter(map(key_of, map(to_text, values)), np.int64, len(values))[indexes]
 
 
 def read_late_weights(
-    weights: Column | None, exposures: Column | None, needed: np.ndarray, bad: dict[int, str]
-) -> np.ndarray:
+    weights: Column | None, exposures: Column | None, labels: np.ndarray, default: float, bad: dict[int, str]
+) -> np.ndarray | float:
     """NaN where there is none, since it may come with the record or with its label.
 
     The join keeps one weight, so whichever message gives an exposure must give the whole of that weight.
     """
-    size = len(needed)
-    read_weights(weights, None, size, bad)
-    found = np.full(size, np.nan) if weights is None else read_numbers(weights, size, "weights")[1]
+    size = len(labels)
+    found: np.ndarray | float = math.nan
+    if weights is not None:
+        read_weights(weights, None, size, bad)
+        found = read_numbers(weights, size, "weights")[1]
     if exposures is None:
         return found
     exposed = (1.0 if weights is None else found) * read_numbers(exposures, size, "exposures")[1]
     usable = (exposed >= 0) & (exposed <= MAX_WEIGHT)
+    needed = ~np.isnan(labels) | (not math.isnan(default))
     for row in np.flatnonzero(needed & ~usable).tolist():
         bad.setdefault(row, "the message needs a usable exposure, and its weight if there is a --weight")
     return np.where(usable, exposed, found)
 
 
-def make_events(labels: np.ndarray, weights: np.ndarray, timing: Timing | None = None) -> np.ndarray:
+def make_events(labels: np.ndarray, weights: np.ndarray | float, timing: Timing | None = None) -> np.ndarray:
     events = np.zeros(len(labels), EVENT)
     events["label"], events["weight"], events["turn"] = labels, weights, -math.inf
     events["fitting"] = MAX_BURST
@@ -73,6 +79,8 @@ def make_events(labels: np.ndarray, weights: np.ndarray, timing: Timing | None =
 
 def shapes_at(events: np.ndarray, records: Records, n_columns: int, n_classes: int) -> dict[int, tuple[int, int]]:
     """The model's columns and classes from the first event on, and from each one that adds any."""
+    if not (records.changes or records.new_labels):
+        return {0: (n_columns, n_classes)}
     columns, classes, places = Counter[int](), Counter[int](), np.flatnonzero(events["is_label"] == 0)
     for row, changes in records.changes.items():
         columns[int(places[row])] += sum(part.type.width for change in changes for part in change.parts)

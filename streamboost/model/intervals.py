@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamboost.encoding.fields import AnyRecord
 from streamboost.encoding.records import Records
 from streamboost.engine import HOLD, LEARN, RELEASE, Engine
 from streamboost.engine.arrays import Arrays, length_of, require, resized, restore
@@ -19,7 +20,6 @@ from streamboost.engine.steps import make_steps, predicting_steps
 from streamboost.errors import OptionError
 from streamboost.features import Features
 from streamboost.kernels.conformal import QUANTILES, STAMP
-from streamboost.kernels.features.layout import Strings
 from streamboost.kernels.features.steps import NOTE
 from streamboost.model.frozen_copy import Learner, copy_of, copy_to_arrays, restore_copy
 from streamboost.model.predictor import Predictor
@@ -104,13 +104,13 @@ class Intervals:
         self.noted.append(Noted(stretch.X[rows], matrix[rows], stale))
         self.n_records += len(rows)
 
-    def note_row(self, raw: np.ndarray, row: np.ndarray, strings: Strings | None) -> None:
+    def note_row(self, raw: np.ndarray, row: np.ndarray, features: Features, record: AnyRecord) -> None:
         """For a lone record that is about to be learned, while the shadow is not due."""
         assert self.shadow
         stale = matrix = row[None].copy()
-        if strings is not None:
+        if features.active:
             stale, self.shadow.features.row[0] = np.empty_like(matrix), raw
-            self.shadow.features.follow_row(strings, NOTE, stale[0])
+            self.shadow.features.follow_row(record, NOTE, stale)
         self.noted.append(Noted(raw[None].copy(), matrix, stale))
         self.n_records += 1
 

@@ -42,6 +42,9 @@ class Join:
         tables.clock["now"], tables.clock["doubts"], self.flow["caught_up_time"] = -math.inf, True, -math.inf
         self.follow(JoinRules())
         self._max_halvings = 0  # that has been logged
+        watched = {name: tables.flow[name] for name in ("announced", "n_announced", "n_new_normals")}
+        watched |= {name: tables.totals[name] for name in ("own_overruled", "halvings", *LOSSES)}
+        self._watched = {name: count.data for name, count in (watched | {"holds": tables.streak["holds"]}).items()}
 
     def follow(self, rules: JoinRules) -> None:
         """Promises that were made under another mode or delay must have been kept first."""
@@ -52,6 +55,10 @@ class Join:
     @property
     def waiting(self) -> int:
         return int(self.totals["waiting"])
+
+    @property
+    def has_spilled(self) -> bool:
+        return bool(self.totals["n_spilled"])
 
     @property
     def n_slots(self) -> int:
@@ -90,9 +97,9 @@ class Join:
         store, totals, is_timed, ends = self.store, self.totals, self.rules.mode != BY_COUNT, last_heard is not None
         store.make_room(len(events))
         store.pass_over_settled()
-        if reportable is not None:
+        if reportable is not None and reportable.tobytes() != store.tables.reportable.tobytes():
             store.tables = store.tables._replace(reportable=reportable)
-        before = (totals.copy(), self.flow.copy(), self.streak.copy()) if is_timed else ()
+        before = self._news() if is_timed else None
         first, budget = int(totals["records"]), PAGED_BUDGET if store.journal else 2**62
         while (done := join_events(store.tables, events, first, budget, accepts_rate, ends)) >= 0:
             events = events[done:]
@@ -103,7 +110,8 @@ class Join:
         steps, totals["n_steps"] = store.tables.steps[: totals["n_steps"]].copy(), 0
         if before:
             store.page_out()
-            self._log_news(*before)
+            if self._news() != before:
+                self._log_news(before)
         return steps
 
     def counts(self) -> dict[str, int]:
@@ -125,20 +133,23 @@ class Join:
             return "labels are not coming, or match no record"
         return f"labels have stopped, or fallen far below the usual {usual:.2%} of records"
 
-    def _log_news(self, totals: np.void, flow: np.void, streak: np.void) -> None:
-        """Kernels cannot log, so this tells what they have counted since these copies were made."""
-        if news := self.flow["n_announced"] > flow["n_announced"]:
+    def _news(self) -> dict[str, int]:
+        return {name: count[0] for name, count in self._watched.items()}
+
+    def _log_news(self, before: dict[str, int]) -> None:
+        """Kernels cannot log, so this tells what they have counted since `before`."""
+        if news := self.flow["n_announced"] > before["n_announced"]:
             log.warning("%s. Predictions go on, and no record gets a default label until they are back.", self._outage)
-        if self.flow["n_new_normals"] > flow["n_new_normals"]:
+        if self.flow["n_new_normals"] > before["n_new_normals"]:
             log.warning("from now on it is taken as usual that %.2f%% of records get a label", 100 * self.flow["usual"])
-        elif (news or flow["announced"]) and not self.flow["announced"]:
+        elif (news or before["announced"]) and not self.flow["announced"]:
             log.info("labels are back, so learning goes on")
-        if self.streak["holds"] > streak["holds"]:
+        if self.streak["holds"] > before["holds"]:
             log.warning("%s, so they are held back until others come", self.trouble)
-        if self.totals["own_overruled"] > totals["own_overruled"]:
+        if self.totals["own_overruled"] > before["own_overruled"]:
             log.warning("a record that brought a label got another, so from now on such records wait for theirs")
         for name, message in LOSSES.items():
-            if len(str(10 * self.totals[name])) > len(str(10 * totals[name])):
+            if len(str(10 * self.totals[name])) > len(str(10 * before[name])):
                 log.warning(message, self.totals[name])
         if self.totals["halvings"] > self._max_halvings:
             self._max_halvings = int(self.totals["halvings"])

@@ -73,7 +73,7 @@ class JoinStore:
         """Kernels cannot allocate, so this prepares for the worst that so many events can do."""
         self._require_own_pages()
         totals = self.totals
-        if max(totals["n_entries"], self._most_promises()) + n_events + 2 > len(self.tables.entries):
+        if max(int(totals["n_entries"]), self._most_promises()) + n_events + 2 > len(self.tables.entries):
             self.compact(n_events)
         if len(self.tables.steps) < (n_steps := 3 * n_events + 2 * int(totals["waiting"]) + 1):
             self.tables = self.tables._replace(steps=np.zeros(2 * n_steps, STEP))
@@ -83,7 +83,8 @@ class JoinStore:
 
     def _most_promises(self) -> int:
         """Once the labels in records are believed, each record that waits for a message may make a promise."""
-        return int(self.totals["n_promises"] + self.totals["waiting"] * (self.tables.rules["mode"][0] == BY_MESSAGE))
+        by_message = self.tables.rules["mode"].item() == BY_MESSAGE
+        return int(self.totals["n_promises"]) + int(self.totals["waiting"]) * by_message
 
     def _require_own_pages(self) -> None:
         if self.journal and not self.journal.is_writable:
@@ -95,8 +96,10 @@ class JoinStore:
 
     def pass_over_settled(self) -> None:
         """Move `oldest` on as the kernel would, but without mapping millions of paged entries at once."""
+        if not self.journal:
+            return
         totals, entries = self.totals, self.tables.entries[: self.totals["n_entries"]]
-        while self.journal and totals["oldest"] < len(entries) and entries["status"][totals["oldest"]] > PROMISED:
+        while totals["oldest"] < len(entries) and entries["status"][totals["oldest"]] > PROMISED:
             is_settled = entries["status"][totals["oldest"] :][:SKIPPED_AT_ONCE] > PROMISED
             totals["oldest"] += len(is_settled) if is_settled.all() else is_settled.argmin()
             self.page_out()

@@ -45,6 +45,8 @@ def follow_rules(
     spelled = as_flag or str
     if model.task == "density":
         raise OptionError("a density has no labels to wait for")
+    if model.join.rules.mode == mode and as_flag is label_wait is default_label is max_waiting is None and not outcomes:
+        return
     if as_flag or model.join.rules.mode == BY_COUNT:
         rules = JoinRules(mode, checks_positives=model.classes is not None)
     else:
@@ -76,8 +78,9 @@ def _check_default(label: float, outcomes: Collection[str], spelled: Callable[[s
 
 def _check_outcomes(model: Model, outcomes: OutcomeColumns) -> None:
     """From Python they come with each call."""
-    given = [name for name, column in outcomes._asdict().items() if column is not None]
-    _check_default(model.join.rules.default, given, str)
+    if outcomes is not NO_OUTCOMES:
+        given = [name for name, column in outcomes._asdict().items() if column is not None]
+        _check_default(model.join.rules.default, given, str)
 
 
 def read_backtest(
@@ -122,7 +125,8 @@ def learn_labels(model: Model, ids: Column, labels: Column, weights: Column | No
     size = len(ids)
     _check_outcomes(model, outcomes)
     timing = Timing(_keys(ids, size), np.full(size, np.nan), np.ones(size, bool))
-    uninterrupted(_run, model, *model.read_late({}, labels, weights, timing, {}, outcomes=outcomes, lenient=False))
+    records, events = model.read_late({}, labels, weights, timing, {}, outcomes=outcomes, lenient=False)
+    uninterrupted(_run, model, records, events, False)
 
 
 def predict_and_hold(model: Model, records: Records, events: np.ndarray) -> Iterator[Predictions]:
@@ -153,12 +157,12 @@ def warm_up(options: Options, task: str, n_classes: int) -> None:
     model.frozen()
 
 
-def _run(model: Model, records: Records, events: np.ndarray) -> Predictions:
+def _run(model: Model, records: Records, events: np.ndarray, answers: bool = True) -> Predictions:
     """The join stops where it finds only positives. All before that is run, so that the model can go on."""
     steps = model.join_events(records, events)
-    if (n_joined := int(np.count_nonzero(steps["action"] != RELEASE))) < records.size:
+    if model.join.streak["refused"] and (n_joined := int(np.count_nonzero(steps["action"] != RELEASE))) < records.size:
         records = next(records.pieces(n_joined)) if n_joined else model.read({}, 0)
-    predictions = model.run(records, steps)
+    predictions = model.run(records, steps, answers)
     try:
         model.refuse_only_positives()
     except InputError as error:
@@ -190,7 +194,7 @@ def _record_times(model: Model, table: RawRecords, size: int) -> np.ndarray:
 
 def _keys(ids: Column, size: int) -> np.ndarray:
     _require_size("ids", ids, size)
-    if not (keys := read_keys(ids, size)).all():
+    if np.count_nonzero(keys := read_keys(ids, size)) < size:
         raise InputError(f"row {keys.argmin()} has no id")
     return keys
 

@@ -12,33 +12,43 @@ import logging
 import math
 import numbers
 import struct
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from streamboost.encoding.classes import Label, LabelChanges, LabelEncoder
-from streamboost.encoding.columns import take
+from streamboost.encoding.columns import take, to_list
 from streamboost.encoding.encoder import Encoder
-from streamboost.encoding.fields import Column
-from streamboost.encoding.labels import MAX_WEIGHT, NO_OUTCOMES, OutcomeColumns, read_targets, read_weights
+from streamboost.encoding.fields import AnyRecord, Column
+from streamboost.encoding.labels import MAX_WEIGHT, NO_OUTCOMES, ONE, OutcomeColumns, read_targets, read_weights
 from streamboost.encoding.nesting import RawRecords
 from streamboost.encoding.predictions import Predictions
-from streamboost.encoding.records import FIRST_REVIEW, SPAN_ROWS, Records, is_reviewed, rows_at_once
+from streamboost.encoding.records import (
+    FIRST_REVIEW,
+    NOTHING,
+    SPAN_ROWS,
+    Records,
+    is_reviewed,
+    is_within_span,
+    rows_at_once,
+)
+from streamboost.encoding.row_writer import MAX_ROWS, ValuesByRow
 from streamboost.encoding.schema import SAMPLE_STRIDE
 from streamboost.encoding.values import quoted
 from streamboost.engine import LEARN, PREDICT, RELEASE, Engine, new_engine
 from streamboost.engine.interrupts import uninterrupted
 from streamboost.engine.protocols import Scores
-from streamboost.engine.steps import learns, make_steps, without_reports
+from streamboost.engine.steps import make_steps, without_reports
 from streamboost.errors import InputError, OptionError
 from streamboost.explain.contributions import Reasons
 from streamboost.features import Features, Plan, ScannedRows
-from streamboost.kernels.features.layout import Strings
 from streamboost.kernels.features.steps import NOTE, READ
 from streamboost.kernels.join.tables import BY_COUNT, BY_MESSAGE, BY_PROMISE
+from streamboost.kernels.step_survey import recode_labels
 from streamboost.metrics.prequential import Metrics
 from streamboost.model.base_model import BaseModel
 from streamboost.model.events import Timing, make_events, read_late_weights, shapes_at
@@ -48,7 +58,7 @@ from streamboost.model.join import ENTRY_BYTES, Join, JoinRules
 from streamboost.model.predictor import Predictor
 from streamboost.model.scorecard import Scorecard
 from streamboost.model.spill import SlotOwner
-from streamboost.model.stretches import Stretch, first_of_each_new_class, stretches
+from streamboost.model.stretches import Stretch, first_of_each_new_class, is_one_stretch, stretches
 from streamboost.options import Options
 
 log = logging.getLogger("streamboost")
@@ -58,7 +68,8 @@ PIECE_ROWS = 4 * SPAN_ROWS
 MIN_RECORDS, RECENT_RECORDS = 100, 1000  # that show which fields are usual
 MAX_RESIDENT = 250_000  # waiting records in memory, which every checkpoint copies
 PLAIN = (float, int, np.floating, np.integer)
-pack_pair = struct.Struct("dd").pack
+NO_PREDICTIONS = Predictions(NOTHING)
+pack_learning = partial(struct.Struct("3q3d").pack, LEARN, 0, 0, 0.0)  # a STEP, from its label and weight
 
 
 class Model(BaseModel):
@@ -103,8 +114,8 @@ class Model(BaseModel):
                 self.features.require_fields(table)
             numbered, checked_weights, admissions = self._read_labels(labels, weights, size, lenient, bad, outcomes)
             records = self.encoder.read(table, size, bad, lenient, exclude)
-        records.labels, records.weights = numbered[records.kept], checked_weights[records.kept]
-        records.label_changes = admissions
+        kept = records.kept if records.rejected else slice(None)
+        records.labels, records.weights, records.label_changes = numbered[kept], checked_weights[kept], admissions
         return records
 
     def read_late(
@@ -120,29 +131,29 @@ class Model(BaseModel):
         lenient: bool = True,
     ) -> tuple[Records, np.ndarray]:
         """Records and events, where labels come at their own time. Unusable rows join those that are `bad`."""
-        size, rows = len(timing.keys), np.flatnonzero(~timing.is_label)
-        faults = dict[int, str]()
+        size, is_label, rules = len(timing.keys), timing.is_label, self.join.rules
+        faults, rows = dict[int, str](), (~is_label).nonzero()[0]
         numbered, _, admissions = self._read_labels(labels, None, size, lenient, faults, outcomes)
         for row, reason in faults.items():
-            if self.join.rules.mode == BY_PROMISE or timing.is_label[row]:
+            if rules.mode == BY_PROMISE or is_label[row]:
                 bad.setdefault(row, reason)
             numbered[row] = np.nan  # in a record that waits for a message, it is only a placeholder
-        for row in np.flatnonzero(timing.is_label & np.isnan(numbered) & lenient).tolist():
+        blanks = (is_label & np.isnan(numbered)).nonzero()[0].tolist() if len(rows) < size else []
+        for row in blanks if lenient else ():
             bad.setdefault(row, "the label message has no label in the field that --target names")
-        is_learned = ~np.isnan(numbered) | (not math.isnan(self.join.rules.default))
-        late_weights = read_late_weights(weights, outcomes.exposure, is_learned, bad)
-        if self.join.rules.mode == BY_PROMISE:
+        late_weights = read_late_weights(weights, outcomes.exposure, numbered, rules.default, bad)
+        if rules.mode == BY_PROMISE:
             numbered[np.isnan(timing.dues)] = np.nan
         if bad and not lenient:
             raise InputError(f"row {min(bad)}: {bad[min(bad)]}")
         if len(rows) < size and not isinstance(columns, list):  # nothing else in a label message is read
             columns = {name: take(column, rows) for name, column in columns.items() if name not in exclude}
-        unusable = {int(rows.searchsorted(row)): why for row, why in bad.items() if not timing.is_label[row]}
+        unusable = {int(rows.searchsorted(row)): why for row, why in bad.items() if not is_label[row]}
         records = self.encoder.read(columns, len(rows), unusable, lenient, exclude)
         bad |= {int(rows[place]): reason for place, reason in records.rejected}
         records.kept, records.rejected, records.label_changes = rows[records.kept], sorted(bad.items()), admissions
-        records.labels, strays = numbered[records.kept], np.flatnonzero(timing.is_label & np.isnan(numbered)).tolist()
-        return records, np.delete(make_events(numbered, late_weights, timing), [*bad, *strays])
+        records.labels, events = numbered[records.kept], make_events(numbered, late_weights, timing)
+        return records, np.delete(events, [*bad, *blanks]) if bad or blanks else events
 
     def _read_labels(
         self,
@@ -203,6 +214,8 @@ class Model(BaseModel):
 
     def check_delay(self, delay: int, records: Records) -> None:
         """Waiting records must fit in memory with the columns and classes that this batch adds."""
+        if type(delay) is int and not delay:
+            return
         if not isinstance(delay, numbers.Integral) or not 0 <= delay < 2**31 - 1:
             raise OptionError(f"delay must be a whole number of at least 0, not {delay!r}")
         if delay and self.task == "density":
@@ -237,23 +250,21 @@ class Model(BaseModel):
 
     def _slot_bytes(self, n_columns: int, n_classes: int) -> int:
         told = self.intervals.slot_bytes if self.intervals else 0
-        return self.engine.slot_bytes(n_columns, n_classes) + self.features.slot_bytes() + told
+        return self.engine.slot_bytes(n_columns, n_classes) + self.features.slot_bytes + told
 
     def _slot_owners(self) -> list[SlotOwner]:
         return [self.engine, self._scorecard, self.features.slots]
 
     def _staged(self, steps: np.ndarray) -> AbstractContextManager[np.ndarray]:
         store = self.join.store
-        if not self.join.totals["n_spilled"]:
-            return nullcontext(steps)
         return store.spill.staged(steps, self.join.n_slots, self._slot_owners(), store.folder)
 
-    def _reportable(self, seen: list[Any]) -> np.ndarray:
+    def _reportable(self, seen: list[Label]) -> np.ndarray:
         """Which classes could be reports of positives: not 0 or false, nor one that most labels have had."""
-        tally, reportable = self.metrics.baselines.label_counts, np.array(list(map(bool, seen)), bool)
-        if self.classes and 20 <= tally.sum() - tally.max() <= tally.max() / 9:
-            reportable[self.labels.codes.index(int(tally.argmax()))] = False
-        return reportable
+        reportable = list(map(bool, seen))
+        if self.classes and (code := self._scorecard.dominant_class()) is not None:
+            reportable[self.labels.codes.index(code)] = False
+        return np.array(reportable, bool)
 
     def refuse_only_positives(self, new_labels: Sequence[Label] = ()) -> None:
         if (streak := self.join.streak)["refused"]:
@@ -273,7 +284,7 @@ class Model(BaseModel):
     def _end_input(self) -> bool:
         n_steps = 0
         for steps in self.join.end(self._reportable(self.labels.seen)):
-            self.run(self.read({}, 0), steps)
+            self.run(self.read({}, 0), steps, answers=False)
             self.refuse_only_positives()
             n_steps += len(steps)
         if self.join.rules.mode == BY_PROMISE:
@@ -300,30 +311,35 @@ class Model(BaseModel):
     def learn(self, records: Records) -> None:
         """Learn at once, and leave any labels that are waiting as they are."""
         with self.lock:
-            uninterrupted(self.run, records, _at_once(records))
+            uninterrupted(self.run, records, _at_once(records), False)
 
-    def run(self, records: Records, steps: np.ndarray) -> Predictions:
-        """Every step but RELEASE gives a prediction."""
+    def run(self, records: Records, steps: np.ndarray, answers: bool = True) -> Predictions:
+        """Every step but RELEASE gives a prediction, if the caller wants `answers`."""
         parts, cut = [], self._stretches(records, steps)
         cut = self.intervals.paced(cut, self) if self.intervals else cut
         for stretch in self._scorecard.with_trial(self, records, cut):
             n_classes = len(self.labels.classes)
-            if len(made := self._run_stretch(records, stretch)):
+            if len(made := self._run_stretch(records, stretch, answers)) and answers:
                 parts.append((made, n_classes))
         names = list(self.options.bounds) if self.intervals else ()
-        return self._scorecard.end_batch(Predictions.gather(parts, self.classes, names))
+        return self._scorecard.end_batch(Predictions.gather(parts, self.classes, names) if answers else NO_PREDICTIONS)
 
     def _stretches(self, records: Records, steps: np.ndarray) -> Iterator[Stretch]:
-        if records.start != self.encoder.records:
+        encoder, is_spilling = self.encoder, self.join.has_spilled
+        if records.start != encoder.records:
             raise RuntimeError("the model has moved on since this batch was read")
         if self.classes is not None:
             self.labels.admit(records.label_changes, records.size)
-        self.encoder.error_counts, pruned_at = records.error_counts, -1
+        encoder.error_counts, pruned_at = records.error_counts, -1
+        if not is_spilling and is_one_stretch(records, steps, self.labels):
+            yield Stretch(X := records.encode(0, records.size), 0, steps.copy())
+            encoder.observe(X, records.categories(0, records.size, encoder.nameless))
+            return
         if records.size and not records.start:
             self._name_lineage(records)
-        for stretch in stretches(records, steps, self.encoder, self.labels, self._staged):
-            if len(stretch.X) and pruned_at != self.encoder.records and not self.encoder.records % SPAN_ROWS:
-                pruned_at = self.encoder.records
+        for stretch in stretches(records, steps, encoder, self.labels, self._staged if is_spilling else nullcontext):
+            if len(stretch.X) and pruned_at != encoder.records and not encoder.records % SPAN_ROWS:
+                pruned_at = encoder.records
                 if not is_reviewed(pruned_at):  # a review reads the names first
                     self._prune_names()
             yield stretch
@@ -331,60 +347,63 @@ class Model(BaseModel):
     def _prune_names(self) -> None:
         self.encoder.prune_names(lambda column: self.engine.categories(self.features.place_of(column)))
 
-    def _run_stretch(self, records: Records, stretch: Stretch) -> np.ndarray:
-        def run(runner: Engine | Reasons, steps: np.ndarray, mode: int = NOTE) -> Scores:
-            matrix = self.features.follow(records, stretch.X, stretch.first_row, steps, mode)
-            taken = without_reports(steps)
-            unreported = stretch if taken is steps else stretch._replace(steps=taken)
-            if self.intervals and mode == NOTE:
-                self.intervals.note(self.features, records, unreported, matrix)
-            self._scorecard.observe(records, unreported, self.features, matrix)
-            return runner.run(matrix, taken)
-
+    def _run_stretch(self, records: Records, stretch: Stretch, answers: bool) -> np.ndarray:
         if not len(stretch.steps):
-            return self._reshape(stretch)
-        runner, loss, n_classes = self.reasons or self.engine, self.engine.loss, len(self.labels.classes)
-        if stretch.changes is None and self._scorecard.can_defer(stretch.steps):
-            scores = run(runner, steps := self._reshape(stretch))
-            self._scorecard.defer(steps, *scores)
-            return loss.predictions(scores.tracked)
-        scorecard = self.scorecard
-        if stretch.changes is not None and stretch.steps["action"][0] == LEARN:
-            # A record is predicted before it changes the shape, as by `predict_one`.
-            predicting = stretch.steps.copy()
-            predicting["action"], predicting["label"] = PREDICT, 0
-            scores = run(runner, predicting, READ)
-            run(self.engine, steps := self._reshape(stretch))
-        else:
-            scores = run(runner, steps := self._reshape(stretch))
-            loss = self.engine.loss
-        if not len(steps := without_reports(steps)):
-            return np.empty(0)
-        made = scorecard.update(steps, loss.predictions(scores.tracked), loss.predictions(scores.steady), n_classes)
-        asked = steps["action"] != RELEASE
-        return made if asked.all() else made[asked]
-
-    def _reshape(self, stretch: Stretch) -> np.ndarray:
-        """Make the stretch's changes, and return its steps with labels that the engine knows."""
-        steps = stretch.steps
+            self._reshape(stretch)
+            return NOTHING
+        runner, scorecard, steps = self.reasons or self.engine, self._scorecard, stretch.steps
+        n_classes, loss, scores = len(self.labels.classes), self.engine.loss, None
+        if not (defers := stretch.changes is None and scorecard.can_defer(len(steps))):
+            scorecard.flush()
         if stretch.changes is not None:
-            for changes, record in stretch.changes:
-                if not changes:
-                    self._add_columns(self.features.review(self._recent_values))
-                    if not record % SPAN_ROWS:
-                        self._prune_names()
-                elif new_columns := self.encoder.apply(changes, record):
-                    self._add_columns(self.features.extend(new_columns))
-            if first_of_each_new_class(steps, self.labels):
-                self.labels.learn(int(steps["label"][0]))
-                if len(self.labels.classes) > 2:
-                    if self.engine.learned > RECENT_RECORDS and len(self.labels.classes) <= MAX_LOGGED_CLASSES:
-                        log.warning("the label %s is a new class", quoted(self.labels.classes[-1]))
-                    self.engine.add_class()
-                    self._add_columns(self.features.extend([]))
-        labels = np.where(learns(steps), steps["label"], 0)
-        steps["label"] = np.array(self.labels.codes)[labels.astype(np.intp)] if self.classes else labels
-        return steps
+            if steps["action"][0] == LEARN:  # it is predicted before it changes the shape, as by `predict_one`
+                predicting = steps.copy()
+                predicting["action"], predicting["label"] = PREDICT, 0
+                scores, runner = self._take(runner, records, stretch._replace(steps=predicting), 0, READ), self.engine
+            self._reshape(stretch)
+        n_releases, n_reports = self._recode(steps)
+        taken = self._take(runner, records, stretch, n_reports, NOTE)
+        if scores is None:
+            scores, loss = taken, self.engine.loss
+        if not len(steps := without_reports(steps) if n_reports else steps):
+            return NOTHING
+        if defers:
+            scorecard.defer(steps, *scores)
+            if not answers or n_releases == len(stretch.steps):
+                return NOTHING
+            made = loss.predictions(scores.tracked)
+        else:
+            made = scorecard.update(steps, loss.predictions(scores.tracked), loss.predictions(scores.steady), n_classes)
+        return made[steps["action"] != RELEASE] if n_releases > n_reports else made
+
+    def _take(self, runner: Engine | Reasons, records: Records, stretch: Stretch, n_reports: int, mode: int) -> Scores:
+        matrix = self.features.follow(records, stretch.X, stretch.first_row, stretch.steps, mode)
+        if n_reports:
+            stretch = stretch._replace(steps=without_reports(stretch.steps))
+        if self.intervals and mode == NOTE:
+            self.intervals.note(self.features, records, stretch, matrix)
+        self._scorecard.observe(records, stretch, self.features, matrix)
+        return runner.run(matrix, stretch.steps)
+
+    def _reshape(self, stretch: Stretch) -> None:
+        for changes, record in stretch.changes or ():
+            if not changes:
+                self._add_columns(self.features.review(self._recent_values))
+                if not record % SPAN_ROWS:
+                    self._prune_names()
+            elif new_columns := self.encoder.apply(changes, record):
+                self._add_columns(self.features.extend(new_columns))
+        if stretch.changes is not None and first_of_each_new_class(stretch.steps, self.labels):
+            self.labels.learn(int(stretch.steps["label"][0]))
+            if len(self.labels.classes) > 2:
+                if self.engine.learned > RECENT_RECORDS and len(self.labels.classes) <= MAX_LOGGED_CLASSES:
+                    log.warning("the label %s is a new class", quoted(self.labels.classes[-1]))
+                self.engine.add_class()
+                self._add_columns(self.features.extend([]))
+
+    def _recode(self, steps: np.ndarray) -> tuple[int, int]:
+        """Give the steps labels that the engine knows. Returns how many are releases, and how many of those reports."""
+        return recode_labels(steps, np.array(self.labels.codes, np.int64))
 
     def _recent_values(self, columns: list[int]) -> np.ndarray:
         if self._scanned:
@@ -405,90 +424,100 @@ class Model(BaseModel):
         origin = repr((replace(self.options, threads=None), self.task, values))
         self.lineage = hashlib.sha256(origin.encode()).hexdigest()[:8]
 
-    # One record
+    # One record, or a few
 
-    def predict_record(self, record: Mapping[Any, Any], ahead: int = 0) -> list[float]:
+    def predict_record(self, record: AnyRecord, ahead: int = 0) -> list[float]:
         with self.lock:
             if self.features.active:
-                if self._encode_record(record, self.engine.row):
+                if self._encode_record(record, self.engine.row[None]):
                     return self.engine.predict_row(ahead)
             elif self.encoder.writer.write(record, self.engine.row_buffer, None, self):
                 return self.engine.predict_row(ahead)
             return self._predict_unusual(record)
 
-    def learn_one(self, record: Mapping[Any, Any], label: Any, weight: Any = 1.0) -> None:
+    def learn_one(self, record: AnyRecord, label: object, weight: object = 1.0) -> None:
         """Whatever is unusual, and each record that starts a span, goes the way of a batch."""
         new_names: list[tuple[int, str]] = []
         with self.lock:
-            encoder = self.encoder
-            try:
-                if self.classes is None:
-                    target = float(label) if isinstance(label, PLAIN) else math.nan
-                    usual = -math.inf < target < math.inf and self.engine.loss.allows(target)
-                else:
-                    usual = (target := self.labels.code_of(label)) >= 0
-                usual = usual and isinstance(weight, PLAIN) and 0.0 < (weight := float(weight)) <= MAX_WEIGHT
-            except (TypeError, OverflowError):
-                usual = False
-            if not encoder.records % FIRST_REVIEW and (not encoder.records % SPAN_ROWS or is_reviewed(encoder.records)):
-                usual = False
-            if (intervals := self.intervals) and intervals.is_due:
-                usual = False
-            if usual and (features := self.features).active:
-                usual = encoder.writer.write(record, features.row_buffer, new_names)
-                if usual and (strings := features.strings_of(record)):
-                    uninterrupted(self._learn_with_features, strings, target, weight, new_names)
-                else:
-                    self.learn(self.read([record], 1, [label], [weight]))
-            elif not (usual and encoder.writer.write(record, self.engine.row_buffer, new_names)):
+            encoder, features, intervals, number = self.encoder, self.features, self.intervals, self.encoder.records
+            given = weight if type(weight) is float else _plain_number(weight)
+            if not (
+                (target := self._plain_target(label)) is not None
+                and 0.0 < given <= MAX_WEIGHT
+                and (number % FIRST_REVIEW or is_within_span(number, 1))
+                and not (intervals and intervals.is_due)
+                and encoder.writer.write(record, (features if features.active else self.engine).row_buffer, new_names)
+            ):
                 self.learn(self.read([record], 1, [label], [weight]))
-            elif new_names or intervals or not encoder.records % SAMPLE_STRIDE:
-                uninterrupted(self._observe_and_learn_row, self.engine.row, target, weight, new_names)
+            elif features.active or new_names or intervals or not number % SAMPLE_STRIDE:
+                uninterrupted(self._observe_and_learn_row, record, target, given, new_names)
             else:
-                self._learn_row(target, weight)
+                self._learn_row(target, given)
 
-    def _learn_with_features(
-        self, strings: Strings, target: float, weight: float, new_names: list[tuple[int, str]]
-    ) -> None:
-        self.features.follow_row(strings, NOTE, self.engine.row, target, weight)
-        self._scorecard.observe_row(self.features, strings)
-        self._observe_and_learn_row(self.features.row[0], target, weight, new_names, strings)
+    def _plain_target(self, label: object) -> float | None:
+        """The label as the engine takes it. None unless it is a known class, or a number that the loss allows."""
+        if self.classes is None:
+            target = label if type(label) is float else _plain_number(label)
+            return target if -math.inf < target < math.inf and self.engine.loss.allows(target) else None
+        try:
+            return code if (code := self.labels.code_of(label)) >= 0 else None
+        except TypeError:
+            return None
+
+    def learn_few(self, table: RawRecords, size: int, labels: Column, answers: bool) -> Predictions | None:
+        """What `learn_one` does, for a few rows of a model that only needs its engine. None if they need `run`."""
+        encoder, is_plain = self.encoder, not (self.features.active or self.reasons or self.join.rules.delay)
+        if not (is_plain and len(labels) == size <= MAX_ROWS and is_within_span(encoder.records, size)):
+            return None
+        if not self._scorecard.needs_only_scores or None in (targets := [*map(self._plain_target, to_list(labels, 0))]):
+            return None
+        if not (written := encoder.writer.write_batch(table, size, (), learns=True)):
+            return None
+        tracked = uninterrupted(self._learn_rows, written, make_steps(LEARN, np.array(targets, float), ONE))
+        if not answers:
+            return NO_PREDICTIONS
+        return Predictions.gather([(self.engine.loss.predictions(tracked), len(self.labels.classes))], self.classes)
+
+    def _learn_rows(self, written: ValuesByRow, steps: np.ndarray) -> np.ndarray:
+        scores = self.engine.run(written.X, steps)
+        self._scorecard.defer(steps, *scores)
+        self.encoder.observe(written.X, written.categories(0, len(steps), self.encoder.nameless))
+        return scores.tracked
 
     def _observe_and_learn_row(
-        self,
-        row: np.ndarray,
-        target: float,
-        weight: float,
-        new_names: list[tuple[int, str]],
-        strings: Strings | None = None,
+        self, record: AnyRecord, target: float, weight: float, new_names: list[tuple[int, str]]
     ) -> None:
+        encoder, features, raw = self.encoder, self.features, self.engine.row
+        if features.active:
+            features.follow_row(record, NOTE, raw[None], target, weight)
+            self._scorecard.observe_row(features, record)
+            raw = features.row[0]
         if self.intervals:
-            self.intervals.note_row(row, self.engine.row, strings)
-        encoder = self.encoder
+            self.intervals.note_row(raw, self.engine.row, features, record)
         for column, text in new_names:
             encoder.remember(column, [text])
         if not encoder.records % SAMPLE_STRIDE:
-            encoder.changes.observe_one(row, encoder.records, encoder.schema)
+            encoder.changes.observe_one(raw, encoder.records, encoder.schema)
         self._learn_row(target, weight)
 
     def _learn_row(self, target: float, weight: float) -> None:
         """Holding back Ctrl-C would take a fifth of the time, so a record that it cuts short is finished afterwards."""
-        engine, encoder, scorecard = self.engine, self.encoder, self._scorecard
-        learned, records, pending = engine.learned, encoder.records, len(scorecard.pending)
+        engine, encoder, pending = self.engine, self.encoder, self._scorecard.pending
+        learned, records, size, step = engine.learned, encoder.records, len(pending), pack_learning(target, weight)
         try:
             due = engine.learn_row(target, weight)
             encoder.records += 1
-            scorecard.pending += pack_pair(target, weight) + engine.row_scores.tobytes()
+            pending += step + engine.row_scores.tobytes()
             if due:
                 uninterrupted(engine.on_block_end)
         except BaseException:
             if engine.learned > learned:
-                uninterrupted(self._finish_row, pack_pair(target, weight), records + 1, pending)
+                uninterrupted(self._finish_row, step, records + 1, size)
             raise
 
-    def _finish_row(self, outcome: bytes, records: int, pending: int) -> None:
+    def _finish_row(self, step: bytes, records: int, size: int) -> None:
         self.encoder.records = records
-        self._scorecard.pending[pending:] = outcome + self.engine.row_scores.tobytes()
+        self._scorecard.pending[size:] = step + self.engine.row_scores.tobytes()
         if self.engine.due:
             self.engine.on_block_end()
 
@@ -503,7 +532,9 @@ class Model(BaseModel):
         self._scanned = self._scanned or ScannedRows(self.features, self.engine)
         baselines = self.metrics.baselines
         for stretch in self._stretches(records, _at_once(records)[~np.isnan(records.labels)]):
-            if len(steps := self._reshape(stretch)):
+            self._reshape(stretch)
+            self._recode(steps := stretch.steps)
+            if len(steps):
                 ranks = None if priorities is None else priorities[steps["row"] + stretch.first_row]
                 self._scanned.add(records, stretch.X, stretch.first_row, steps, ranks)
                 baselines.learn(steps["label"].copy())
@@ -532,8 +563,7 @@ class Model(BaseModel):
 
     def flush_scores(self) -> None:
         with self.lock:
-            if self._scorecard.pending:
-                uninterrupted(self._scorecard.flush)
+            self._scorecard.flush()
 
     @property
     def scorecard(self) -> Scorecard:
@@ -585,10 +615,21 @@ class Model(BaseModel):
     def frozen(self, explains: bool = True) -> Predictor:
         """Unless it `explains`, it lacks the importances and the profile, which take most of the time."""
         with self.lock:
-            self.flush_scores()
+            if self.intervals or self.decision:
+                self.flush_scores()
             quantiles = self.intervals.frozen() if self.intervals else None
             return Predictor.of(self, self.engine.frozen(), quantiles, explains)
 
 
+def _plain_number(value: object) -> float:
+    try:
+        return float(value) if isinstance(value, PLAIN) and not isinstance(value, np.timedelta64) else math.nan
+    except OverflowError:
+        return math.nan
+
+
 def _at_once(records: Records) -> np.ndarray:
-    return make_steps(np.where(np.isnan(records.labels), PREDICT, LEARN), records.labels, records.weights)
+    steps = make_steps(LEARN, records.labels, records.weights)
+    if np.count_nonzero(is_unlabelled := np.isnan(records.labels)):
+        steps["action"][is_unlabelled] = PREDICT
+    return steps

@@ -49,12 +49,13 @@ class Predictor(BaseModel, ExplainerMixin):
     keeps_activity = True
     network: Quantiles | None = None
 
-    def __init__(self, contents: Contents) -> None:
+    def __init__(self, contents: Contents, checked: tuple[Options, FrozenEngine] | None = None) -> None:
+        """A learner's own copy is made often, so it brings its options and engine, already `checked`."""
         header = parse(contents.header, FrozenHeader)
         self.contents, self.profile = contents, header.profile
-        self.options, self._version = header.restore_options(), header.version
+        self.options, self._version = checked[0] if checked else header.restore_options(), header.version
         self.classes = header.classes if header.task == "classification" else None
-        self.engine = restore_frozen(self.options, header.task, contents.section("engine"))
+        self.engine = checked[1] if checked else restore_frozen(self.options, header.task, contents.section("engine"))
         self.task = self.engine.task
         width = self.engine.n_columns - header.features.n_made
         self.encoder = Encoder(self.options, Schema.from_json(header.parts, width))
@@ -77,7 +78,8 @@ class Predictor(BaseModel, ExplainerMixin):
         self._importances = dict(header.importances)
         if self._importances.keys() - {column.field for column in self.features.columns}:
             raise ModelFileError("its importances do not match its fields")
-        check_classes(self.classes, self.engine.loss.predictions(self.engine.predict(self._blank_row())))
+        if not checked:
+            check_classes(self.classes, self.engine.loss.predictions(self.engine.predict(self._blank_row())))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in Options.__dataclass_fields__ or (name in ("options", "task", "classes") and name in vars(self)):
@@ -96,7 +98,8 @@ class Predictor(BaseModel, ExplainerMixin):
         intervals = quantiles.to_arrays() if quantiles else {}
         decision = model.decision.to_arrays(frozen=True) if model.decision else {}
         sections = {"engine": engine.to_arrays(), "features": features, "intervals": intervals, "decision": decision}
-        return cls(Contents.of(header, **sections))
+        is_own = not explains and model.task != "density"  # whose engine shares the learner's reference
+        return cls(Contents.of(header, **sections), (model.options, engine) if is_own else None)
 
     @property
     def version(self) -> str:
@@ -130,7 +133,7 @@ class Predictor(BaseModel, ExplainerMixin):
         row = np.empty(self.engine.n_columns)
         if self.features.active:
             with self.lock:
-                if not self._encode_record(record, row):
+                if not self._encode_record(record, row[None]):
                     return self._predict_unusual(record)
             return self.engine.predict_row(row)
         if self.encoder.writer.write(record, row.data, None, self):

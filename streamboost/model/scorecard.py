@@ -12,16 +12,16 @@ import numpy as np
 
 from streamboost.encoding.classes import LabelEncoder, sorted_codes
 from streamboost.encoding.columns import FieldValues
-from streamboost.encoding.fields import Column
+from streamboost.encoding.fields import AnyRecord, Column
 from streamboost.encoding.predictions import Predictions
 from streamboost.encoding.records import Records
 from streamboost.encoding.values import quoted, to_text
-from streamboost.engine import LEARN, RELEASE, Engine
+from streamboost.engine import LEARN, RELEASE, STEP, Engine
 from streamboost.engine.arrays import Arrays, require, resized, restore
+from streamboost.engine.interrupts import uninterrupted
 from streamboost.engine.steps import learns, make_steps
 from streamboost.errors import ModelFileError, OptionError
 from streamboost.features import Features
-from streamboost.kernels.features.layout import Strings
 from streamboost.kernels.scoring import DECISION, FROZEN, KNOWN, NOTE_WIDTH, SEGMENT, TIME, WATCHED
 from streamboost.metrics.baselines import Baselines, blank_notes
 from streamboost.metrics.names import OF_A_QUANTILE
@@ -41,7 +41,10 @@ from streamboost.storage.model_file import section
 
 log = logging.getLogger("streamboost")
 
-MAX_DEFERRED_STEPS, MAX_PENDING_BYTES = 256, 2**15
+MAX_DEFERRED_STEPS, MAX_PENDING_BYTES = 1024, 2**18
+MIN_OTHERS = 20
+BLANK_NOTE = blank_notes(1).tobytes()
+STEP_WIDTH = STEP.itemsize // 8
 LONGEST_SEGMENT, SEEDING_RECORDS = 200, 20_000
 
 
@@ -65,7 +68,7 @@ class Scorecard:
         self.decision = Decision(options.threshold, self.context.classes) if options.threshold else None
         self.metrics, self.watchlist, self.trial = Metrics(self.context), Watchlist(), FrozenTrial()
         self.sample = RecordSample()
-        self.pending = bytearray()  # the label, weight and scores of each record
+        self.pending = bytearray()  # each step and its scores
         self._pending_notes = bytearray()  # for all of those, once there are features
         self._followers: list[Metrics] = []
         self._entities: EntityNotes | None = None
@@ -132,9 +135,22 @@ class Scorecard:
 
     def expect_events(self, events: np.ndarray, by_message: bool) -> None:
         """A promised label's delay is known at once, even if it is too long for the label to be learned."""
+        if by_message != self._times_waits:
+            self.flush()
         self._expected[TIME], self._times_waits = events["time"][events["is_label"] == 0], by_message
         for each in () if by_message else (self.metrics, *self._followers):
             each.delays.add((events["due"] - events["time"])[~np.isnan(events["label"])])
+
+    def dominant_class(self) -> int | None:
+        """The code that nine labels in ten have had, if there were a good few others."""
+        counts, n_pending = self.context.baselines.label_counts.tolist(), self._n_pending
+        most, others = max(counts), sum(counts) - max(counts)
+        if 9 * others > most + n_pending:
+            return None
+        if n_pending and not (others >= MIN_OTHERS and 9 * (others + n_pending) <= most):  # they could tip the balance
+            self.flush()
+            return self.dominant_class()
+        return counts.index(most) if others >= MIN_OTHERS else None
 
     # Following the steps
 
@@ -187,32 +203,45 @@ class Scorecard:
                     lambda at: entities.name_in_batch(records, stretch.first_row + rows[at], stretch.X[rows[at]]),
                 )
 
-    def observe_row(self, features: Features, strings: Strings) -> None:
+    def observe_row(self, features: Features, record: AnyRecord) -> None:
         """The same for a lone record, which is then deferred."""
         if entities := self.entity_notes(features):
-            self._pending_notes += entities.note_of(features.row[0], self.engine.row, strings, self.watchlist)
+            self._pad_pending_notes()
+            self._pending_notes += entities.note_of(features.row[0], self.engine.row, record, self.watchlist)
 
-    def can_defer(self, steps: np.ndarray) -> bool:
-        is_small = len(steps) <= MAX_DEFERRED_STEPS and len(self.pending) < MAX_PENDING_BYTES
-        return is_small and not (self.intervals or self.decision) and bool((steps["action"] == LEARN).all())
+    def can_defer(self, n_steps: int) -> bool:
+        is_small = n_steps <= MAX_DEFERRED_STEPS and len(self.pending) < MAX_PENDING_BYTES
+        return is_small and not (self.intervals or self.decision)
+
+    @property
+    def needs_only_scores(self) -> bool:
+        """Whether some records may be deferred without being `observed`."""
+        return self.can_defer(0) and not (self.sample.is_on or self._expected or self.trial.seconds)
 
     def defer(self, steps: np.ndarray, tracked: np.ndarray, steady: np.ndarray) -> None:
         if self._notes is not None:
             self._pad_pending_notes()
             self._pending_notes += self._notes.tobytes()
-        self.pending += np.column_stack([steps["label"], steps["weight"], tracked, steady]).tobytes()
+            self._notes = None
+        self.pending += np.concatenate([np.frombuffer(steps).reshape(-1, STEP_WIDTH), tracked, steady], 1).tobytes()
+
+    @property
+    def _n_pending(self) -> int:
+        return len(self.pending) // (STEP.itemsize + 16 * self.engine.n_outputs)
 
     def _pad_pending_notes(self) -> None:
-        n_pending = len(self.pending) // (16 + 16 * self.engine.n_outputs)
-        if lacking := n_pending - len(self._pending_notes) // (8 * NOTE_WIDTH):
-            self._pending_notes += blank_notes(lacking).tobytes()
+        self._pending_notes += BLANK_NOTE * (self._n_pending - len(self._pending_notes) // len(BLANK_NOTE))
 
     def flush(self) -> None:
+        if self.pending:
+            uninterrupted(self._flush)
+
+    def _flush(self) -> None:
         self._pad_pending_notes()
-        rows, self.pending = np.frombuffer(self.pending).reshape(-1, 2 + 2 * self.engine.n_outputs), bytearray()
+        rows, self.pending = np.frombuffer(self.pending).reshape(self._n_pending, -1), bytearray()
         notes, self._pending_notes = np.frombuffer(self._pending_notes).reshape(-1, NOTE_WIDTH), bytearray()
-        tracked, steady = map(self.engine.loss.predictions, np.hsplit(rows[:, 2:], 2))
-        self._follow(make_steps(LEARN, rows[:, 0], rows[:, 1]), tracked, steady, len(self.labels.classes), notes)
+        tracked, steady = map(self.engine.loss.predictions, np.hsplit(rows[:, STEP_WIDTH:], 2))
+        self._follow(rows[:, :STEP_WIDTH].copy().view(STEP)[:, 0], tracked, steady, len(self.labels.classes), notes)
 
     def update(self, steps: np.ndarray, tracked: np.ndarray, steady: np.ndarray, n_classes: int) -> np.ndarray:
         """Returns the predictions, with their bounds as more columns if there are intervals."""
@@ -286,7 +315,7 @@ class Scorecard:
         notes, probabilities = notes.copy(), np.column_stack([1 - answers, answers])
         notes[:, DECISION] = np.where(answers < 0, -1 - answers, np.nan)
         terms = series.terms(Judged(labels, weights, probabilities, probabilities, notes))
-        terms.values[2:, answers < 0], terms.cells[answers < 0] = np.nan, -1
+        terms.values[answers < 0, 2:], terms.cells[answers < 0] = np.nan, -1
         return terms
 
     def score_reserved(self, labels: np.ndarray, weights: np.ndarray, predictions: np.ndarray) -> Metrics:
@@ -324,10 +353,12 @@ class Scorecard:
     # Waiting records
 
     def take_slots(self, slots: np.ndarray) -> Arrays:
+        self.flush()
         taken = self.context.baselines.take_slots(slots)
         return taken | ({"intervals": self.intervals.held[slots]} if self.intervals else {})
 
     def put_slots(self, slots: np.ndarray, taken: Mapping[str, np.ndarray]) -> None:
+        self.flush()
         self.context.baselines.put_slots(slots, taken)
         if intervals := self.intervals:
             if slots.max() >= len(intervals.held):
@@ -335,6 +366,7 @@ class Scorecard:
             intervals.held[slots] = taken["intervals"]
 
     def drop_slots(self, first: int) -> None:
+        self.flush()
         self.context.baselines.drop_slots(first)
         if self.intervals and len(self.intervals.held) > 4 * first:
             self.intervals.held = self.intervals.held[:first].copy()

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamboost.encoding.classes import LabelEncoder
 from streamboost.encoding.encoder import Encoder
-from streamboost.encoding.records import Records, is_reviewed, rows_at_once
+from streamboost.encoding.records import SPAN_CELLS, Records, is_reviewed, is_within_span, rows_at_once
 from streamboost.encoding.schema import FieldChange
 from streamboost.engine import RELEASE
 from streamboost.engine.steps import learns
@@ -26,21 +26,29 @@ class Stretch(NamedTuple):
     changes: Changes | None = None  # None if the shape stays
 
 
+def is_one_stretch(records: Records, steps: np.ndarray, labels: LabelEncoder) -> bool:
+    """As nearly every small batch is."""
+    keeps_shape = not records.changes and len(labels.classes) == len(labels.seen)
+    is_small = 0 < len(steps) <= rows_at_once(len(labels.seen)) and records.size * records.width <= SPAN_CELLS
+    return keeps_shape and is_small and is_within_span(records.start, records.size)
+
+
 def stretches(
     records: Records, steps: np.ndarray, encoder: Encoder, labels: LabelEncoder, staged: Staging
 ) -> Iterator[Stretch]:
     """Records are encoded a span at a time. Each stretch must have been taken before the next is asked for."""
+    spans = records.spans()
     reached = np.maximum.accumulate(np.where(steps["action"] == RELEASE, -1, steps["row"]))
-    edges = [0, *reached.searchsorted([stop for _, stop in records.spans()]).tolist()]
+    edges = [0, *reached.searchsorted([stop for _, stop in spans]).tolist()]
     if edges[1] and (opening := int(reached.searchsorted(0))):  # labels that come before the first record
         with staged(steps[:opening]) as some:
             yield from _cut(records, np.empty((0, records.width)), 0, some, reached[:opening], labels)
         edges[0] = opening
-    for (start, stop), first, last in zip(records.spans(), edges, edges[1:], strict=False):
+    for (start, stop), first, last in zip(spans, edges, edges[1:], strict=False):
         if len(X := records.encode(start, stop)):
             with staged(steps[first:last]) as some:
                 yield from _cut(records, X, start, some, reached[first:last], labels)
-            encoder.observe(X, records.categories(start, stop))
+            encoder.observe(X, records.categories(start, stop, encoder.nameless))
 
 
 def _cut(

@@ -1,5 +1,6 @@
 import zlib
 from datetime import UTC, date, datetime
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from streamboost.encoding.encoder import Encoder
 from streamboost.encoding.nesting import pick
+from streamboost.encoding.row_writer import RowWriter
 from streamboost.errors import InputError
 from streamboost.options import Options
 from tests.support import by_column
@@ -36,6 +38,10 @@ scalars |= st.sampled_from([20240309, 45360.5, 1700000000000, 2**53 + 1])
 values = st.recursive(
     scalars, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.just("x"), inner), max_leaves=3
 )
+
+
+def only_by_column():
+    return patch.object(RowWriter, "write_batch", return_value=None)
 
 
 def streams(cells, keys=("a", "date", "c")):
@@ -75,13 +81,18 @@ def as_arrow(records):
 
 @given(streams(values, ("a", "b", "a.x", 0)), st.integers(1, 30))
 def test_batches_of_any_size_equal_records_one_at_a_time(records, size):
-    assert in_batches(records, size, by_column) == in_batches(records, size, list) == in_batches(records, 1, list)
+    with only_by_column():
+        expected = in_batches(records, 1, list)
+        assert in_batches(records, size, by_column) == in_batches(records, size, list) == expected
+    assert in_batches(records, size, by_column) == in_batches(records, size, list) == expected
 
 
 @settings(max_examples=150)
 @given(streams(text), st.integers(1, 30))
 def test_arrow_text_is_read_as_python_text_is(records, size):
-    assert in_batches(records, size, as_arrow) == in_batches(records, 1, list)
+    with only_by_column():
+        found = in_batches(records, size, as_arrow)
+    assert found == in_batches(records, size, as_arrow) == in_batches(records, 1, list)
 
 
 @settings(max_examples=150)
@@ -92,7 +103,8 @@ def test_the_one_record_path_gives_the_columnar_row_or_declines(records, lenient
         row = np.zeros(encoder.schema.width)
         written = encoder.writer.write(record, row.data, [])
         try:
-            X, rejected = learn(encoder, [record], 1, lenient)
+            with only_by_column():
+                X, rejected = learn(encoder, [record], 1, lenient)
         except InputError:
             assert not written
         else:
