@@ -18,7 +18,7 @@ from streamboost.engine.protocols import Reserved, Scores, Task
 from streamboost.engine.recipe import max_unripe
 from streamboost.engine.ripening import Ripening
 from streamboost.engine.scanner import ScanPolicy
-from streamboost.engine.steps import learns, predicting_steps
+from streamboost.engine.steps import predicting_steps
 from streamboost.engine.stream import StreamPolicy
 from streamboost.engine.tracker import Tracker
 from streamboost.errors import StreamBoostError
@@ -27,12 +27,10 @@ from streamboost.kernels.layout import (
     CHUNK,
     EXPERTS,
     FIRST_ANCHOR,
-    HOLD,
     INPUTS,
     LEARN,
     OFFSET,
     RECEIPT,
-    RELEASE,
     STEADY,
     STEP,
     TERMS,
@@ -40,6 +38,7 @@ from streamboost.kernels.layout import (
     Forest,
     Scratch,
 )
+from streamboost.kernels.step_survey import survey_steps
 from streamboost.kernels.steps import StepState, run_steps
 from streamboost.kernels.tracker.mix import SCALE, Anchors
 from streamboost.losses import Loss, choose_loss
@@ -263,7 +262,8 @@ class BoostedEngine:
 
     def run_in_stretches(self, values: Array, steps: Array, scores: Array) -> Iterator[slice]:
         """Fill in `scores`, and yield each stretch of steps while the trees are still those that predicted it."""
-        values, steps, done = as_matrix(values, self.n_columns), np.require(steps, STEP, ["C", "W", "A"]), 0
+        values, steps, done = as_matrix(values, self.n_columns), np.asarray(steps, STEP), 0
+        steps = steps if steps.flags.carray else steps.copy()
         self.require_stream()
         self.check(steps, len(values))
         while done < len(steps):
@@ -277,13 +277,13 @@ class BoostedEngine:
             raise StreamBoostError("this model's scan did not finish, so it cannot be used")
 
     def check(self, steps: Array, n_rows: int) -> None:
-        actions = steps["action"]
-        rows, slots = steps["row"][actions != RELEASE], steps["slot"][actions >= HOLD]
-        if (len(rows) and not 0 <= rows.min() <= rows.max() < n_rows) or (len(slots) and slots.min() < 0):
+        first_row, rows_needed, n_slots, n_classes = survey_steps(steps)
+        if first_row < 0 or rows_needed > n_rows or n_slots < 0:
             raise ValueError("a step names no row or slot")
-        self.check_labels(steps["label"][learns(steps)])
-        if len(slots):
-            self.slots.reserve(int(slots.max()) + 1)
+        if self.classify and not 0 < n_classes <= max(self.n_outputs, 2):
+            raise ValueError("a label is not the code of a class")
+        if n_slots:
+            self.slots.reserve(n_slots)
             if self.state.waiting is not self.slots.waiting:
                 self.assemble()
 

@@ -22,7 +22,7 @@ def as_matrix(values: Array, n_columns: int) -> Array:
     """Kernels check nothing, so this is where their input is made safe."""
     if values.ndim != 2 or values.shape[1] < n_columns:
         raise ValueError(f"expected a matrix of at least {n_columns} columns, not one of shape {values.shape}")
-    return np.require(values, np.float64, ["C", "W", "A", "E"])
+    return values if (values := np.asarray(values, np.float64)).flags.carray else values.copy()
 
 
 def as_list(classify: bool, means: list[float]) -> list[float]:

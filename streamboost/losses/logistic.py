@@ -51,4 +51,4 @@ class Logistic(NamedTuple):
 
     def predictions(self, scores: Array) -> Array:
         second = means_of(self, scores)
-        return np.hstack([1 - second, second])
+        return np.concatenate([1 - second, second], axis=1)

@@ -20,6 +20,7 @@ from streamboost.runtime.rejects import RejectCounts
 from streamboost.runtime.resuming import changed_options, refuse_contradictions, remembered, require_join_settings
 from streamboost.runtime.settings import OF_LABELS, LearningOptions, given
 from streamboost.runtime.task import Doubts, Evidence
+from streamboost.runtime.unfinished import unfinished_in
 from streamboost.sources.batch import Position
 from streamboost.storage import disk
 from streamboost.storage.attachments import folder_of
@@ -79,13 +80,15 @@ def is_frozen(path: Path) -> bool:
     return False
 
 
-def resume(path: Path, task: str | None, keywords: dict[str, Any]) -> tuple[Model, RunState]:
+def resume(path: Path, task: str | None, keywords: dict[str, Any], replays: bool = False) -> tuple[Model, RunState]:
     """The model and the run's state, unless the `keywords` contradict them."""
     options = given(keywords, Options)
 
     def build(contents: Contents) -> tuple[Model, RunState, FirstJoin]:
         changes = changed_options(parse(contents.header, Header).restore_options(), options)
         model, extra = restore(contents, folder_of(path.resolve()), **changes)
+        if replays and (earlier := unfinished_in(contents, model)):
+            model = restore(earlier, folder_of(path.resolve()), **changes)[0]
         return model, parse(extra.json, RunState), FirstJoin.of(extra.arrays)
 
     model, state, first_join = disk.read(path, build)

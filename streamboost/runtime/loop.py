@@ -37,12 +37,14 @@ from streamboost.runtime.stopping import stop_on_signals
 from streamboost.runtime.strays import look_ahead
 from streamboost.runtime.task import Choice, is_label, stated_task
 from streamboost.runtime.transform import Transform, for_one_run, transformed
+from streamboost.runtime.unfinished import before_the_end, with_unfinished
 from streamboost.sinks import DeadLetterSink, PredictionSink
 from streamboost.sources.batch import Batch, Position, Source
 from streamboost.sources.ordering import in_turn
 from streamboost.storage.attachments import folder_of
 from streamboost.storage.disk import lock
 from streamboost.storage.locations import require_local
+from streamboost.storage.model_file import Contents
 
 log = logging.getLogger("streamboost")
 
@@ -77,6 +79,8 @@ class Run(Generic[Settings]):
         self.new_records = 0
         self.ended = False
         self.unsaved = False
+        self.replays = settings.command == "replay"
+        self.unfinished: Contents | None = None  # the model from before it learned the last labels
         self.resources = ExitStack()
 
     def __enter__(self) -> Self:
@@ -95,7 +99,7 @@ class Run(Generic[Settings]):
         return self
 
     def _resume(self, path: Path) -> None:
-        self.model, self.state = model, state = checkpoint.resume(path, self.settings.task, self.keywords)
+        self.model, self.state = model, state = checkpoint.resume(path, self.settings.task, self.keywords, self.replays)
         self.saver.start(self.started, ())  # saving will take about as long as loading did
         log.info("resuming %s, which has learned %s records", path, f"{model.n_learned:,}")
         if self.settings.target and state.target and folded(self.settings.target) != folded(state.target):
@@ -159,6 +163,7 @@ class Run(Generic[Settings]):
                     self.commit()
             if self.ended:
                 self.rejects.end()
+                self.unfinished = before_the_end(model) if self.replays and self.path else None
                 self.unsaved |= model.end_input()
                 model.flush()
             failure = self._failure(reader, learned)
@@ -216,7 +221,8 @@ class Run(Generic[Settings]):
         if self.unsaved:
             self._flush_sinks()
             if self.path and self.model:
-                later.append(partial(checkpoint.write, self.path, snapshot(self.model, self.state.to_extra())))
+                contents = with_unfinished(snapshot(self.model, self.state.to_extra()), self.model, self.unfinished)
+                later.append(partial(checkpoint.write, self.path, contents))
             if self.committed:
                 later.append(partial(self.committed, self.position))
             self.unsaved = False

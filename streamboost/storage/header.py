@@ -1,6 +1,6 @@
 """What every model file's header says, whether it holds a learner or a frozen predictor."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -28,4 +28,4 @@ class Header(msgspec.Struct):
 
 def saved_options(options: Options) -> dict[str, object]:
     """Threads belong to the machine, and never change the model."""
-    return asdict(options) | {"threads": None}
+    return vars(options) | {"threads": None}
