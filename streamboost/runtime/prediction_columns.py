@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamboost.encoding.classes import is_uniform
-from streamboost.encoding.columns import take
+from streamboost.encoding.columns import take, to_list
 from streamboost.encoding.fields import Column
 from streamboost.encoding.predictions import Predictions
 from streamboost.encoding.records import rows_at_once
@@ -58,7 +58,8 @@ class PredictionColumns:
         predicted = (_lists if self.as_lists else _arrays)(predictions) | (reasons.take(predictions) if reasons else {})
         self._refuse_clashes(predicted)
         found = {name: self.roles.field(batch, flag, name) for name, flag in self.copied.items()}
-        copied = {name: [None] * batch.size if column is None else column for name, column in found.items()}
+        # The type of a column of JSON depends on the batch, and an output's must not.
+        copied = {name: each if batch.has_header else to_list(each, batch.size) for name, each in found.items()}
         if len(kept) == batch.size and not batch.rejected:
             return copied | predicted | batch.carried
         if batch.carried:

@@ -3,10 +3,15 @@
 import logging
 import math
 import time
+import zlib
 
 import numpy as np
+import pyarrow as pa
+from crc32c import crc32c
 
+from streamboost.encoding.arrow import any_match
 from streamboost.encoding.columns import read_times, to_list
+from streamboost.encoding.fields import Column
 from streamboost.encoding.labels import OutcomeColumns
 from streamboost.encoding.records import Records
 from streamboost.encoding.values import from_digits, quoted
@@ -25,6 +30,8 @@ from streamboost.sources.batch import Batch
 
 log = logging.getLogger("streamboost")
 
+NOT_ITS_OWN_NAME = r"(?i)^(|true|false)$|^ | $|[^ -~]"  # what `to_text` may change
+
 
 def follow_settings(model: Model, settings: StreamOptions) -> None:
     """Tell the model's join how labels come."""
@@ -36,6 +43,17 @@ def follow_settings(model: Model, settings: StreamOptions) -> None:
     if not (math.isnan(model.join.rules.default) or model.n_learned):
         log.info("with --default-label, learning starts once the first records have waited for --label-wait")
     return None
+
+
+def read_ids(ids: Column | None, size: int) -> np.ndarray:
+    """`read_keys`, at a third of the cost where each id is a whole number, or text that is its own name."""
+    if not (isinstance(ids, pa.Array) and ids.type in (pa.string(), pa.int64())) or ids.null_count:
+        return read_keys(ids, size)
+    if any_match(texts := ids.cast(pa.string()), NOT_ITS_OWN_NAME):
+        return read_keys(ids, size)
+    data = texts.view(pa.binary()).to_pylist()
+    high, low = (np.fromiter(map(checksum, data), np.int64, size) for checksum in (zlib.crc32, crc32c))
+    return np.maximum(high << 31 ^ low, 1)
 
 
 class BatchReader:
@@ -60,7 +78,7 @@ class BatchReader:
 
     def _timing(self, batch: Batch, bad: dict[int, str]) -> Timing:
         is_label = np.zeros(batch.size, bool) if batch.is_label is None else batch.is_label
-        keys = read_keys(self.roles.column(batch, "id"), batch.size)
+        keys = read_ids(self.roles.column(batch, "id"), batch.size)
         for row in np.flatnonzero(keys == 0).tolist() if batch.is_label is not None else ():
             bad.setdefault(row, f"the message has no id in {self.roles.named['id']!r} (--id)")
         if "time" not in self.roles.named:

@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, repeat
 from pathlib import Path
 from typing import TypeAlias
 
@@ -11,7 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from streamboost.encoding.columns import to_list
 from streamboost.encoding.fields import Column
+from streamboost.encoding.json_column import JsonColumn
 from streamboost.sinks.arrow import as_strings, is_probability, to_json, to_table, with_columns
 
 FORMULA = r"^(\s*[-=+@]|[\t\r])"
@@ -69,7 +71,7 @@ class JsonLinesFormat:
         blank = [None] * len(next(iter(lists.values())))
         zeros = [None if prediction is None else 0.0 for prediction in lists.get("prediction", blank)]
         rows = zip(*[lists.get(name, zeros if is_probability(name) else blank) for name in names], strict=True)
-        return b"".join([to_json(dict(zip(names, row, strict=True))) + b"\n" for row in rows])
+        return b"\n".join([*map(to_json, map(dict, map(zip, repeat(names), rows))), b""])
 
     def names_in(self, path: Path) -> list[str]:
         with path.open("rb") as file:
@@ -85,8 +87,8 @@ TextFormat: TypeAlias = CsvFormat | JsonLinesFormat
 
 
 def _to_list(column: Column) -> list[object]:
-    if isinstance(column, list):
-        return column
+    if isinstance(column, list | JsonColumn):
+        return to_list(column, 0)
     array = to_table({"": column})[0]
     # Python's times stop at microseconds.
     return (as_strings(array) if getattr(array.type, "unit", None) == "ns" else array).to_pylist()

@@ -24,6 +24,7 @@ from streamboost.sources.paths import data_names
 from streamboost.sources.prefetch import prefetch
 
 BLOCK_BYTES = 2**21
+WIDE_LINE, WIDE_BLOCKS = 2048, 4
 REMOTE_BYTES = 2**23  # of one request to a store
 PIPE_SECONDS = 0.1  # how long a pipe's bytes are gathered before they go on
 MAX_LAYERS = 4
@@ -48,13 +49,15 @@ class Blocks:
 
     def __iter__(self) -> Iterator[bytes]:
         gathered: list[bytes] = []
-        size, is_pipe, due = 0, self.file.is_pipe, time.monotonic() + PIPE_SECONDS
+        size, wanted, is_pipe, due = 0, BLOCK_BYTES, self.file.is_pipe, time.monotonic() + PIPE_SECONDS
         try:
             for piece in prefetch(self._pieces(), 32, PIPE_SECONDS) if is_pipe else self._pieces():
                 gathered.append(piece or b"")
                 size += len(gathered[-1])
-                if size >= BLOCK_BYTES or not piece or (is_pipe and time.monotonic() > due):
-                    yield b"".join(gathered)
+                if size >= wanted or not piece or (is_pipe and time.monotonic() > due):
+                    yield (block := b"".join(gathered))
+                    # Each column of a batch has a fixed cost, so a wide table needs more bytes at a time.
+                    wanted = BLOCK_BYTES * (WIDE_BLOCKS if block.count(b"\n", 0, 16 * WIDE_LINE) < 16 else 1)
                     gathered, size, due = [], 0, time.monotonic() + PIPE_SECONDS
         except Unreadable:
             yield b"".join(gathered)

@@ -44,7 +44,8 @@ class ParsedChunk(NamedTuple):
 
 
 def count_lines(data: bytes) -> int:
-    return data.count(b"\n") + (data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0)
+    newlines = int(np.count_nonzero(np.frombuffer(data, np.uint8) == NEWLINE))  # quicker than `count`
+    return newlines + (data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0)
 
 
 def split_lines(data: bytes, final: bool) -> Chunk:

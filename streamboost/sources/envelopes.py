@@ -10,14 +10,16 @@ import logging
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 
-from streamboost.encoding.columns import to_list
+from streamboost.encoding.columns import take, to_list
+from streamboost.encoding.fields import Column
+from streamboost.encoding.json_column import JsonColumn, decode_all
 from streamboost.encoding.values import EPOCH
 from streamboost.sources.batch import Batch, Rejected
 from streamboost.sources.json_records import to_columns
@@ -45,7 +47,7 @@ def unwrapped(batch: Batch, partition: Collection[str] = ()) -> Batch:
     """A batch that has no envelope costs only a look at its names. A file's `partition` lies outside the envelope."""
     if not may_be_wrapped(batch.columns):
         return batch
-    columns = {name: to_list(column, batch.size) for name, column in batch.columns.items()}
+    columns = {name: _values(name, column) for name, column in batch.columns.items()}
     outside = {name: columns.pop(name) for name in partition if name in columns and name != "op"}
     nulls = dict.fromkeys(CONNECT_FIELDS & columns.keys())
     rows: dict[int, Record] = {}
@@ -73,13 +75,21 @@ def unwrapped(batch: Batch, partition: Collection[str] = ()) -> Batch:
     return replace(kept, columns=to_columns(list(rows.values())), has_header=False, formats=formats)
 
 
+def _values(name: str, column: Column) -> list[Any]:
+    """A schema is most of its message, and the same in most messages, so each is decoded once."""
+    if name != "schema" or not isinstance(column, JsonColumn):
+        return to_list(column, 0)
+    schemas = column.texts.dictionary_encode(null_encoding="encode")
+    return take(decode_all(schemas.dictionary), schemas.indices.to_pylist())
+
+
 @lru_cache(1024)
 def _warn_of_base64(name: str) -> None:
     message = "%r may be a decimal in base64, which has no scale without its schema. Set decimal.handling.mode=double"
     log.warning(message + " in the connector, or schemas.enable=true in its converter", name)
 
 
-def may_be_wrapped(fields: Mapping[str, Any]) -> bool:
+def may_be_wrapped(fields: Mapping[str, object]) -> bool:
     """Of one record, or of a batch's columns."""
     if (payload := fields.get("payload")) is not None and "op" in _names_in(payload):
         return True
@@ -88,8 +98,10 @@ def may_be_wrapped(fields: Mapping[str, Any]) -> bool:
     return "__deleted" in fields or "payload.op" in fields or ("schema" in fields and "payload" in fields)
 
 
-def _names_in(value: Any) -> Collection[str]:
+def _names_in(value: object) -> Collection[object]:
     """The keys of an object, or of those in a column."""
+    if isinstance(value, JsonColumn):
+        return value.members
     if isinstance(value, list):
         return {name for each in value if isinstance(each, dict) for name in each}
     return value if isinstance(value, dict) else getattr(getattr(value, "type", None), "names", ())
@@ -152,7 +164,7 @@ def _is_change(record: Record) -> bool:
     return record.keys() <= EVENT_FIELDS and any(isinstance(record.get(name), dict) for name in ("before", "after"))
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if isinstance(value, dict) and value.keys() == {"scale", "value"} and isinstance(value["value"], str | bytes):
         return decimal(value["value"], value["scale"])
     return None if value == UNAVAILABLE else value
@@ -180,13 +192,13 @@ def decimal(unscaled: str | bytes, scale: int) -> int | float:
     return float(Decimal(whole).scaleb(-scale)) if scale else whole
 
 
-def time_reader(type_name: str) -> Callable[[int], Any] | None:
+def time_reader(type_name: str) -> Callable[[int], object] | None:
     """For one of Connect's types of time: to a datetime, or to seconds since midnight."""
     short = type_name.rpartition(".")[2] if type_name.startswith(PREFIXES) else ""
     if short in SINCE_MIDNIGHT:
         return lambda count: count * SINCE_MIDNIGHT[short] / 1e6
 
-    def moment(count: int) -> Any:
+    def moment(count: int) -> datetime | None:
         try:
             return EPOCH + timedelta(microseconds=count * SINCE_1970[short])
         except OverflowError:  # PostgreSQL's infinity

@@ -30,7 +30,8 @@ Reader = TextReader | TableReader | DeltaReader
 
 
 class FileSource:
-    """Batches of at most `batch_rows` rows. Columns are Arrow text for CSV, typed Arrow for Parquet, lists for JSON.
+    """Batches of at most `batch_rows` rows. Columns are Arrow text for CSV, and typed Arrow for Parquet. Those of JSON
+    are lists or like Arrow's, and `encoding.columns.to_list` reads them all.
 
     With `remember=False` nothing is hashed or skipped, and every position is empty: for scanning and predicting.
     Columns in `verbatim` (ids, categories, ignored fields) keep their spelling even if they look like numbers or dates.

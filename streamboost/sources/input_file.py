@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 
+from streamboost.encoding.columns import to_list
 from streamboost.encoding.fields import Column
 from streamboost.storage.locations import Location, RemotePath
 
@@ -50,5 +51,5 @@ class InputFile(NamedTuple):
         values = {name: None if value == HIVE_NULL else value for name, value in self.partition}
         if is_arrow:
             return {name: pa.repeat(pa.scalar(each, pa.string()), size) for name, each in values.items()} | columns
-        own = {name: columns.get(name) or [None] * size for name in values}
+        own = {name: to_list(columns.get(name), size) for name in values}
         return columns | {name: [values[name] if each is None else each for each in own[name]] for name in values}

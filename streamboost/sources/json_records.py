@@ -4,18 +4,22 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import pairwise
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
 
+from streamboost.encoding.fields import Column
 from streamboost.sources.blocks import Unreadable
 from streamboost.sources.chunks import Chunk, ParsedChunk, split_lines
 from streamboost.sources.file_options import too_long
+from streamboost.sources.json_columns import JsonTable
 
+Parsed: TypeAlias = tuple[dict[str, Column], dict[int, str]]  # the good messages, and the others' faults by index
 MAX_SPARSE_CELLS = 2**20
+MIN_BULK = 64  # messages. Fewer are quicker one by one, and need nothing compiled
+IS_SPACE = np.array([bytes([each]).isspace() for each in range(256)])
 
 _decode = msgspec.json.Decoder().decode
 
@@ -23,17 +27,40 @@ ARRAY = re.compile(rb"\s*\[\s*\{")
 MAX_ARRAY_BYTES = 2**26  # it is held whole
 
 
-def parse_messages(messages: Iterable[bytes], max_record_bytes: int) -> tuple[list[dict[str, Any]], dict[int, str]]:
+def parse_each(messages: Iterable[bytes], max_bytes: int) -> tuple[list[dict[str, Any]], dict[int, str]]:
     """The records of the good messages, and what is wrong with the bad ones by index."""
     records, reasons = [], {}
     for index, message in enumerate(messages):
         try:
-            if len(message) > max_record_bytes:
-                raise ValueError(too_long(max_record_bytes))
+            if len(message) > max_bytes:
+                raise ValueError(too_long(max_bytes))
             records.append(parse_record(message))
         except ValueError as error:
             reasons[index] = str(error)
     return records, reasons
+
+
+def parse_buffer(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, max_bytes: int) -> Parsed | None:
+    """The same for messages that are pieces of `data`, by column. None if they are `too_sparse`."""
+
+    def one_by_one(rows: np.ndarray | slice) -> tuple[list[dict[str, Any]], dict[int, str]]:
+        view, pieces = data.data, zip(starts[rows].tolist(), sizes[rows].tolist(), strict=True)
+        return parse_each((view[start : start + size].tobytes() for start, size in pieces), max_bytes)
+
+    if len(starts) >= MIN_BULK and len(data) < 2**31:
+        table = JsonTable(data, starts, sizes, max_bytes)
+        good, left = np.flatnonzero(table.is_read), np.flatnonzero(~table.is_read)
+        # What the kernel left is nearly always bad. If it is not, the others' columns have no place for it.
+        if len(good) and not (parsed := one_by_one(left))[0]:
+            if len(left):  # again, since those have left their fields behind
+                table = JsonTable(data, starts[good], sizes[good], max_bytes)
+            if table.is_read.all():
+                return table.columns(), {int(left[at]): reason for at, reason in parsed[1].items()}
+    return by_column(*one_by_one(slice(None)))
+
+
+def by_column(records: list[dict[str, Any]], reasons: dict[int, str]) -> Parsed | None:
+    return None if too_sparse(records) else (to_columns(records), reasons)
 
 
 def parse_record(message: bytes) -> dict[str, Any]:
@@ -79,15 +106,22 @@ class JsonLinesParser:
         self.max_record_bytes = max_record_bytes
 
     def parse(self, chunk: Chunk) -> Iterator[ParsedChunk]:
-        lines = [chunk.data[start:end].strip() for start, end in pairwise(chunk.edges.tolist())]
-        filled = np.flatnonzero(list(map(bool, lines)))
-        records, reasons = parse_messages(filter(None, lines), self.max_record_bytes)
-        if too_sparse(records):
+        data = np.frombuffer(bytearray(memoryview(chunk.data)[chunk.edges[0] : chunk.edges[-1]]), np.uint8)
+        starts, stops = chunk.edges[:-1] - chunk.edges[0], chunk.edges[1:] - chunk.edges[0]
+        for _ in range(2):  # LF, or CR and LF
+            stops -= (stops > starts) & IS_SPACE[data[stops - 1]]
+        for at in np.flatnonzero(IS_SPACE[data[starts]] | IS_SPACE[data[stops - 1]]).tolist():
+            line = chunk.record(at)
+            starts[at] += len(line) - len(line.lstrip())
+            stops[at] = starts[at] + len(line.strip())
+        filled = np.flatnonzero(stops > starts)
+        if parsed := parse_buffer(data, starts[filled], (stops - starts)[filled], self.max_record_bytes):
+            columns, reasons = parsed
+            rejected = {int(filled[at]): reason for at, reason in reasons.items()}
+            yield ParsedChunk(chunk, columns, np.delete(filled, list(reasons)), rejected)
+        else:
             yield from self.parse(chunk.between(0, chunk.count // 2))
             yield from self.parse(chunk.between(chunk.count // 2, chunk.count))
-        else:
-            rejected = {int(filled[at]): reason for at, reason in reasons.items()}
-            yield ParsedChunk(chunk, to_columns(records), np.delete(filled, list(reasons)), rejected)
 
 
 def array_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:

@@ -19,7 +19,7 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from streamboost.encoding.columns import FieldValues
+from streamboost.encoding.columns import FieldValues, to_list
 from streamboost.encoding.fields import Column
 from streamboost.encoding.values import NUMBER, category_hash, to_text
 from streamboost.errors import InputError
@@ -47,8 +47,8 @@ def long_hashes(batch: Batch, dropped_bits: int = 0) -> np.ndarray:
     sums = np.zeros(batch.size, np.uint64)
     for names in groups.values():
         columns = [batch.columns[name] for name in names]
-        values = _read(pa.concat_arrays(columns) if batch.has_header else list(chain(*columns)))
-        values = values.reshape(len(names), batch.size)
+        joined = pa.concat_arrays(columns) if batch.has_header else [*chain(*(to_list(each, 0) for each in columns))]
+        values = _read(joined).reshape(len(names), batch.size)
         bits = (values + 0.0).view(np.uint64) + np.uint64(2**dropped_bits // 2) >> np.uint64(dropped_bits)
         bits ^= np.array([[int(category_hash(f"{name}="))] for name in names], np.uint64) << np.uint64(32)
         for _ in range(2):

@@ -4,7 +4,7 @@ import base64
 import tempfile
 from collections.abc import Iterator
 from functools import partial
-from typing import IO, Any
+from typing import IO
 
 import msgspec
 import pyarrow as pa
@@ -124,7 +124,9 @@ class TableReader:
         except (OSError, pa.ArrowException, UnicodeError, Unreadable) as error:
             raise InputError(f"cannot read {self.file.name} as {self.kind.NAME}; is it truncated? {error}") from error
 
-    def _batches(self, table: Any, offsets: FileOffsets | None, key: str, batch_rows: int) -> Iterator[Batch]:
+    def _batches(
+        self, table: ParquetFormat | ArrowFormat, offsets: FileOffsets | None, key: str, batch_rows: int
+    ) -> Iterator[Batch]:
         names = [name for name in table.names if not name.startswith("__index_level_")]
         if len(set(names)) < len(names):
             raise InputError(f"{self.file.name} has the column {max(names, key=names.count)!r} more than once")

@@ -9,9 +9,13 @@ from functools import cache
 from itertools import chain
 
 import numpy as np
+import pyarrow as pa
 
-from streamboost.encoding.fields import Column
+from streamboost.encoding.arrow import any_match
+from streamboost.encoding.fields import Column, folded
 from streamboost.encoding.format_detection import FormatDetector
+from streamboost.encoding.json_column import JsonColumn, descend
+from streamboost.encoding.values import NEEDS_ORDER
 from streamboost.errors import InputError
 from streamboost.sources import workbooks
 from streamboost.sources.arff_parser import ARFF, DATA, ArffParser
@@ -29,6 +33,7 @@ from streamboost.sources.other_formats import other_format
 log = logging.getLogger("streamboost")
 
 SAMPLE_ROWS = 1000
+TEXT = pa.string()
 Parser = CsvParser | JsonLinesParser | ArffParser
 
 
@@ -75,7 +80,8 @@ class TextReader:
                 for parsed in found.parse(chunk.between(first, first + batch_rows)):
                     batch = self._batch(parsed)
                     if spelling:
-                        batch.columns, batch.formats = spelling.rewrite(batch.columns, batch.place), spelling.formats
+                        batch.columns |= spelling.rewrite(_open_to_dates(batch.columns, spelling), batch.place)
+                        batch.formats = spelling.formats
                     batch.columns = self.file.with_partition(batch.columns, batch.size, batch.has_header)
                     self._pass(parsed.chunk.text, offsets, parsed)
                     yield batch
@@ -164,12 +170,14 @@ class TextReader:
                 log.info("%s: the header is on line %d; what is above it is left out", self.file.name, dialect.line)
             if not dialect.names[0]:
                 log.info("%s: the first column has no name, so it is left out as an index", self.file.name)
-        spelling = FormatDetector(
-            delimiter, self.options.decimal, self.options.date_order, self._look_ahead, *self.uses
-        )
+
+        def look_ahead() -> Iterator[dict[str, Column]]:
+            return (_open_to_dates(columns, spelling) for columns in self._look_ahead())
+
+        spelling = FormatDetector(delimiter, self.options.decimal, self.options.date_order, look_ahead, *self.uses)
         top = self.parser.split(self.head[self.parser.start :], False)
         for parsed in self.parser.parse(top.between(0, SAMPLE_ROWS)):
-            spelling.observe(parsed.columns)
+            spelling.observe(_open_to_dates(parsed.columns, spelling))
         return spelling
 
     def _look_ahead(self) -> Iterator[dict[str, Column]]:
@@ -245,6 +253,29 @@ class TextReader:
         ]
         has_header = not isinstance(self.parser, JsonLinesParser) and bool(parsed.columns)
         return Batch(parsed.columns, len(kept), lambda row: origin(kept[row]), {}, rejected, has_header)
+
+
+def _open_to_dates(columns: dict[str, Column], spelling: FormatDetector) -> dict[str, Column]:
+    """The columns that may need rewriting, as text or lists. Most of JSON's other columns are soon known not to."""
+
+    def is_open(name: str) -> bool:
+        return spelling.detectors.get(name, True) is not None and folded(name) not in spelling.verbatim
+
+    def has_dates(column: Column) -> bool:
+        if isinstance(column, list):
+            return any(NEEDS_ORDER.match(each) for each in column if type(each) is str)
+        return column.type == TEXT and any_match(column, f"^{NEEDS_ORDER.pattern}")
+
+    def inner_dates(name: str, column: JsonColumn) -> Iterator[bool]:
+        return (is_open(path) and has_dates(each) for path, each, _ in descend(name, column, ()))
+
+    chosen = {}
+    for name, column in columns.items():
+        if isinstance(column, list) or column.type == TEXT:
+            chosen[name] = column
+        elif is_open(name) or (isinstance(column, JsonColumn) and any(inner_dates(name, column))):
+            chosen[name] = column.to_pylist()
+    return chosen
 
 
 def _failing(error: Exception) -> Iterator[bytes]:

@@ -4,21 +4,21 @@ import math
 import pytest
 
 from streamboost.errors import InputError
-from streamboost.sources.json_records import parse_messages, to_columns, too_sparse
+from streamboost.sources.json_records import parse_each, to_columns, too_sparse
 
 
 def test_records_become_columns_with_none_for_absent_fields():
-    records = parse_messages([b'{"a": 1}', b'{"b": {"c": 2}, "a": "x"}', b"{}"], 2**20)[0]
+    records = parse_each([b'{"a": 1}', b'{"b": {"c": 2}, "a": "x"}', b"{}"], 2**20)[0]
     assert to_columns(records) == {"a": [1, "x", None], "b": [None, {"c": 2}, None]}
 
 
 def test_pythons_spellings_of_nan_and_infinity_are_read():
-    (record,) = parse_messages([json.dumps({"a": math.nan, "b": -math.inf, "c": "NaN"}).encode()], 2**20)[0]
+    (record,) = parse_each([json.dumps({"a": math.nan, "b": -math.inf, "c": "NaN"}).encode()], 2**20)[0]
     assert math.isnan(record["a"]) and record["b"] == -math.inf and record["c"] == "NaN"
 
 
 def test_the_size_limit_can_be_raised():
-    assert parse_messages([b'{"a": "' + b"x" * 2**20 + b'"}'], 2**21) == ([{"a": "x" * 2**20}], {})
+    assert parse_each([b'{"a": "' + b"x" * 2**20 + b'"}'], 2**21) == ([{"a": "x" * 2**20}], {})
 
 
 def test_records_that_share_no_fields_are_too_sparse():

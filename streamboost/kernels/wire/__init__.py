@@ -1,0 +1,1 @@
+"""Bytes as they travel: JSON, and the records of a Kafka batch."""
