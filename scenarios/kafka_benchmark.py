@@ -1,26 +1,31 @@
-"""The learner's rate and latency on a real broker, and how scoring scales from one worker to two.
+"""The rates of a learner and of score workers on a real broker, and the learner's latency.
 
-python scenarios/kafka_benchmark.py [rate] [latency] [workers] [--records N] [--seconds N]
+python scenarios/kafka_benchmark.py [rate] [late] [workers] [river] [latency] [--records N] [--against FOLDER]
 """
 
 import argparse
 import json
+import os
 import tempfile
 import time
 from contextlib import ExitStack
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 from broker import Broker, Command
 from kafka import KafkaConsumer, KafkaProducer
-from payments import payments
+from payments import card_payments, payments
 from river.forest import ARFClassifier
 
 import streamboost
+from streamboost.kafka.cluster import Cluster
+from streamboost.kafka.topic_sinks import TopicWriter
 
 FIELDS, PARTITIONS = 20, 4
 LIVE_RATE = 1000
+LABEL_DELAY = 86_400
 LEARNING = ["--target", "y", "--task", "classification"]
 
 
@@ -44,44 +49,85 @@ def payment_messages(count, seed):
     return [json.dumps(record).encode() for record in records]
 
 
-def plain_loop(broker, topic, count, handle):
-    """Records a second of the loop that people write: poll, parse and hand on."""
+def filled(broker, values, keys=None, times=None):
+    """A new topic that holds these messages, spread evenly over its partitions."""
+    with Cluster(broker.address) as cluster:
+        writer = TopicWriter(cluster, broker.topic(PARTITIONS))
+        for start in range(0, len(values), 10_000):
+            part = slice(start, start + 10_000)
+            writer.send_all(values[part], keys[part] if keys else [None] * len(values[part]), times and times[part])
+        writer.flush()
+    return writer.topic
+
+
+def clocks():
+    return np.array([time.perf_counter(), time.process_time()])
+
+
+def plain_loop(broker, topics, count, handle=lambda record: None):
+    """The wall and CPU seconds of the loop that people write: poll, parse and hand on."""
     with KafkaConsumer(bootstrap_servers=broker.address, auto_offset_reset="earliest") as consumer:
-        consumer.assign(broker.partitions(topic))
+        consumer.assign([each for topic in topics for each in broker.partitions(topic)])
         next(consumer)  # connecting is not timed
-        started = time.perf_counter()
+        started = clocks()
         for message in islice(consumer, count - 1):
             handle(json.loads(message.value))
-        return (count - 1) / (time.perf_counter() - started)
+        return clocks() - started
+
+
+def compare(title, count, plain, learn, goal):
+    started, summary = clocks(), learn()
+    ours = np.array([summary["seconds"], (clocks() - started)[1]])
+    assert summary["records"] == count and not summary["set_aside"]
+    print(f"{title}:")
+    print(f"  poll and parse only:  {count / plain[0]:9,.0f} records/s")
+    print(f"  streamboost consume:  {count / ours[0]:9,.0f} records/s, with connecting and checkpoints")
+    print("  {:.2f} times by the clock, {:.2f} by CPU time".format(*plain / ours), f"(goal {goal})")
 
 
 def rate(broker, folder, topic, arguments):
-    print("messages of 20 numbers:")
-    compare_rates(broker, folder, topic, arguments.records, "model")
-    print("payments, with text fields:")
-    broker.send(other := broker.topic(PARTITIONS), payment_messages(arguments.records, seed=1), batch_size=2**18)
-    compare_rates(broker, folder, other, arguments.records, "payments", ["merchant", "country", "device"])
+    count = arguments.records
+    with_text = filled(broker, payment_messages(count, seed=1))
+    for title, name, each in ("20 numbers", "model", topic), ("payments with text fields", "payments", with_text):
+        compare(title, count, plain_loop(broker, [each], count), partial(train, broker, folder, each, name), 3)
 
 
-def compare_rates(broker, folder, topic, count, name, texts=None):
-    forest = ARFClassifier(seed=1, nominal_attributes=texts)
+def late(broker, folder, topic, arguments):
+    """Every payment gets a label a day later. The plain loop reads both topics too."""
+    for count in (20_000, arguments.records):  # the first loads the kernels
+        records = card_payments(count)
+        times = [1000 * each["paid_at"] for each in records]
+        labels = [json.dumps({"id": each["id"], "fraud": each.pop("fraud")}).encode() for each in records]
+        cards, ids = ([each[name].encode() for each in records] for name in ("card", "id"))
+        inputs = filled(broker, [json.dumps(each).encode() for each in records], cards, times)
+        reports = filled(broker, labels, ids, [each + 1000 * LABEL_DELAY for each in times])
+        options = {"target": "fraud", "id": "id", "time": "paid_at", "entities": ["card", "terminal"]}
+        options |= {"labels_topic": reports, "label_wait": "7d", "predictions_topic": broker.topic(PARTITIONS)}
+        learn = partial(train, broker, folder, inputs, f"late-{count}", **options)
+        if count == arguments.records:
+            plain = plain_loop(broker, [inputs, reports], 2 * count)
+            compare("payments with a labels topic, entities and published predictions", count, plain, learn, 1)
+        else:
+            learn()
 
-    def predict_then_learn(record):
-        label = record.pop("y")
-        forest.predict_proba_one(record)
-        forest.learn_one(record, label)
 
-    parsing = plain_loop(broker, topic, count, lambda record: None)
-    river = plain_loop(broker, topic, forest_records := min(count // 20, 10_000), predict_then_learn)
-    ours = count / train(broker, folder, topic, name)["seconds"]
-    print(f"poll and parse only:  {parsing:9,.0f} records/s")
-    print(f"loop around ARF:      {river:9,.0f} records/s, on the first {forest_records:,}, while its trees are small")
-    print(f"streamboost consume:  {ours:9,.0f} records/s, with connecting and checkpoints")
-    print(f"  {ours / river:.1f} times the ARF loop (goal 8), {ours / parsing:.2f} of poll and parse (goal 0.5)")
+def river(broker, folder, topic, arguments):
+    count = min(arguments.records // 20, 10_000)
+    with_text = filled(broker, payment_messages(count, seed=1))
+    for title, each, texts in ("20 numbers", topic, None), ("payments", with_text, ["merchant", "country", "device"]):
+        forest = ARFClassifier(seed=1, nominal_attributes=texts)
+
+        def predict_then_learn(record, forest=forest):
+            label = record.pop("y")
+            forest.predict_proba_one(record)
+            forest.learn_one(record, label)
+
+        seconds, _ = plain_loop(broker, [each], count, predict_then_learn)
+        print(f"loop around ARF, {title}: {count / seconds:,.0f} records/s on the first {count:,}")
 
 
-def train(broker, folder, topic, name="model"):
-    options = {"target": "y", "task": "classification", "model": folder / name, "until_end": True}
+def train(broker, folder, topic, name="model", **others):
+    options = {"target": "y", "task": "classification", "model": folder / name, "until_end": True} | others
     return streamboost.consume(topic, bootstrap_servers=broker.address, **options)
 
 
@@ -119,20 +165,26 @@ def latency(broker, folder, topic, arguments):
 
 
 def workers(broker, folder, topic, arguments):
-    train(broker, folder, topic)
-    streamboost.load(folder / "model").frozen().save(folder / "frozen")
     one, two = (scoring_rate(broker, folder, topic, count) for count in (1, 2))
     print(f"score, one worker:    {one:9,.0f} predictions/s")
-    print(f"score, two workers:   {two:9,.0f} predictions/s, {two / one:.2f} times one (goal 1.6, given a free core)")
+    print(f"score, two workers:   {two:9,.0f} predictions/s, {two / one:.2f} times one")
+    if arguments.against:
+        (theirs := folder / "against").mkdir()
+        other = scoring_rate(broker, theirs, topic, 1, cwd=theirs, env=os.environ | {"PYTHONPATH": arguments.against})
+        print(f"one of {arguments.against}: {other:9,.0f} predictions/s; ours is {one / other:.2f} times that (goal 3)")
 
 
-def scoring_rate(broker, folder, topic, count):
+def scoring_rate(broker, folder, topic, count, **popen):
     """Timed by the broker's clock, from 30% to 90% of the backlog, which leaves out joining and the ragged end."""
+    common = ["--bootstrap-servers", broker.address, "--until-end", "--json"]
+    if not (folder / "frozen").exists():
+        learning = [*LEARNING, "--model", folder / "model", "--publish", folder / "frozen"]
+        with Command(folder, "consume", topic, *learning, *common, **popen) as learner:
+            learner.result()
     output = broker.topic(PARTITIONS, configs={"message.timestamp.type": "LogAppendTime"})
-    flags = ["--model", folder / "frozen", "--predictions-topic", output, "--bootstrap-servers", broker.address]
     with ExitStack() as running:
-        command = ["score", topic, *flags, "--until-end", "--json"]
-        for worker in [running.enter_context(Command(folder, *command)) for _ in range(count)]:
+        command = ["score", topic, "--model", folder / "frozen", "--predictions-topic", output, *common]
+        for worker in [running.enter_context(Command(folder, *command, **popen)) for _ in range(count)]:
             worker.result()
     published = {}
     for message in broker.read(output):  # a rebalance repeats some predictions, and those do not count
@@ -143,17 +195,16 @@ def scoring_rate(broker, folder, topic, count):
 
 
 def main():
-    parts = {part.__name__: part for part in (rate, latency, workers)}
+    parts = {part.__name__: part for part in (rate, late, workers, river, latency)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", default=list(parts), help=" or ".join(parts))
     parser.add_argument("--records", type=int, default=600_000)
     parser.add_argument("--seconds", type=int, default=65, help="of the latency run")
+    parser.add_argument("--against", type=os.path.abspath, help="a folder with another version, for its worker's rate")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, Broker(name) as broker:
-        folder, topic, warm_up = Path(name), broker.topic(PARTITIONS), broker.topic()
-        broker.send(warm_up, messages(5000, seed=0))
-        train(broker, folder, warm_up, "warm-up")  # loads the kernels
-        broker.send(topic, messages(arguments.records, seed=1), batch_size=2**18)
+        folder, topic = Path(name), filled(broker, messages(arguments.records, seed=1))
+        train(broker, folder, filled(broker, messages(5000, seed=0)), "warm-up")  # loads the kernels
         for part in sorted(arguments.parts, key=list(parts).index):
             parts[part](broker, folder, topic, arguments)
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from streamboost.errors import OptionError
 from streamboost.kafka.cluster import Cluster
+from streamboost.kafka.decoding import Deserializer, MessageDecoder
 from streamboost.kafka.group import OffsetCommitter
-from streamboost.kafka.messages import Deserializer, MessageDecoder
 from streamboost.kafka.offsets import parse_period, parse_start
 from streamboost.kafka.topic_sinks import DeadLetterTopic, PredictionTopic
 from streamboost.kafka.topic_source import OFFSETS, TopicSource

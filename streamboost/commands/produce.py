@@ -84,14 +84,11 @@ def oldest_kept(configs: Mapping[str, str]) -> float:
 def send(writer: TopicWriter, batch: Batch, roles: Roles) -> None:
     keys = [None if key is None else to_text(key).encode() for key in to_list(roles.column(batch, "key"), batch.size)]
     values = to_messages(batch.columns) if batch.columns else [b"{}"] * batch.size
-    for value, key, milliseconds in zip(values, keys, timestamps(writer, batch, roles), strict=True):
-        writer.send(value, key, timestamp_ms=milliseconds)
+    writer.send_all(values, keys, timestamps(writer, batch, roles) if "time" in roles.named else None)
 
 
-def timestamps(writer: TopicWriter, batch: Batch, roles: Roles) -> list[int | None]:
-    if "time" not in roles.named:
-        return [None] * batch.size
-    stamps, oldest = list[int | None](), oldest_kept(writer.configs)
+def timestamps(writer: TopicWriter, batch: Batch, roles: Roles) -> list[int]:
+    stamps, oldest = list[int](), oldest_kept(writer.configs)
     for row, seconds in enumerate(read_times(roles.column(batch, "time"), batch.size)[0].tolist()):
         if not seconds >= 0:
             raise InputError(f"{batch.place(row)}: {roles.named['time']!r} is not a time since 1970")

@@ -9,8 +9,8 @@ from typing import Any
 
 from streamboost.errors import InputError
 from streamboost.kafka.cluster import Cluster
+from streamboost.kafka.decoding import Deserializer, MessageDecoder
 from streamboost.kafka.group import GroupMember
-from streamboost.kafka.messages import Deserializer, MessageDecoder
 from streamboost.kafka.publishing import LOOK_SECONDS, ModelPath, ModelTopic, NewestModel
 from streamboost.kafka.topic_sinks import DeadLetterTopic, PredictionTopic
 from streamboost.model.predictor import Predictor

@@ -54,7 +54,7 @@ def gather_settings(given: Mapping[str, Any] | None) -> dict[str, Any]:
     return settings
 
 
-def typed(name: str, value: Any) -> Any:
+def typed(name: str, value: object) -> object:
     if name in RESERVED:
         raise OptionError(f"streamboost chooses the Kafka setting {name} itself")
     if name in oauth.SETTINGS or name.startswith(REGISTRY_PREFIX):

@@ -5,13 +5,13 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from logging.handlers import BufferingHandler
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
 from kafka.admin import ConfigResource
-from kafka.consumer.fetcher import Fetcher
 
 from streamboost.errors import BrokerError, OptionError
+from streamboost.kafka.bulk import fetch_in_bulk
 from streamboost.kafka.client_settings import REGISTRY_PREFIX, gather_settings
 from streamboost.kafka.registry import Registry
 
@@ -34,7 +34,7 @@ TUNING: dict[str, Any] = {
     "allow_auto_create_topics": False,
     "enable_auto_commit": False,
     "isolation_level": "read_committed",
-    "max_poll_records": 4_000,
+    "max_poll_records": 65_536,  # a whole fetch, so that the next is on its way while this one is learned
     "fetch_max_wait_ms": 50,  # a broker serves one fetch at a time, so a quiet partition delays a busy one this long
     "session_timeout_ms": 10_000,  # how soon a killed worker's partitions are handed on
     "heartbeat_interval_ms": 1_000,  # how soon the others hear of a rebalance
@@ -91,7 +91,7 @@ class Cluster:
     def consumer(self, group: str | None = None, reset: str = "none", is_member: bool = False) -> KafkaConsumer:
         instance = self._settings.get("group_instance_id") if is_member else None  # it names one member of one group
         consumer = self._connect(KafkaConsumer, group_id=group, group_instance_id=instance, auto_offset_reset=reset)
-        consumer._fetcher.PartitionRecords = PartitionRecords
+        fetch_in_bulk(consumer)
         self._clients.callback(consumer.close, timeout_ms=2_000)
         return consumer
 
@@ -109,7 +109,7 @@ class Cluster:
             except (errors.KafkaConfigurationError, ValueError) as error:
                 raise OptionError(f"the Kafka settings or the address {self.servers} are wrong: {error}") from None
             except errors.KafkaError as error:
-                cause = explain([record.args[1] for record in failures] or [error])
+                cause = explain([cast(tuple[object, Exception], record.args)[1] for record in failures] or [error])
                 raise BrokerError(f"cannot connect to Kafka at {self.servers}: {cause}") from None
 
     @contextmanager
@@ -182,7 +182,7 @@ def abandon(producer: KafkaProducer) -> None:
 
 
 @contextmanager
-def connection_failures() -> Iterator[list[Any]]:
+def connection_failures() -> Iterator[list[logging.LogRecord]]:
     """kafka-python raises one timeout for a closed port, a bad certificate or a wrong password. Its log says which."""
     handler, logger = BufferingHandler(capacity=10_000), logging.getLogger("kafka.net.manager")
     handler.addFilter(lambda record: str(record.msg).startswith("Bootstrap connection to"))
@@ -198,14 +198,6 @@ def explain(failures: list[Exception]) -> str:
     timeouts = (errors.KafkaTimeoutError, errors.RequestTimedOutError)
     reason = str(min(failures, key=lambda each: (isinstance(each, timeouts), HUNG_UP in str(each))))
     return "it hung up. Check security_protocol, and the password or token" if HUNG_UP in reason else reason
-
-
-class PartitionRecords(Fetcher.PartitionRecords):
-    """Mends kafka-python's reading of a transaction marker that compaction has emptied."""
-
-    def _contains_abort_marker(self, batch: Any) -> bool:
-        """The log cleaner keeps a producer's last batch with no record in it. kafka-python would ask for the first."""
-        return batch.records_count > 0 and super()._contains_abort_marker(batch)
 
 
 @contextmanager

@@ -5,9 +5,10 @@ import time
 from collections.abc import Sequence
 
 from kafka import OffsetAndMetadata, TopicPartition, errors
-from kafka.consumer.fetcher import ConsumerRecord
 
+from streamboost.kafka import bulk
 from streamboost.kafka.cluster import LATEST, Cluster
+from streamboost.kafka.messages import Messages, join
 from streamboost.kafka.offsets import parse_start
 from streamboost.kafka.topic_source import OFFSETS, POLL_MS, warn_of_open_transactions
 from streamboost.sources.batch import Position
@@ -69,16 +70,17 @@ class GroupMember:
         self._since_commit: dict[TopicPartition, int] = {}  # the offset after the last message polled
         self._uncommitted: dict[TopicPartition, int] = {}  # the same, for work that is done and whose commit failed
 
-    def poll(self) -> list[ConsumerRecord]:
+    def poll(self) -> Messages:
         self._pace()
-        messages, self.has_caught_up = [], False
-        for partition, polled in self._consumer.poll(POLL_MS, self._poll_size).items():
-            if polled[0].offset < (done := self._uncommitted.pop(partition, 0)):  # rejoining went back to the commit
+        parts, self.has_caught_up = [], False
+        for partition, polled in bulk.poll(self._consumer, POLL_MS, self._poll_size).items():
+            if polled.offsets[0] < (done := self._uncommitted.pop(partition, 0)):  # rejoining went back to the commit
                 self._consumer.seek(partition, done)
                 self._since_commit[partition], self.has_caught_up = done, True
             else:
-                self._since_commit[partition] = polled[-1].offset + 1
-                messages += polled
+                self._since_commit[partition] = int(polled.offsets[-1]) + 1
+                parts.append(polled)
+        messages = join(parts)
         self._last_size, self._polled_at = len(messages), time.monotonic()
         return messages
 

@@ -3,19 +3,12 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 
 import numpy as np
 from kafka import TopicPartition
-from kafka.consumer.fetcher import ConsumerRecord
 
+from streamboost.kafka.messages import NO_MESSAGES, Messages, join
 from streamboost.model.events import LOOKAHEAD, turns
-
-
-def timestamps(messages: Sequence[ConsumerRecord]) -> np.ndarray:
-    """In seconds. The protocol's −1, for a message that has none, is NaN."""
-    stamps = np.array([message.timestamp for message in messages], np.float64)
-    return np.where(stamps < 0, np.nan, stamps / 1000)
 
 
 @dataclass
@@ -25,15 +18,18 @@ class PartitionBuffer:
     partition: TopicPartition
     fetched: int  # the offset after the last one fetched
     end: int  # the partition's end when the broker was last asked
-    messages: deque[ConsumerRecord] = field(default_factory=deque)
-    _times: np.ndarray = field(default_factory=lambda: np.empty(0))  # of the messages from `_first` on
-    _first: int = -1
+    _parts: deque[Messages] = field(default_factory=deque)
+    _times: np.ndarray = field(default_factory=lambda: np.empty(0))  # of the messages in those
     _past: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    @property
+    def size(self) -> int:
+        return len(self._times)
 
     @property
     def offset(self) -> int:
         """Where a restart would go on."""
-        return self.messages[0].offset if self.messages else self.fetched
+        return int(self._parts[0].offsets[0]) if self._parts else self.fetched
 
     @property
     def lag(self) -> int:
@@ -42,28 +38,36 @@ class PartitionBuffer:
     @property
     def awaited(self) -> bool:
         """Whether messages exist that are not here yet, and could decide whose turn it is."""
-        return len(self.messages) <= LOOKAHEAD and self.fetched < self.end
+        return self.size <= LOOKAHEAD and self.fetched < self.end
 
     @property
     def is_unstamped_backlog(self) -> bool:
-        return len(self.messages) > LOOKAHEAD and all(each.timestamp <= 0 for each in islice(self.messages, LOOKAHEAD))
+        return self.size > LOOKAHEAD and not (self._times[:LOOKAHEAD] > 0).any()
 
     @property
     def has_timestamps(self) -> bool:
-        return bool((self._past > 0).any() or (self.messages and self.messages[0].timestamp > 0))
+        return bool((self._past > 0).any() or (self._times[:1] > 0).any())
 
     def certain_turns(self) -> np.ndarray:
         """A partition keeps its own order, so no message goes before an earlier one."""
-        known = self._times[: len(self.messages) * (self._first == self.offset)]
-        self._times = np.concatenate([known, timestamps(list(islice(self.messages, len(known), None)))])
-        self._first = self.offset
         found = np.maximum.accumulate(turns(self._times, self._past))
         return found[:-LOOKAHEAD] if self.fetched < self.end else found
 
-    def take(self, count: int) -> list[ConsumerRecord]:
-        taken = [self.messages.popleft() for _ in range(count)]
-        self._past = np.concatenate([self._past, self._times[:count]])[-LOOKAHEAD:]
-        self._times, self._first = self._times[count:], self.offset
+    def add(self, messages: Messages) -> None:
+        self._parts.append(messages)
+        self._times, self.fetched = np.concatenate([self._times, messages.seconds]), int(messages.offsets[-1]) + 1
+
+    def jump(self, offset: int) -> None:
+        self._parts, self._times, self.fetched = deque(), self._times[:0], offset
+
+    def take(self, count: int) -> list[Messages]:
+        self._past, self._times = np.concatenate([self._past, self._times[:count]])[-LOOKAHEAD:], self._times[count:]
+        taken = []
+        while count:
+            taken.append((part := self._parts.popleft())[:count])
+            if count < len(part):
+                self._parts.appendleft(part[count:])
+            count -= len(taken[-1])
         return taken
 
 
@@ -77,27 +81,31 @@ def deferred(buffers: Sequence[PartitionBuffer], labels_topic: str | None) -> se
     return unstamped if unstamped and any(buffer.has_timestamps for buffer in of_records) else set()
 
 
-def take_in_turn(buffers: Sequence[PartitionBuffer], last: set[TopicPartition]) -> list[ConsumerRecord]:
+def take_in_turn(buffers: Sequence[PartitionBuffer], last: set[TopicPartition]) -> Messages:
     """The partitions in `last` go once the others have nearly caught up."""
     taken = take_oldest(first := [buffer for buffer in buffers if buffer.partition not in last])
     if last and all(buffer.lag <= LOOKAHEAD for buffer in first):
-        taken += [each for buffer in buffers if buffer.partition in last for each in buffer.take(len(buffer.messages))]
+        return join([taken, *(part for each in buffers if each.partition in last for part in each.take(each.size))])
     return taken
 
 
-def take_oldest(buffers: Sequence[PartitionBuffer]) -> list[ConsumerRecord]:
+def take_oldest(buffers: Sequence[PartitionBuffer]) -> Messages:
     """Remove the messages whose turn is certain, oldest first. A tie goes to the earlier buffer."""
     if len(buffers) == 1:
-        return buffers[0].take(len(buffers[0].messages))
-    if any(buffer.awaited for buffer in buffers):
-        return []
+        return join(buffers[0].take(buffers[0].size))
+    if any(buffer.awaited for buffer in buffers) or not any(buffer.size for buffer in buffers):
+        return NO_MESSAGES
+    buffers = [buffer for buffer in buffers if buffer.size]
     found = [buffer.certain_turns() for buffer in buffers]
-    sizes = [len(each) for each in found]
+    sizes = np.array([len(each) for each in found])
     order = np.concatenate(found).argsort(kind="stable")
     # Nothing is certain beyond the last certain message of a buffer that has more to come.
     lasts = [end - 1 for buffer, end in zip(buffers, np.cumsum(sizes), strict=True) if buffer.fetched < buffer.end]
     if lasts:
         order = order[: np.isin(order, lasts).argmax() + 1]
-    counts = np.bincount(np.repeat(range(len(buffers)), sizes)[order], minlength=len(buffers))
-    taken = [message for buffer, count in zip(buffers, counts, strict=True) for message in buffer.take(count)]
-    return [taken[place] for place in order.argsort().argsort().tolist()]
+    owners = np.repeat(range(len(buffers)), sizes)[order]
+    counts = np.bincount(owners, minlength=len(buffers))
+    taken = join([part for buffer, count in zip(buffers, counts.tolist(), strict=True) for part in buffer.take(count)])
+    # Each buffer gives its first messages, so those that it keeps only shift the places of the later buffers'.
+    kept = np.cumsum(sizes - counts) - (sizes - counts)
+    return taken[order - kept[owners]]

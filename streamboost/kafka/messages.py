@@ -1,116 +1,122 @@
-"""Kafka messages as a batch of records."""
+"""Many messages as one buffer and an index into it, since an object for each would cost more than learning it."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from kafka import TopicPartition
-from kafka.consumer.fetcher import ConsumerRecord
+from kafka.record.util import decode_varint
 
-from streamboost.errors import OptionError
-from streamboost.kafka.cluster import describe_place
-from streamboost.kafka.merge import timestamps
-from streamboost.kafka.registry import Registry, framed, schema_name
-from streamboost.sources.batch import Batch, Origin, Rejected
-from streamboost.sources.envelopes import unwrapped
-from streamboost.sources.file_options import too_long
-from streamboost.sources.json_records import parse_messages, parse_record, to_columns, too_sparse
-from streamboost.sources.user_function import UserFunction
+from streamboost.kernels.wire.records import HEADERS, KEY, N_COLUMNS, OFFSET, SOURCE, TIMESTAMP, VALUE
 
-Deserializer = Callable[[bytes], dict[str, Any]]
-Parsed = tuple[list[dict[str, Any]], dict[int, str]]  # the good messages' records, and the others' faults by index
-KEY = "source_key"
-# How a message names its schema: Apicurio's long id, Confluent's id, AWS Glue's version, or Avro's fingerprint.
-SCHEMA_REFERENCE = re.compile(rb"\0{7}(?!\0\0)..|\0\0(?!\0{3})...|\x03[\0\x05].{16}|\xc3\x01.{8}", re.DOTALL)
+Headers = Sequence[tuple[str, bytes | None]]
+PARTS = slice(KEY, HEADERS + 1, 2)  # the columns that say where a key, a value and headers start
+NEVER = 2**63 - 1
 
 
-class MessageDecoder:
-    def __init__(
-        self,
-        deserializer: Deserializer | None,
-        max_bytes: int,
-        labels_topic: str | None = None,
-        registry: Registry | None = None,
-    ) -> None:
-        if deserializer and registry:
-            raise OptionError("give either a deserializer or a schema registry")
-        self.max_bytes, self.labels_topic, self.registry = max_bytes, labels_topic, registry
-        self.deserializer: UserFunction[bytes, dict[str, Any]] | None = None
-        if deserializer:
-            self.deserializer = UserFunction(lambda data: dict(deserializer(data)), "deserializer", schema_reference)
-
-    def batches(self, messages: Sequence[ConsumerRecord]) -> Iterator[tuple[Batch, int]]:
-        """Usually one batch, without a position, and how many messages it covers. Tombstones hold no record.
-
-        While the registry is away, the batches are empty and cover none, so that their reader can report and stop.
-        """
-        present = [message for message in messages if message.value is not None]
-        if self.registry:
-            frames = list(map(framed, present))
-            while not self.registry.prepare(each[0] for each in frames if each):
-                yield self._batch([], [], {}), 0
-            records, reasons = self._by_schema(self.registry, present, frames)
-        else:
-            records, reasons = self._parse(present)
-        if too_sparse(records):
-            yield from self.batches(messages[: len(messages) // 2])
-            yield from self.batches(messages[len(messages) // 2 :])
-        else:
-            yield self._batch(present, records, reasons), len(messages)
-
-    def _batch(self, present: list[ConsumerRecord], records: list[dict[str, Any]], reasons: dict[int, str]) -> Batch:
-        rows = [message for index, message in enumerate(present) if index not in reasons]
-        rejected = [Rejected(origin(present[at]), reasons[at], at - n) for n, at in enumerate(sorted(reasons))]
-        batch = Batch(to_columns(records), len(rows), lambda row: origin(rows[row]), {}, rejected)
-        batch.times = timestamps(rows)
-        if self.labels_topic:
-            batch.is_label = np.array([message.topic == self.labels_topic for message in rows], np.bool_)
-        batch.carried = {
-            KEY: [message.key for message in rows],
-            "source_topic": [message.topic for message in rows],
-            "source_partition": [message.partition for message in rows],
-            "source_offset": [message.offset for message in rows],
-        }
-        return unwrapped(batch)
-
-    def _parse(self, messages: list[ConsumerRecord]) -> Parsed:
-        values = [message.value for message in messages]
-        if self.deserializer is None:
-            records, reasons = parse_messages(values, self.max_bytes)
-            return records, {index: encoding_of(messages[index]) or reason for index, reason in reasons.items()}
-        reasons = {index: too_long(self.max_bytes) for index, value in enumerate(values) if len(value) > self.max_bytes}
-        short = [index for index in range(len(values)) if index not in reasons]
-        records, errors = self.deserializer.map([values[index] for index in short])
-        return records, reasons | {short[at]: f"cannot deserialize: {error!r}" for at, error in errors.items()}
-
-    def _by_schema(
-        self, registry: Registry, messages: list[ConsumerRecord], frames: list[tuple[bytes, bytes] | None]
-    ) -> Parsed:
-        """A message that names no schema is plain JSON, as on a topic of labels or from before a migration."""
-        records, reasons = [], {}
-        for index, (message, frame) in enumerate(zip(messages, frames, strict=True)):
-            try:
-                if len(message.value) > self.max_bytes:
-                    raise ValueError(too_long(self.max_bytes))
-                records.append(registry.decode(*frame) if frame else parse_record(message.value))
-            except ValueError as error:
-                reasons[index] = str(error)
-        return records, reasons
+class Message(NamedTuple):
+    offset: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
 
 
-def schema_reference(data: bytes) -> bytes | None:
-    return found[0] if (found := SCHEMA_REFERENCE.match(data)) else None
+@dataclass(frozen=True, eq=False)
+class Messages:
+    data: np.ndarray  # uint8
+    index: np.ndarray  # int64 (messages, N_COLUMNS), as `kernels.wire.records` lays it out
+    sources: Sequence[TopicPartition] = ()  # what the column SOURCE refers to
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Messages":
+        return Messages(self.data, self.index[rows], self.sources)
+
+    def __iter__(self) -> Iterator[Message]:
+        columns = self.offsets.tolist(), self.timestamps.tolist(), self.parts(KEY), self.parts(VALUE)
+        return map(Message, *columns, map(read_headers, self.parts(HEADERS)))
+
+    @property
+    def offsets(self) -> np.ndarray:
+        return self.index[:, OFFSET]
+
+    @property
+    def timestamps(self) -> np.ndarray:
+        return self.index[:, TIMESTAMP]
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """Of the values. A tombstone's is -1."""
+        return self.index[:, VALUE + 1]
+
+    @property
+    def seconds(self) -> np.ndarray:
+        """The protocol's −1, for a message that has no timestamp, is NaN."""
+        return np.where(self.timestamps < 0, np.nan, self.timestamps / 1000)
+
+    @property
+    def values(self) -> list[bytes]:
+        """A tombstone's is empty."""
+        return [each or b"" for each in self.parts(VALUE)]
+
+    def parts(self, column: int) -> list[bytes | None]:
+        """Each message's KEY, VALUE or HEADERS."""
+        starts, sizes, view = self.index[:, column], self.index[:, column + 1], self.data.data
+        if (sizes < 0).all():
+            return [None] * len(self)
+        pieces = zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
+        return [view[start:stop].tobytes() if start <= stop else None for start, stop in pieces]
+
+    def by_source(self, values: Sequence[object]) -> np.ndarray:
+        """For each message, the value that belongs to its partition."""
+        return np.array(values, object)[self.index[:, SOURCE]]
+
+    def first_offsets(self) -> dict[TopicPartition, int]:
+        np.minimum.at(firsts := np.full(len(self.sources), NEVER), self.index[:, SOURCE], self.offsets)
+        return {source: first for source, first in zip(self.sources, firsts.tolist(), strict=True) if first < NEVER}
 
 
-def encoding_of(message: ConsumerRecord) -> str | None:
-    """What a message that is not JSON is instead, if its first bytes tell."""
-    if frame := framed(message):
-        return f"it is in a schema registry's wire format (schema {schema_name(frame[0])}); give --schema-registry URL"
-    if schema_reference(message.value) or message.value.startswith(b"Obj\x01"):
-        return "it is Avro, or is framed for AWS Glue's schema registry; read it from Python with a deserializer"
-    return None
+NO_MESSAGES = Messages(np.empty(0, np.uint8), np.empty((0, N_COLUMNS), np.int64))
 
 
-def origin(message: ConsumerRecord) -> Origin:
-    return Origin(describe_place(TopicPartition(message.topic, message.partition), message.offset), message.value)
+def join(parts: Sequence[Messages]) -> Messages:
+    """One after another. Only the stretch of each buffer that its messages use is kept."""
+    if len(parts := list(filter(None, parts))) < 2:
+        return parts[0] if parts else NO_MESSAGES
+    index, row, size = np.concatenate([each.index for each in parts]), 0, 0
+    stretches, sources = [], dict[TopicPartition, int]()
+    for part in parts:
+        own = index[row : row + len(part)]
+        start, stop = own[:, KEY].min(), (own[:, HEADERS] + own[:, HEADERS + 1]).max()
+        stretches.append(part.data[start:stop])
+        own[:, PARTS] += size - start
+        own[:, SOURCE] = np.array([sources.setdefault(each, len(sources)) for each in part.sources])[own[:, SOURCE]]
+        row, size = row + len(part), size + stop - start
+    return Messages(np.concatenate(stretches), index, list(sources))
+
+
+def pack(keys: Sequence[bytes | None], values: Sequence[bytes | None]) -> Messages:
+    """Without headers. The caller fills in any other columns."""
+    pieces: list[bytes | None] = [None] * (2 * len(keys))
+    pieces[::2], pieces[1::2] = keys, values
+    sizes = np.array([-1 if each is None else len(each) for each in pieces], np.int64)
+    index, ends = np.zeros((len(keys), N_COLUMNS), np.int64), np.cumsum(np.maximum(sizes, 0))
+    index[:, KEY + 1], index[:, VALUE + 1] = sizes[::2], sizes[1::2]
+    index[1:, KEY], index[:, VALUE], index[:, HEADERS] = ends[1:-1:2], ends[::2], ends[1::2]
+    return Messages(np.frombuffer(bytearray().join(filter(None, pieces)), np.uint8), index)
+
+
+def read_headers(data: bytes | None) -> Headers:
+    """Their number, and then the size and the bytes of each name and each value."""
+    if not data or data == b"\0":
+        return ()
+    (count, at), pieces = decode_varint(data, 0), []
+    for _ in range(2 * count):
+        size, at = decode_varint(data, at)
+        pieces.append(None if size < 0 else data[at : at + size])
+        at += max(size, 0)
+    names = ((each or b"").decode(errors="replace") for each in pieces[::2])
+    return list(zip(names, pieces[1::2], strict=True))

@@ -15,10 +15,11 @@ from pathlib import Path
 from typing import Self, cast
 
 import zstandard
-from kafka.consumer.fetcher import ConsumerRecord
 
 from streamboost.errors import BrokerError, ModelFileError
+from streamboost.kafka import bulk
 from streamboost.kafka.cluster import EARLIEST, LATEST, Cluster, describe_place
+from streamboost.kafka.messages import NO_MESSAGES, Message
 from streamboost.kafka.topic_sinks import TopicWriter
 from streamboost.model.model import Model
 from streamboost.model.persistence import open_model
@@ -60,7 +61,7 @@ def from_message(message: bytes) -> Predictor:
     return Predictor(from_file(io.BytesIO(data), len(data)))
 
 
-def is_part(message: ConsumerRecord) -> bool:
+def is_part(message: Message) -> bool:
     return (message.key or b"").startswith(PART_KEY)
 
 
@@ -94,7 +95,7 @@ class ModelTopic:
         """What had been published at the start, newest first."""
         for end in range(self.end, max(self.first, self.end - MAX_HISTORY), -MODELS_PER_POLL):
             self.consumer.seek(self.partition, max(self.first, end - MODELS_PER_POLL))
-            page: list[ConsumerRecord] = []
+            page: list[Message] = []
             while (self.consumer.position(self.partition, timeout_ms=0) or 0) < end:
                 page += [message for message in self._poll() if message.offset < end]
             self.consumer.seek(self.partition, self.end)
@@ -104,25 +105,25 @@ class ModelTopic:
         """What has been published since, oldest first."""
         return [partial(self._load, message) for message in self._poll() if not is_part(message)]
 
-    def _poll(self) -> list[ConsumerRecord]:
-        polled = self.consumer.poll(LOOK_SECONDS * 1000, MODELS_PER_POLL).get(self.partition, [])
+    def _poll(self) -> list[Message]:
+        polled = bulk.poll(self.consumer, LOOK_SECONDS * 1000, MODELS_PER_POLL).get(self.partition, NO_MESSAGES)
         return [message for message in polled if message.value is not None]
 
-    def _parts_before(self, last: ConsumerRecord) -> list[bytes]:
+    def _parts_before(self, last: Message) -> list[bytes]:
         """If compaction has taken some, a newer model is on its way, and this one fails its checks."""
-        count = dict(last.headers or ()).get("parts") or b""
+        count = dict(last.headers).get("parts") or b""
         if not count.isdigit():
             return []
         place, parts = self.consumer.position(self.partition, timeout_ms=0), list[bytes]()
         self.consumer.seek(self.partition, max(last.offset - min(int(count), MAX_PARTS), self.first))
         while (self.consumer.position(self.partition, timeout_ms=0) or 0) < last.offset:
-            parts += [each.value for each in self._poll() if each.offset < last.offset]
+            parts += [each.value or b"" for each in self._poll() if each.offset < last.offset]
         self.consumer.seek(self.partition, place or last.offset + 1)
         return parts
 
-    def _load(self, message: ConsumerRecord) -> Predictor:
+    def _load(self, message: Message) -> Predictor:
         try:
-            return from_message(b"".join([*self._parts_before(message), message.value]))
+            return from_message(b"".join([*self._parts_before(message), message.value or b""]))
         except ModelFileError as error:
             place = describe_place(self.partition, message.offset)
             raise ModelFileError(f"cannot read the model at {place}: {error}") from None

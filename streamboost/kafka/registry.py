@@ -12,10 +12,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from kafka.consumer.fetcher import ConsumerRecord
-
 from streamboost.errors import BrokerError, OptionError, needs_extra
 from streamboost.kafka.client_settings import REGISTRY_PREFIX
+from streamboost.kafka.messages import Message
 
 log = logging.getLogger("streamboost")
 
@@ -39,10 +38,10 @@ class Schema(NamedTuple):
     imports: dict[str, str]  # the texts that it refers to, at any depth, by name. Each follows those that it needs
 
 
-def framed(message: ConsumerRecord) -> tuple[bytes, bytes] | None:
+def framed(message: Message) -> tuple[bytes, bytes] | None:
     """The bytes that name a message's schema, and the rest. They come first in its value, or are in a header."""
     header = next((value for name, value in message.headers if name == ID_HEADER), None) if message.headers else None
-    data = header + message.value if header else message.value
+    data = (header or b"") + (message.value or b"")
     found = (HEADER_FRAME if header else FRAME).match(data)
     return (found[0], data[found.end() :]) if found else None
 

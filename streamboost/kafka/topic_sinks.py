@@ -3,16 +3,22 @@
 import hashlib
 import logging
 import math
+import time
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping
 
+import numpy as np
 from kafka import TopicPartition, errors
+from kafka.partitioner import DefaultPartitioner
+from kafka.producer.future import FutureRecordMetadata
 
 from streamboost.encoding.fields import Column
 from streamboost.errors import BrokerError
+from streamboost.kafka import bulk
 from streamboost.kafka.cluster import Cluster, describe_place
-from streamboost.kafka.messages import KEY
+from streamboost.kafka.decoding import KEY
+from streamboost.kafka.messages import pack
+from streamboost.kernels.wire.records import TIMESTAMP, partition_keys
 from streamboost.sinks.arrow import to_json
 from streamboost.sinks.text_formats import JsonLinesFormat
 from streamboost.sources.batch import Position, Rejected
@@ -23,8 +29,7 @@ MAX_UNCONFIRMED = 20_000  # kafka-python's own buffer has no bound
 PATIENCE_SECONDS = 30
 USUAL_MAX_BYTES = 2**20  # for a topic that does not show its limit
 FRAMING_BYTES = 128  # round a key, a value and headers
-
-
+MIN_BULK = 16  # messages. Fewer are quicker one by one
 MAX_REASON_BYTES = 2_000
 SMALL_BYTES = 200  # a part of a prediction that is never left out
 NOT_JSON = (TypeError, ValueError, OverflowError, RecursionError)
@@ -42,15 +47,43 @@ class TopicWriter:
         self.max_bytes = limit - limit // 100 - FRAMING_BYTES
         self._producer = cluster.producer(limit)
         self._producer.partitions_for(topic)  # or the first send would ask, perhaps during an outage
-        self._unconfirmed: deque[Any] = deque()
+        self._n_sent = 0
+        self._unconfirmed: deque[tuple[FutureRecordMetadata, int]] = deque()  # with how many were sent before
 
-    def send(self, value: bytes, key: bytes | None = None, **details: Any) -> None:
+    def send(self, value: bytes, key: bytes | None = None, **details: object) -> FutureRecordMetadata:
+        waiting = self._unconfirmed
+        while waiting and (waiting[0][0].is_done or self._n_sent - waiting[0][1] >= MAX_UNCONFIRMED):
+            self._confirm_oldest()
         try:
-            self._unconfirmed.append(self._producer.send(self.topic, value, key, **details))
+            self._watch(sent := self._producer.send(self.topic, value, key, **details))
         except errors.MessageSizeTooLargeError:
             raise self._too_large() from None
-        while self._unconfirmed and (self._unconfirmed[0].is_done or len(self._unconfirmed) > MAX_UNCONFIRMED):
-            self._confirm_oldest()
+        self._n_sent += 1
+        return sent
+
+    def _watch(self, delivery: FutureRecordMetadata) -> None:
+        self._unconfirmed.append((delivery, self._n_sent))
+
+    def send_all(self, values: list[bytes], keys: list[bytes | None], timestamps: list[int] | None = None) -> None:
+        """Each batch begins with a `send`, and is filled in bulk."""
+        timestamps = timestamps or [int(time.time() * 1000)] * len(values)
+        if len(values) < MIN_BULK or type(self._producer.config["partitioner"]) is not DefaultPartitioner:
+            for value, key, timestamp in zip(values, keys, timestamps, strict=True):
+                self.send(value, key, timestamp_ms=timestamp)
+            return
+        messages, partitions = pack(keys, values), np.empty(len(values), np.int64)
+        messages.index[:, TIMESTAMP] = timestamps
+        partition_keys(messages.data, messages.index, len(self._producer.partitions_for(self.topic)), partitions)
+        choices = bulk.open_partitions(self._producer, self.topic)
+        partitions[partitions < 0] = np.random.default_rng().choice(choices, np.count_nonzero(partitions < 0))
+        order = partitions.argsort(kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(partitions[order])) + 1):
+            own, partition, done = messages[rows], int(partitions[rows[0]]), 0
+            while done < len(rows):
+                row = rows[done]
+                sent = self.send(values[row], keys[row], timestamp_ms=timestamps[row], partition=partition)
+                count = bulk.follow_up(self._producer, sent, rest, self._watch) if (rest := own[done + 1 :]) else 0
+                self._n_sent, done = self._n_sent + count, done + 1 + count
 
     def open(self, position: Position) -> None:
         """There is nothing to restore."""
@@ -71,7 +104,7 @@ class TopicWriter:
         )
 
     def _confirm_oldest(self) -> None:
-        delivery = self._unconfirmed[0]  # a failure stays in the queue, so that no later call can succeed
+        delivery, _ = self._unconfirmed[0]  # a failure stays in the queue, so that no later call can succeed
         while not delivery.is_done:
             try:
                 delivery.get(PATIENCE_SECONDS)
@@ -109,14 +142,16 @@ class PredictionTopic(TopicWriter):
                 for key, (topic, number, offset) in zip(keys, places, strict=True)
             ]
         try:
-            values: Sequence[bytes | None] = to_messages(columns)
+            values = to_messages(columns)
         except NOT_JSON:
-            values = [None] * len(keys)
-        room = self.max_bytes
-        for row, (value, key) in enumerate(zip(values, keys, strict=True)):
-            if value is None or len(value) + len(key or b"") > room:
-                value, key = self._shorten({name: column[row : row + 1] for name, column in columns.items()}, key)
-            self.send(value, key)
+            values = [b""] * len(keys)
+        room, longest_key = self.max_bytes, max(map(len, filter(None, keys)), default=0)
+        if values and not (values[0] and max(map(len, values)) + longest_key <= room):
+            for row, (value, key) in enumerate(zip(values, keys, strict=True)):
+                if not value or len(value) + len(key or b"") > room:
+                    cells = {name: column[row : row + 1] for name, column in columns.items()}
+                    values[row], keys[row] = self._shorten(cells, key)
+        self.send_all(values, keys)
 
     def _shorten(self, row: dict[str, Column], key: bytes | None) -> tuple[bytes, bytes | None]:
         """Leave out what is no JSON, and then the largest fields until the rest fit. `omitted` names them."""

@@ -7,12 +7,13 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from kafka import TopicPartition, errors
-from kafka.consumer.fetcher import ConsumerRecord
 
 from streamboost.errors import BrokerError
+from streamboost.kafka import bulk
 from streamboost.kafka.cluster import EARLIEST, LATEST, Cluster, describe_place
+from streamboost.kafka.decoding import MessageDecoder
 from streamboost.kafka.merge import PartitionBuffer, deferred, take_in_turn
-from streamboost.kafka.messages import MessageDecoder
+from streamboost.kafka.messages import NO_MESSAGES, Messages
 from streamboost.kafka.offsets import TopicOffsets, resume_offsets
 from streamboost.sources.batch import Batch, Position
 
@@ -54,7 +55,7 @@ class TopicReader:
         """Messages behind an open transaction count too."""
         return sum(max(0, self._ends[partition] - buffer.offset) for partition, buffer in self._buffers.items())
 
-    def poll(self, labels_topic: str | None = None) -> list[ConsumerRecord]:
+    def poll(self, labels_topic: str | None = None) -> Messages:
         """The next messages, or none after a short wait."""
         if time.monotonic() - self._refreshed > REFRESH_SECONDS:
             self._refresh()
@@ -83,8 +84,7 @@ class TopicReader:
         return lag - sum(buffer.lag for buffer in buffers)
 
     def _jump(self, buffer: PartitionBuffer, offset: int) -> None:
-        buffer.messages.clear()
-        buffer.fetched = offset
+        buffer.jump(offset)
         self._consumer.seek(buffer.partition, offset)
 
     def _seek(self, saved: dict[str, TopicOffsets]) -> None:
@@ -108,11 +108,10 @@ class TopicReader:
 
     def _fetch(self) -> None:
         for partition, buffer in self._buffers.items():
-            is_full = len(buffer.messages) >= MAX_BUFFERED or (self.until_end and buffer.fetched >= buffer.end)
+            is_full = buffer.size >= MAX_BUFFERED or (self.until_end and buffer.fetched >= buffer.end)
             (self._consumer.pause if is_full else self._consumer.resume)(partition)
-        for partition, messages in self._consumer.poll(POLL_MS).items():
-            self._buffers[partition].messages += messages
-            self._buffers[partition].fetched = messages[-1].offset + 1
+        for partition, messages in bulk.poll(self._consumer, POLL_MS).items():
+            self._buffers[partition].add(messages)
         for partition, buffer in self._buffers.items():
             if buffer.awaited:  # transactions and compaction leave offsets that no message has
                 buffer.fetched = self._consumer.position(partition, timeout_ms=0)
@@ -168,7 +167,7 @@ class TopicSource:
         log.info(
             "reading %s from %s: %d messages are waiting", ", ".join(self.topics), self.cluster.servers, reader.lag
         )
-        messages: list[ConsumerRecord] = []  # the first batch is empty, and says where the run starts
+        messages = NO_MESSAGES  # the first batch is empty, and says where the run starts
         while True:
             done = 0
             for batch, covered in self.decoder.batches(messages):
@@ -176,8 +175,8 @@ class TopicSource:
                 if reader.deferred and batch.is_label is not None and batch.times is not None:
                     batch.times[batch.is_label] = math.nan  # so that they wait for their records however long it takes
                 offsets = saved | reader.offsets
-                for unread in reversed(messages[done:]):
-                    offsets[unread.topic]["offsets"][unread.partition] = unread.offset
+                for (topic, number), unread in messages[done:].first_offsets().items():
+                    offsets[topic]["offsets"][number] = unread
                 batch.position = position | {OFFSETS: offsets, SKIPPED: self.skipped}
                 yield batch
             if self.until_end and not reader.lag:
@@ -185,6 +184,6 @@ class TopicSource:
             if self.max_lag:
                 self.skipped += reader.shed(self.max_lag, self.topics_to_sample)
             messages = polled = reader.poll(self.decoder.labels_topic)
-            if self.period_to_skip:
-                messages = [message for message in polled if message.timestamp not in self.period_to_skip]
+            if period := self.period_to_skip:
+                messages = polled[(polled.timestamps < period.start) | (polled.timestamps >= period.stop)]
                 self.skipped += len(polled) - len(messages)

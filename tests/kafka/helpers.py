@@ -6,11 +6,15 @@ from contextlib import contextmanager
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
+from kafka import TopicPartition
+from kafka.record.memory_records import MemoryRecords, MemoryRecordsBuilder
 from prometheus_client.parser import text_string_to_metric_families
 
 import streamboost
 from scenarios.broker import PASSWORD, USER, wait_for
 from scenarios.payments import payments
+from streamboost.kafka.bulk import FetchedPartition
+from streamboost.kafka.messages import join
 from streamboost.model.persistence import load_model
 from tests.runs import timeless_arrays
 
@@ -25,6 +29,19 @@ def sasl(broker, mechanism="PLAIN", password=PASSWORD):
         "sasl_plain_username": USER,
         "sasl_plain_password": password,
     }
+
+
+def fetched(data, kind=FetchedPartition, check_crcs=True):
+    options = {"check_crcs": check_crcs, "isolation_level": 1, "aborted_transactions": None, "on_drain": id}
+    return kind(0, TopicPartition("t", 0), MemoryRecords(bytes(data)), **options)
+
+
+def as_messages(values, first=0, timestamps=None, headers=()):
+    builder = MemoryRecordsBuilder(2, 0, 2**30, first)
+    for at, value in enumerate(values):
+        builder.append(timestamps[at] if timestamps else 0, None, value, headers)
+    builder.close()
+    return join(fetched(builder.buffer()).take(len(values)))
 
 
 def trained(count, kind=streamboost.StreamBoostClassifier, rename="", seed=0):

@@ -8,7 +8,7 @@ from kafka import OffsetAndMetadata
 import streamboost
 from scenarios.payments import payments
 from streamboost.errors import InputError, OptionError
-from streamboost.kafka.messages import MessageDecoder
+from streamboost.kafka.decoding import MessageDecoder
 from streamboost.kafka.topic_source import TopicSource
 from tests.kafka.helpers import NOON, essence, read_json, write_lines
 

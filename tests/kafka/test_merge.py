@@ -1,10 +1,9 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from kafka import TopicPartition
 
 from streamboost.kafka.merge import PartitionBuffer, take_oldest
+from tests.kafka.helpers import as_messages
 
 
 def merged(stamps, fetch):
@@ -12,10 +11,9 @@ def merged(stamps, fetch):
     lanes, order = [PartitionBuffer(TopicPartition("topic", k), 0, len(each)) for k, each in enumerate(stamps)], []
     while any(lane.lag for lane in lanes):
         for k, lane in enumerate(lanes):
-            offsets = range(lane.fetched, min(lane.fetched + fetch, lane.end))
-            lane.messages += [SimpleNamespace(offset=n, timestamp=stamps[k][n], true=2 * n + k) for n in offsets]
-            lane.fetched = offsets.stop
-        order += [message.true for message in take_oldest(lanes)]
+            if offsets := range(lane.fetched, min(lane.fetched + fetch, lane.end)):
+                lane.add(as_messages([b"%d" % (2 * n + k) for n in offsets], lane.fetched, stamps[k][offsets].tolist()))
+        order += map(int, take_oldest(lanes).values)
     return np.array(order)
 
 

@@ -8,7 +8,6 @@ import threading
 from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from types import SimpleNamespace
 from urllib.error import HTTPError
 from urllib.request import urlopen
 
@@ -24,9 +23,9 @@ from scenarios.broker import wait_for
 from scenarios.payments import payments
 from scenarios.services import Registry as Server
 from streamboost.errors import BrokerError, InputError, OptionError
-from streamboost.kafka.messages import MessageDecoder
+from streamboost.kafka.decoding import MessageDecoder
 from streamboost.kafka.registry import Registry
-from tests.kafka.helpers import read_json
+from tests.kafka.helpers import as_messages, read_json
 
 UTC = datetime.UTC
 BY_TOPIC = {"subject.name.strategy.type": "TOPIC"}
@@ -86,13 +85,9 @@ def avro(client, name, records, references=(), **fields):
     return [write(each, SerializationContext(name, "value")) for each in records]
 
 
-def as_messages(values, headers=()):
-    place = {"topic": "t", "partition": 0, "timestamp": 0, "key": None, "headers": headers}
-    return [SimpleNamespace(offset=at, value=value, **place) for at, value in enumerate(values)]
-
-
 def decode(url, values, headers=()):
-    *_, (batch, _) = MessageDecoder(None, 2**20, registry=Registry(url, {})).batches(as_messages(values, headers))
+    decoder = MessageDecoder(None, 2**20, registry=Registry(url, {}))
+    *_, (batch, _) = decoder.batches(as_messages(values, headers=headers))
     rows = [dict(zip(batch.columns, row, strict=True)) for row in zip(*batch.columns.values(), strict=True)]
     return [{k: v for k, v in row.items() if v is not None} for row in rows], [each.reason for each in batch.rejected]
 

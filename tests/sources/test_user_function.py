@@ -10,7 +10,7 @@ import pytest
 
 from scenarios.broker import free_ports
 from streamboost.errors import InputError
-from streamboost.kafka.messages import schema_reference
+from streamboost.kafka.decoding import schema_reference
 from streamboost.sources.user_function import UserFunction
 
 

@@ -1,18 +1,14 @@
-from types import SimpleNamespace
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamboost.kafka.messages import MessageDecoder
+from streamboost.encoding.columns import to_list
+from streamboost.kafka.decoding import MessageDecoder
+from tests.kafka.helpers import as_messages
 
 
 def decode(values):
-    messages = [
-        SimpleNamespace(topic="t", partition=0, offset=at, timestamp=0, key=None, headers=[], value=value)
-        for at, value in enumerate(values)
-    ]
-    ((batch, _),) = MessageDecoder(None, 2**20).batches(messages)
+    ((batch, _),) = MessageDecoder(None, 2**20).batches(as_messages(values))
     return batch.columns, batch.carried["source_offset"], batch.rejected
 
 
@@ -38,6 +34,17 @@ def test_a_bad_message_fails_alone(message, reason):
         and rejected.before_row == 1
         and reason in rejected.reason
     )
+
+
+def test_many_messages_come_in_batches_with_their_places(monkeypatch):
+    monkeypatch.setattr("streamboost.kafka.decoding.MAX_BATCH", 300)
+    values = [{7: None, 700: b"\0\0\0\0\7x"}.get(number, b'{"a": %d}' % number) for number in range(1000)]
+    batches, covered = zip(*MessageDecoder(None, 2**20).batches(as_messages(values)), strict=True)
+    assert covered == (250,) * 4
+    assert all(to_list(each.columns["a"], 0) == each.carried["source_offset"] for each in batches)
+    (rejected,) = (each for batch in batches for each in batch.rejected)
+    assert rejected.origin == ("t partition 0 offset 700", values[700]) and "--schema-registry" in rejected.reason
+    assert sum(each.size for each in batches) == 998
 
 
 @settings(derandomize=True, deadline=None, database=None)
