@@ -16,6 +16,7 @@ import numpy as np
 
 from streamboost.encoding.columns import FieldValues
 from streamboost.encoding.fields import AnyRecord, Column
+from streamboost.encoding.json_column import JsonColumn
 from streamboost.encoding.nesting import NESTED, SCALARS, RawRecords, is_misshapen
 from streamboost.encoding.schema import MAX_LOG_LINES, Schema
 from streamboost.encoding.schema_inference import shape_mismatch
@@ -186,7 +187,7 @@ class Expectations:
 def _record(table: Mapping[Any, Column], row: int, gaps: list[str]) -> dict[str, object]:
     """A row's keys, with any nested objects. Where other rows have a field, a gap may stand for no key at all."""
     record = {
-        str(key): column[row] if isinstance(column, list) or getattr(column, "dtype", None) == "O" else None
+        str(key): column[row] if isinstance(column, list | JsonColumn) or getattr(column, "dtype", "") == "O" else None
         for key, column in table.items()
     }
     roots = {name.partition(".")[0] for name in gaps}.union(gaps)

@@ -12,6 +12,7 @@ import numpy as np
 
 from streamboost.encoding.columns import FieldValues, python_values
 from streamboost.encoding.fields import AnyRecord, Column, folded
+from streamboost.encoding.json_column import inside, opened
 from streamboost.encoding.values import is_absent, quoted, to_number
 from streamboost.errors import InputError
 from streamboost.options import Options
@@ -140,6 +141,7 @@ def _flatten_records(
 def _flatten_columns(
     columns: Mapping[Any, Column], size: int, ignored: Collection[str], options: Options, bad: dict[int, str]
 ) -> dict[str, FieldValues]:
+    columns = opened(columns, ignored, options.max_fields, options.max_nesting)
     fields = {str(key): FieldValues(column) for key, column in columns.items() if str(key) not in ignored}
     for name, cells in fields.items():
         if len(cells.values) != size:
@@ -165,7 +167,8 @@ def pick(columns: Mapping[str, Column], name: str) -> Column | None:
     if name in columns:
         return columns[name]
     root, *path = name.split(".")
-    if root not in columns or not isinstance(values := FieldValues(columns[root]).values, list):
+    column, path = inside(columns.get(root), path)
+    if column is None or not isinstance(values := FieldValues(column).values, list):
         return None
     for key in path:
         values = [value.get(key) if isinstance(value, Mapping) else None for value in values]

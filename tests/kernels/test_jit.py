@@ -73,7 +73,7 @@ frozen.engine.anchors.weights[:] = 0.1
 frozen.predict_many(records[:70])
 StreamBoostDensity().learn_many(records)
 statuses_of(model.model, [1, 2])
-files = "engine/test_engine engine/test_scanner model/test_join model/test_spill".split()
+files = "engine/test_engine engine/test_scanner model/test_join model/test_spill kernels/test_wire".split()
 sys.exit(pytest.main(["-q", *(f"tests/{each}.py" for each in files), "-k", sys.argv[1]]))
 """
 
