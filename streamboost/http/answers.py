@@ -1,18 +1,20 @@
 """From the records of some requests to batches, and from prediction columns to an answer for each record."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import fields
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from streamboost.encoding.classes import Label
 from streamboost.encoding.columns import to_list
 from streamboost.encoding.fields import Column
 from streamboost.encoding.predictions import Predictions
 from streamboost.errors import InputError
 from streamboost.model.base_model import BaseModel
+from streamboost.model.predictor import labels_learned
 from streamboost.options import Options
-from streamboost.runtime.prediction_columns import pieces, without_warm_up
+from streamboost.runtime.prediction_columns import PredictionColumns, pieces
 from streamboost.runtime.scoring import BatchPredictor
 from streamboost.runtime.settings import OutputOptions
 from streamboost.sinks.arrow import to_json
@@ -67,7 +69,7 @@ def predict_only(scorer: BatchPredictor, model: BaseModel, records: list[Record]
 
 
 def has_plain_answers(options: Options, settings: OutputOptions) -> bool:
-    """Whether `predict_one_by_one` can give all of an answer. An option that it does not know of may add to that."""
+    """Whether `to_answers` can give all of an answer. An option that it does not know of may add to that."""
     others = (each for each in fields(options) if each.name not in OF_LEARNING and not each.name.startswith("max_"))
     return not settings.reasons and all(getattr(options, each.name) == each.default for each in others)
 
@@ -88,25 +90,40 @@ def without(names: Collection[str], records: list[Record]) -> list[Record]:
 
 
 def predict_one_by_one(
-    scorer: BatchPredictor, model: BaseModel, records: list[Record], features: list[Record], ahead: int | None = None
+    scorer: BatchPredictor, model: BaseModel, records: list[Record], features: list[Record]
 ) -> tuple[list[Answer], Predictions]:
     """The same answers as `predict_only`. `features` are the records with only what the model is to read."""
-    answers: list[Answer] = [None] * len(records)
-    made, kept = [], []
+    made, kept, reasons = [], [], {}
     for place, record in enumerate(features):
         try:
-            made.append(model.predict_record(record, 0 if ahead is None else ahead + place))
+            made.append(model.predict_record(record))
             kept.append(place)
         except InputError as error:
-            answers[place] = str(error)
-    values, classes = np.array(made), model.classes
-    parts = [(values[:, 0] if classes is None else values, len(classes or ()))] if made else []
-    predictions = Predictions.gather(parts, classes)
-    roots = {name.partition(".")[0] for name in scorer.layout.copied}
-    is_plain = records[0].keys() >= roots and len(roots) == len(scorer.layout.copied)
+            reasons[place] = str(error)
+    values = np.array(made).ravel() if model.classes is None else np.array(made)
+    answers, predictions = to_answers(scorer.layout, records, kept, values, model.classes, model.version)
+    for place, reason in reasons.items():
+        answers[place] = reason
+    return answers, predictions
+
+
+def to_answers(
+    layout: PredictionColumns,
+    records: list[Record],
+    kept: Sequence[int],
+    made: np.ndarray,
+    classes: list[Label] | None,
+    version: str,
+) -> tuple[list[Answer], Predictions]:
+    """`made` has the loss's predictions for the records at the places `kept`."""
+    answers: list[Answer] = [None] * len(records)
+    predictions = shown = Predictions.gather([(made, len(classes or ()))] if kept else [], classes)
+    if classes is None and not labels_learned(version):  # its 0 could be taken for a forecast
+        shown = Predictions(np.full(len(kept), np.nan))
+    roots = {name.partition(".")[0] for name in layout.copied}
+    is_plain = records[0].keys() >= roots and len(roots) == len(layout.copied)
     copied = {name: [each.get(name) for each in records] for name in roots} if is_plain else to_columns(records)
     batch = Batch(copied, len(records), list[Origin]().__getitem__, {}, carried={PLACE: list(range(len(records)))})
-    shown = without_warm_up(predictions, model, model.n_learned)
-    columns = scorer.layout.columns(batch, np.array(kept, np.intp), shown, None)
-    fill(answers, columns | {"model_version": [model.version] * len(kept)})
+    columns = layout.columns(batch, np.array(kept, np.intp), shown, None)
+    fill(answers, columns | {"model_version": [version] * len(kept)})
     return answers, predictions

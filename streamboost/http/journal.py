@@ -1,7 +1,7 @@
 """What a learner has acknowledged since its last checkpoint, so that it can be taken again after a kill.
 
 `MODEL.journal/` holds files of one bundle a line, each named for the number of bundles before it. A checkpoint stores
-that number, and starts a new file.
+that number, and starts a new file. The file before may go on a little past it, with bundles that were not yet learned.
 """
 
 import logging
@@ -9,6 +9,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
@@ -28,7 +29,7 @@ class Bundle(msgspec.Struct, array_like=True):
     time: float
     records: list[dict[str, Any]]
     is_label: list[bool]
-    may_repeat: bool = False  # there was no join yet to tell a retry
+    may_repeat: bool = False  # there was no join at hand to tell a retry
 
 
 _encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder(Bundle).decode
@@ -39,7 +40,8 @@ class Journal:
         """`saved` is the number of bundles that the checkpoint holds."""
         self.folder, self.saved, self.count = model.with_name(f"{model.name}.journal"), saved, saved
         self._file: BinaryIO | None = None
-        self._unsynced: Path | None = None
+        self._unsynced: set[Path] = set()
+        self._lock = threading.Lock()  # a checkpoint is made on another thread than the one that appends
         self._closed = threading.Event()
 
     def __enter__(self) -> Self:
@@ -69,15 +71,20 @@ class Journal:
                         bundle, self.count = _decode(line), number + 1
                         yield bundle
 
-    def append(self, bundle: Bundle) -> None:
-        try:
-            file = self._file or self._begin_file()
-            file.write(_encode(bundle) + b"\n")
-            file.flush()
-        except OSError:
-            with writing(self.folder):
-                raise
-        self.count, self._unsynced = self.count + 1, self._path
+    def append(self, bundle: Bundle) -> int:
+        """Returns its size in bytes."""
+        line = _encode(bundle) + b"\n"
+        with self._lock:
+            try:
+                file = self._file or self._begin_file()
+                file.write(line)
+                file.flush()
+            except OSError:
+                with writing(self.folder):
+                    raise
+            self.count += 1
+            self._unsynced.add(self._path)
+        return len(line)
 
     def _begin_file(self) -> BinaryIO:
         self.folder.mkdir(0o700, exist_ok=True)
@@ -86,20 +93,23 @@ class Journal:
         return self._file
 
     def end_file(self) -> None:
-        file, self._file = self._file, None
+        with self._lock:
+            file, self._file = self._file, None
         if file:
             with suppress(OSError):  # `append` has reported it
                 file.close()
 
     def forget(self, saved: int) -> None:
         """A checkpoint that was made just after `end_file` is safe. Any thread may call this."""
-        for path in self._files():
-            if int(path.stem) < saved:
+        count, files = self.count, self._files()
+        for path, following in zip_longest(files, files[1:]):
+            if int(path.stem) < saved >= (int(following.stem) if following else count):
                 path.unlink()
 
     def _keep_syncing(self) -> None:
         while not self._closed.wait(SYNC_SECONDS):
-            path, self._unsynced = self._unsynced, None
-            for each in (path, self.folder, self.folder.parent) if path else ():
+            with self._lock:
+                paths, self._unsynced = self._unsynced, set()
+            for each in (*sorted(paths), self.folder, self.folder.parent) if paths else ():
                 with suppress(OSError):  # a checkpoint may have made it needless, and the next reports a bad disk
                     sync(each)

@@ -1,14 +1,16 @@
-"""Gives requests to the run loop. A bundle is taken, then written to the journal, and only then answered.
+"""Gives requests to the run loop. Each is in the journal before it is answered.
 
-So a request that stops the run is not in the journal, and cannot stop the next run too.
+A plain bundle is answered first, and waits in the backlog for its turn. Any other is taken before it is written, so a
+request that stops the run is not in the journal, and cannot stop the next run too.
 """
 
 import logging
-import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import chain, compress
+from threading import TIMEOUT_MAX
 from typing import Any
 
 import numpy as np
@@ -16,23 +18,22 @@ import numpy as np
 from streamboost.encoding.classes import class_key
 from streamboost.encoding.columns import to_list
 from streamboost.encoding.fields import Column
-from streamboost.encoding.records import span_end
 from streamboost.encoding.values import to_text
-from streamboost.errors import InputError
 from streamboost.http.answers import (
     MAX_ONE_BY_ONE,
     PLACE,
     Answer,
     Record,
     fill,
-    has_plain_answers,
     predict_one_by_one,
     predict_only,
     to_batches,
     without,
 )
+from streamboost.http.backlog import GLANCE_SECONDS, JOB_MESSAGES, Backlog
 from streamboost.http.held_labels import HeldLabels
 from streamboost.http.journal import Bundle, Journal
+from streamboost.http.plain import PlainWay, warm_up_drafts
 from streamboost.http.settings import ServeOptions
 from streamboost.kafka.cluster import Cluster
 from streamboost.kernels.join.tables import EARLY, GONE
@@ -51,7 +52,7 @@ from streamboost.sources.json_records import to_columns
 log = logging.getLogger("streamboost")
 
 BUNDLES = "http_bundles"  # the key of this source's position
-MAX_DEFERRED, RECORDS_AT_ONCE = 512, 4096
+RECORDS_AT_ONCE = 4096
 MAX_REFUSALS = 1000
 
 
@@ -92,17 +93,17 @@ class Learner:
         self.releases = Releases(run, run.settings, cluster)
         self.model: Model | None = None  # until the task is known
         self.doubt: str | None = None  # why the labels so far do not show the task
-        self.deferred: list[Bundle] = []  # answered and in the journal, but not yet given to the run
-        self.deferred_keys: set[int] = set()
+        self.backlog = Backlog(self._take_written, ThreadPoolExecutor(1, "learner"))
+        self.backlog_keys: set[int] = set()  # of the records that have been answered since the model last had all
+        self.is_behind = False  # whether the model lacks more than those records, or has changed since they came
         self.refusals: dict[int, tuple[Record, str]] = {}  # by key, which is negative for a label
         self.shape, self.n_retried = (0, 0), 0
         self.held_labels, self.n_classes = HeldLabels(run.state), 0
-        self.is_plain = has_plain_answers(run.options, run.settings)
-        self.unread = {str(self.settings.id)}.difference(run.options.worded_fields)
         choice = self.lookahead.choice
         warm_up(
             run.options, choice.task if choice else "classification", len(run.model.labels.seen if run.model else ())
         )
+        warm_up_drafts(run.options)
         if choice:
             self._begin()
         else:
@@ -130,11 +131,19 @@ class Learner:
         if model.classes is not None:
             model.labels.probation.guessed = self.run.state.evidence is not None
         self.guess, reader.guess = reader.guess, TaskGuess(None)
-        for bundles in _grouped(self.journal.unsaved()):
-            self._take(list(self._without_retries(bundles, model)))
+        self.held.enter_context(self.backlog.pool)  # a job must end before the sinks close
+        self.plain = PlainWay(self.run, model)
+        self._take_written(self.journal.unsaved())
         if n_bundles := self.journal.count - self.journal.saved:
             log.info("took %s bundles of requests from the journal", f"{n_bundles:,}")
         self._admit_held_labels(model)
+        self.plain.restart()
+
+    def _take_written(self, bundles: Iterable[Bundle]) -> None:
+        """Nobody waits for their answers."""
+        assert self.model
+        for group in _grouped(bundles):
+            self._take(list(self._without_retries(group, self.model)))
 
     def _without_retries(self, bundles: list[Bundle], model: Model) -> Iterator[Bundle]:
         seen = set[int]()
@@ -144,6 +153,7 @@ class Learner:
                 for key, status, is_label in zip(keys, statuses_of(model, keys), bundle.is_label, strict=True):
                     is_new.append(is_label or (status in (GONE, EARLY) and key not in seen))
                     seen.add(0 if is_label else key)
+                self.n_retried += is_new.count(False)
                 bundle = Bundle(
                     bundle.time, list(compress(bundle.records, is_new)), list(compress(bundle.is_label, is_new))
                 )
@@ -172,14 +182,66 @@ class Learner:
             self._begin()
         return answers
 
-    # A bundle
+    # A plain bundle
+
+    def answer_at_once(self, records: list[Record], is_label: list[bool], is_crowd: bool) -> list[Answer] | None:
+        """A lone request gets the very answer that a backtest would give. So does a crowd, unless it would have to wait."""
+        if self.model is None or (self.backlog.is_full and not self._catch_up()):
+            return None
+        labels = list(compress(records, is_label))
+        asked = [each for each, flag in zip(records, is_label, strict=True) if not flag] if labels else records
+        if labels and not self.plain.are_plain_labels(labels):
+            return None
+        if (made := self._predict_ahead(asked, self.model, is_crowd) if asked else []) is None or not labels:
+            return made
+        self._put_off(Bundle(time.time(), labels, [True] * len(labels)))
+        self._fall_behind()
+        answers = iter(made)
+        return [None if flag else next(answers) for flag in is_label]
+
+    def _predict_ahead(self, records: list[Record], model: Model, is_crowd: bool) -> list[Answer] | None:
+        plain, known = self.plain, self.backlog_keys
+        if not plain.takes_records or len(records) > RECORDS_AT_ONCE:
+            return None
+        is_current = not self.is_behind or self._catch_up()
+        is_exact = is_current and plain.foresees(len(known) + len(records))
+        if not (is_exact or is_crowd) or not (keys := plain.keys(records)) or not (rows := plain.read(records)):
+            return None
+        statuses = set(statuses_of(model, keys)) if is_current else {GONE}
+        if statuses != {GONE} or len(set(keys) - known) < len(keys):
+            return None  # one is a retry, or its label is here already
+        answers = plain.predict(rows, len(known) if is_current else None)
+        self._put_off(Bundle(time.time(), records, [False] * len(records), may_repeat=not is_current))
+        known.update(keys)
+        if len(known) >= JOB_MESSAGES:
+            self._fall_behind()
+        return answers
+
+    def _put_off(self, bundle: Bundle) -> None:
+        self.backlog.add(bundle, self.journal.append(bundle))
+
+    def _fall_behind(self) -> None:
+        self.is_behind = True
+        self.backlog.push()
+
+    def _catch_up(self, least_wait: float = 0.0) -> bool:
+        self.is_behind = not self.backlog.catch_up(least_wait)
+        if self.model and not self.is_behind:
+            self.backlog_keys.clear()
+            self.plain.restart()
+        return not self.is_behind
+
+    def catch_up(self) -> bool:
+        return self._catch_up(GLANCE_SECONDS)
+
+    # Any bundle
 
     def answer(self, records: list[Record], is_label: list[bool], is_second_look: bool = False) -> list[Answer]:
         """A record whose id is known is a retry. It is only predicted, and is not even its entities' history."""
         now, answers = time.time(), list[Answer]([None] * len(records))
         if (model := self.model) is None:
             return self._keep(Bundle(now, records, is_label))
-        keys, seen, refusals = self._keys(records), self.deferred_keys, self.refusals
+        keys, seen, refusals = self._keys(records), set[int](), self.refusals
         statuses, fresh, retried, doubled = statuses_of(model, keys), list[int](), list[int](), list[int]()
         objections = self._against_the_task(records, is_label)
         for row, key in enumerate(keys):
@@ -200,20 +262,19 @@ class Learner:
                 seen.add(key)
         if fresh:
             bundle = Bundle(now, [records[row] for row in fresh], [is_label[row] for row in fresh])
-            may_defer = not (True in bundle.is_label or EARLY in statuses or 0 in keys)
-            made = (may_defer and self._defer(bundle, model)) or self._take_now(bundle, model)
+            made = self._take_now(bundle, model)
             self.journal.append(bundle)
             for row, each in zip(fresh, made, strict=True):
                 answers[row] = each
                 if type(each) is str:
                     refusals[-keys[row] if is_label[row] else keys[row]] = records[row], each
             self._admit_held_labels(model)
+            self.plain.restart()
         if retried:
             self.n_retried += len(retried)
             for row, each in zip(retried, self._predict_only([records[row] for row in retried], model), strict=True):
                 answers[row] = each
         if doubled:  # the first of them may have been refused
-            self._take_deferred()
             again = self.answer([records[row] for row in doubled], [False] * len(doubled), is_second_look=True)
             for row, each in zip(doubled, again, strict=True):
                 answers[row] = each
@@ -238,27 +299,23 @@ class Learner:
 
     def _take_now(self, bundle: Bundle, model: Model) -> list[Answer]:
         """An error that persists changes what the model expects, so one bad record must not count at each retry."""
-        if sum(len(each.records) for each in self.deferred) > MAX_DEFERRED // 4:
-            self._take_deferred()  # or their answers would be made again, for nothing
-        bundles = [*self.deferred, bundle]
-        answers: list[Answer] = [None] * sum(len(each.records) for each in bundles)
-        self.sink.answers = answers
-        for place, reason in self._take(bundles, n_unwritten=1).items():
+        answers = self.sink.answers = list[Answer]([None] * len(bundle.records))
+        for place, reason in self._take([bundle]).items():
             answers[place] = reason.replace("the field that --target names", repr(self.settings.target))
         self.sink.answers, shape = None, (model.encoder.schema.width, len(model.labels.seen))
         if shape != self.shape or len(self.refusals) > MAX_REFUSALS:
             self.shape = shape
             self.refusals.clear()
-        return answers[-len(bundle.records) :]
+        return answers
 
-    def _take(self, bundles: list[Bundle], n_unwritten: int = 0) -> dict[int, str]:
-        """The bundles must be the latest of the journal. Returns why records were refused, by their place among all."""
-        self.deferred, reasons = [], dict[int, str]()
-        self.deferred_keys.clear()
+    def _take(self, bundles: list[Bundle]) -> dict[int, str]:
+        """They must be the journal's next. Returns why records were refused, by their place among all."""
+        reasons, is_heard = dict[int, str](), self.sink.answers is not None or not self.plain.takes_records
+        self.run.predictions = self.sink if is_heard else None
         records = list(chain.from_iterable(each.records for each in bundles))
         times = np.repeat([each.time for each in bundles], [len(each.records) for each in bundles])
         is_label = np.fromiter(chain.from_iterable(each.is_label for each in bundles), bool, len(records))
-        position = {BUNDLES: self.journal.count + n_unwritten}
+        position = {BUNDLES: self.run.position.get(BUNDLES, 0) + len(bundles)}
         for batch in to_batches(records, times, is_label) if records else [empty_batch({})]:
             batch.position = position
             reasons |= {batch.carried[PLACE][row]: reason for row, reason in self.run.take(batch).items()}
@@ -288,57 +345,35 @@ class Learner:
             self._take_now(bundle, model)
             self.journal.append(bundle)
 
-    # The short cut
-
-    def _defer(self, bundle: Bundle, model: Model) -> list[Answer] | None:
-        """Where later predictions need only a count of the held records, one can be answered now and held later."""
-        join, size = model.join, len(self.deferred_keys)  # which has these too
-        if (
-            not self.is_plain
-            or len(bundle.records) > MAX_ONE_BY_ONE
-            or size > MAX_DEFERRED
-            or span_end(max(model.encoder.records - 1, 0)) < model.encoder.records + size
-            or model.features.plan.follows_activity
-            or model.features.plan.time
-            or "time" in self.run.roles.named
-            or not math.isnan(join.rules.default)
-            or join.totals["own_labels"]
-            or self.settings.weight
-            or self.settings.exposure
-        ):
-            return None
-        features = without(self.unread, bundle.records)
-        row, new_names = np.empty(model.encoder.schema.width).data, list[tuple[int, str]]()
-        try:
-            if not all(model.encoder.writer.write(each, row, new_names) for each in features):
-                return None  # one is bad, or brings a new field or a label
-        except InputError:
-            return None
-        answers, _ = predict_one_by_one(self.scorer, model, bundle.records, features, size - len(features))
-        if str in map(type, answers):
-            return None
-        self.deferred.append(bundle)
-        return answers
-
-    def _take_deferred(self) -> None:
-        if self.deferred:
-            self._take(self.deferred)
-
     def _predict_only(self, records: list[Record], model: Model) -> list[Answer]:
-        if model.features.plan.time or not self.is_plain or len(records) > MAX_ONE_BY_ONE:
+        if model.features.plan.time or not self.plain.takes_records or len(records) > MAX_ONE_BY_ONE:
             return predict_only(self.scorer, model, records, time.time())
-        return predict_one_by_one(self.scorer, model, records, without(self.unread, records))[0]
+        return predict_one_by_one(self.scorer, model, records, without(self.plain.unread, records))[0]
 
     # Between bundles
 
-    def tick(self, is_last: bool = False) -> None:
+    def tick(self, report: Callable[[], None]) -> None:
+        if not self._has_begun():
+            return report()
+
+        def chores() -> None:
+            self._publish_and_save()
+            self.plain.freeze()
+            report()
+
+        self.backlog.chores = chores
+        self._fall_behind()
+        return None
+
+    def _has_begun(self, is_last: bool = False) -> bool:
         if self.model is None:
             self._glance(Bundle(0, [], []), is_last)
-            if not self.lookahead.choice:
-                return
-            self._begin()
-        self._take_deferred()
-        if self.run.saver.is_idle():  # or requests would wait for the disk, or for a broker
+            if self.lookahead.choice:
+                self._begin()
+        return self.model is not None
+
+    def _publish_and_save(self) -> None:
+        if self.run.saver.is_idle():  # or the backlog would wait for the disk, or for a broker
             self.releases.publish_if_due()
         if self.run.saver.is_idle() and self.run.saver.is_due():
             self.run.commit()
@@ -347,12 +382,12 @@ class Learner:
         return {"retried": self.n_retried} | self.releases.counts()
 
     def figures(self) -> dict[str, Any]:
-        self._take_deferred()
         return self.run.figures() | self._counts()
 
     def finish(self) -> dict[str, Any]:
-        self.tick(is_last=True)
-        if self.model:
+        if self._has_begun(is_last=True):
+            self._catch_up(TIMEOUT_MAX / 2)
+            self._publish_and_save()
             self.run.commit()
             self.releases.publish_last()
             self.run.saver.wait()
@@ -360,11 +395,14 @@ class Learner:
 
 
 def _grouped(bundles: Iterable[Bundle]) -> Iterator[list[Bundle]]:
-    group, size = list[Bundle](), 0
+    """Retries are told by what the join knew before their group, so all records in it must be checked, or none."""
+    group, size, may_repeat = list[Bundle](), 0, None
     for bundle in bundles:
-        group.append(bundle)
-        if (size := size + len(bundle.records)) >= RECORDS_AT_ONCE:
+        has_records = False in bundle.is_label
+        if size >= RECORDS_AT_ONCE or (has_records and may_repeat not in (None, bundle.may_repeat)):
             yield group
-            group, size = [], 0
+            group, size, may_repeat = [], 0, None
+        group.append(bundle)
+        size, may_repeat = size + len(bundle.records), bundle.may_repeat if has_records else may_repeat
     if group:
         yield group

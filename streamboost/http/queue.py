@@ -1,7 +1,7 @@
 """Requests that arrive together are a bundle, which is answered as one batch, since most of a batch's cost is fixed.
 
-All of it happens on the event loop's thread. A second thread would only take turns at the interpreter's lock, 5 ms at
-a time.
+A service may be busy, as a learner is while it learns. It can then answer some requests at once, and the others are put
+off, while the event loop goes on.
 """
 
 import asyncio
@@ -9,12 +9,14 @@ import select
 import socket
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from streamboost.http.answers import Answer, Record
 from streamboost.http.settings import ReplicaOptions
 
 MAX_WAITING_REQUESTS, MAX_WAITING_RECORDS, MAX_WAITING_BYTES = 1024, 50_000, 2**24
+MAX_SMALL_RECORDS = 100  # of a request. More are worth the way of a batch
 LONG_BUNDLE_SECONDS, MAX_PAUSE_SECONDS = 0.005, 0.05
 
 
@@ -38,10 +40,16 @@ class Service(Protocol):
     def note(self) -> str | None:
         """What is wrong although it answers."""
 
+    def answer_at_once(self, records: list[Record], is_label: list[bool], is_crowd: bool) -> list[Answer] | None:
+        """None if they need `answer`. `is_crowd` says that other requests wait too, so that none has a fixed turn."""
+
+    def catch_up(self) -> bool:
+        """Whether its model may be used now, as `answer` and `figures` do. It waits for a moment at most."""
+
     def answer(self, records: list[Record], is_label: list[bool]) -> list[Answer]: ...
 
-    def tick(self) -> None:
-        """Whatever is done by the clock."""
+    def tick(self, report: Callable[[], None]) -> None:
+        """Whatever is done by the clock. `report` is then called, by a thread that may use the model."""
 
     def figures(self) -> dict[str, Any]: ...
 
@@ -50,23 +58,25 @@ class Service(Protocol):
 
 
 class Waiter(NamedTuple):
-    stop: int  # the end of its records among all
+    records: list[Record]
+    is_label: bool
+    n_bytes: int
     future: asyncio.Future[list[Answer]]
 
 
 class RequestQueue:
     def __init__(self, service: Service, listener: socket.socket) -> None:
         self.service, self.listener = service, listener
-        self.records, self.is_label, self.waiters = list[Record](), list[bool](), list[Waiter]()
-        self.n_bytes = self.n_requests = self.n_overloaded = 0
+        self.waiters, self.put_off = list[Waiter](), list[Waiter]()  # the second cannot be answered at once
+        self.n_records = self.n_bytes = self.n_requests = self.n_overloaded = 0
         self.may_pause_until = 0.0
         self.failure: BaseException | None = None  # after which the service's state cannot be trusted
 
     def admit(self, other_bytes: int) -> None:
         """`other_bytes` are those of large bodies that are still coming."""
         if (
-            len(self.waiters) >= MAX_WAITING_REQUESTS
-            or len(self.records) >= MAX_WAITING_RECORDS
+            len(self.waiters) + len(self.put_off) >= MAX_WAITING_REQUESTS
+            or self.n_records >= MAX_WAITING_RECORDS
             or self.n_bytes + other_bytes >= MAX_WAITING_BYTES
         ):
             self.n_overloaded += 1
@@ -74,37 +84,60 @@ class RequestQueue:
 
     def submit(self, records: list[Record], are_labels: bool, n_bytes: int) -> asyncio.Future[list[Answer]]:
         loop = asyncio.get_running_loop()
-        if not self.waiters:
+        if not (self.waiters or self.put_off):
             loop.call_soon(self._answer_all)
-        self.records += records
-        self.is_label += [are_labels] * len(records)
+        self.n_records += len(records)
         self.n_bytes += n_bytes
-        self.waiters.append(Waiter(len(self.records), future := loop.create_future()))
+        waiters = self.waiters if are_labels or len(records) <= MAX_SMALL_RECORDS else self.put_off
+        waiters.append(Waiter(records, are_labels, n_bytes, future := loop.create_future()))
         return future
+
+    async def catch_up(self) -> None:
+        """After this, and until the next `await`, the service's model may be used."""
+        while not self.guarded(self.service.catch_up):
+            await asyncio.sleep(0)
 
     def _has_backlog(self) -> bool:
         return self.listener.fileno() >= 0 and bool(select.select([self.listener], [], [], 0)[0])
 
     def _answer_all(self) -> None:
         # The loop accepts one connection a pass. Between long bundles, the others would wait unseen and get no 503.
-        if time.monotonic() < self.may_pause_until and self._has_backlog():
+        if (began := time.monotonic()) >= self.may_pause_until or not self._has_backlog():
+            try:
+                self.guarded(self._answer_some)
+            except Unavailable as error:
+                for waiter in (*self.waiters, *self.put_off):
+                    if not waiter.future.done():
+                        waiter.future.set_exception(error)
+                self.waiters, self.put_off, self.n_records, self.n_bytes = [], [], 0, 0
+            if (now := time.monotonic()) > began + LONG_BUNDLE_SECONDS:
+                self.may_pause_until = now + MAX_PAUSE_SECONDS
+        if self.waiters or self.put_off:
             asyncio.get_running_loop().call_soon(self._answer_all)
-            return
-        records, is_label, waiters, began = self.records, self.is_label, self.waiters, time.monotonic()
-        self.records, self.is_label, self.waiters, self.n_bytes, start = [], [], [], 0, 0
-        try:
-            answers = self.guarded(self.service.answer, records, is_label)
-        except Unavailable as error:
-            for _, future in waiters:
-                if not future.done():
-                    future.set_exception(error)
-            return
-        for stop, future in waiters:
+
+    def _answer_some(self) -> None:
+        is_crowd = len(self.waiters) + len(self.put_off) > 1
+        at_once = partial(self.service.answer_at_once, is_crowd=is_crowd)
+        if self.waiters and self._answer(self.waiters, at_once):
+            self.waiters = []
+        if (self.waiters or self.put_off) and self.service.catch_up():
+            self._answer(self.put_off + self.waiters, self.service.answer)
+            self.waiters, self.put_off = [], []
+        elif is_crowd:  # one odd request must not hold up the others
+            self.put_off += [each for each in self.waiters if not self._answer([each], at_once)]
+            self.waiters = []
+
+    def _answer(self, waiters: list[Waiter], answer: Callable[[list[Record], list[bool]], list[Answer] | None]) -> bool:
+        records = [record for each in waiters for record in each.records]
+        if (answers := answer(records, [each.is_label for each in waiters for _ in each.records])) is None:
+            return False
+        stop = 0
+        for some, _, n_bytes, future in waiters:
+            start, stop, self.n_bytes = stop, stop + len(some), self.n_bytes - n_bytes
             if not future.done():
                 future.set_result(answers[start:stop])
-            start = stop
-        if (now := time.monotonic()) > began + LONG_BUNDLE_SECONDS:
-            self.may_pause_until = now + MAX_PAUSE_SECONDS
+        self.n_records -= stop
+        return True
 
     def guarded(self, work: Callable[..., Any], *arguments: Any) -> Any:
         """An error stops the server, with its last checkpoint and its journal as they were."""

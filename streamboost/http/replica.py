@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -45,13 +46,14 @@ class Replica:
     def trouble(self) -> str | None:
         return None if self.model else "waiting for a model"
 
-    def tick(self) -> None:
+    def tick(self, report: Callable[[], None] = lambda: None) -> None:
         """A swap falls between two bundles, so it drops nothing, and a request has one version throughout."""
         if (newest := self.models.current()) and newest is not self.model:
             self._warm_up(newest)
             newest.serve()
             self.shift.follow_predictor(newest)
             self.model, self.is_plain = newest, has_plain_answers(newest.options, self.settings)
+        report()
 
     def _warm_up(self, model: Predictor) -> None:
         """Load or compile the kernels now, and not in a request."""
@@ -59,6 +61,12 @@ class Replica:
         model.engine.predict_row(X[0])
         if self.settings.reasons:
             TreeExplainer(model).shapley_values(X, np.zeros(1, int))
+
+    def answer_at_once(self, records: list[Record], is_label: list[bool], is_crowd: bool) -> None:
+        """It is never busy."""
+
+    def catch_up(self) -> bool:
+        return True
 
     def answer(self, records: list[Record], is_label: list[bool]) -> list[Answer]:
         if self.model is None:

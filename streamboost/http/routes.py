@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -170,10 +171,16 @@ def application(
         return PlainTextResponse(f"ok, but {service.note}\n" if service.note else "ok\n")
 
     async def metrics(_: Request) -> Response:
-        report()
+        with suppress(Unavailable):
+            await queue.catch_up()
+            queue.guarded(report)
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
     async def openapi(_: Request) -> Response:
+        try:
+            await queue.catch_up()
+        except Unavailable as error:
+            raise HTTPException(503, str(error)) from None
         return Response(to_json(describe(service, has_token)), media_type="application/json")
 
     intakes = {"/predict": Intake(uploads, False, transform), "/labels": Intake(uploads, True)}

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import socket
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -20,7 +21,7 @@ from streamboost.runtime.transform import Transform
 
 log = logging.getLogger("streamboost")
 
-TICK_SECONDS = 0.05
+TICK_SECONDS, SWITCH_SECONDS = 0.05, 0.0002
 UVICORN: dict[str, Any] = {
     "lifespan": "off",
     "ws": "none",
@@ -35,15 +36,20 @@ UVICORN: dict[str, Any] = {
 
 
 @contextmanager
-def _rare_collections() -> Iterator[None]:
-    """A full collection would walk all that numba has imported, for a tenth of a second. Requests leave few cycles."""
-    usual = gc.get_threshold()
+def _short_pauses() -> Iterator[None]:
+    """A full collection would walk all that numba has imported, for a tenth of a second. Requests leave few cycles.
+
+    And by default another thread keeps the interpreter's lock for 5 ms, each time that the loop has let go of it.
+    """
+    threshold, interval = gc.get_threshold(), sys.getswitchinterval()
     gc.freeze()
     gc.set_threshold(20_000)
+    sys.setswitchinterval(SWITCH_SECONDS)
     try:
         yield
     finally:
-        gc.set_threshold(*usual)
+        sys.setswitchinterval(interval)
+        gc.set_threshold(*threshold)
         gc.unfreeze()
 
 
@@ -63,11 +69,9 @@ def run_server(
         return service.figures() | {"requests": queue.n_requests, "overloaded": queue.n_overloaded}
 
     def report_now() -> None:
-        with suppress(Unavailable):
-            queue.guarded(monitor.report, figures, service.trouble, True)
+        monitor.report(figures, service.trouble, at_once=True)
 
-    def tick() -> None:
-        service.tick()
+    def report() -> None:
         monitor.report(figures, service.trouble)
         if watch:
             watch(service)
@@ -79,7 +83,7 @@ def run_server(
         serving = asyncio.create_task(server.serve([listener]))
         while not serving.done():
             with suppress(Unavailable):
-                queue.guarded(tick)
+                queue.guarded(service.tick, report)
             server.should_exit |= stop.is_set() or queue.failure is not None
             await asyncio.wait([serving], timeout=TICK_SECONDS)
         serving.result()
@@ -88,7 +92,7 @@ def run_server(
     host, port = listener.getsockname()[:2]
     role = "a learner" if service.takes_labels else "a replica"
     log.info("%s is listening at http://%s:%d", role, f"[{host}]" if ":" in host else host, port)
-    with _rare_collections(), asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
+    with _short_pauses(), asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
         runner.run(serve())
     if queue.failure:
         raise queue.failure

@@ -5,6 +5,7 @@ which labels usually come, and each label takes one off. While much is owed, no 
 caught up, the records that waited meanwhile are judged a stretch at a time, since their labels may have been lost.
 
 Labels that come in batches look like one outage after another. After two, a batch may pay ahead for the next lull.
+Even the first lull is no news, since a burst of labels shows by its size how many records the next one will take.
 """
 
 from typing import Any
@@ -18,6 +19,7 @@ COLLAPSE = 1 / 3  # of the usual rate
 PAUSE, OUTAGE = 1.0, 6.0  # in clusters of labels. By chance a steady flow owes OUTAGE about once in 10⁷
 STRETCH = 24  # clusters that are expected in a stretch of records that is judged as one
 MIN_SILENCE = 300  # records without their labels, before it is news
+BURST_SLACK, LONGEST_LULL = 3.0, 36 * 3600.0  # a lull may be so many times its burst's records, and seconds at most
 HOUR, NEW_NORMAL = 3600.0, 30 * 86_400.0
 GROUPS, DELAYS = 128, 15
 
@@ -28,6 +30,7 @@ FLOW = record_of(
     " starved"  # records since a wait could not end for want of any later label, while the rate is unknown
     " outage"  # the record at which it was clear, or 0
     " silence earlier_silence"  # the lengths of the last two long outages: a nightly batch is no news
+    " burst burst_at"  # how many labels have followed another with no record in between, and the record before them
     " recovered lull"  # the record at which the last outage ended, and its length
     " announced n_announced n_new_normals"
     " oldest doubted"  # the last record whose wait was found to be over, and the last that waited through an outage
@@ -66,12 +69,20 @@ def count_record(flow: Any, now: float, wait: float, scratch: Array) -> int:
         flow.outage, flow.outage_time = flow.records, now
     if flow.outage:
         flow.owed = min(flow.owed, OUTAGE)
-        patience = max(MIN_SILENCE, 1.5 * min(flow.silence, flow.earlier_silence))
-        if not flow.announced and flow.records - flow.outage >= patience:
+        if not flow.announced and is_news(flow, now):
             flow.announced, flow.n_announced = True, flow.n_announced + 1
         if now - flow.outage_time > max(NEW_NORMAL, 10 * wait) and flow.records % MIN_SILENCE == 0:
             accept_rate(flow, scratch)
     return flow.records
+
+
+@helper
+def is_news(flow: Any, now: float) -> bool:
+    """Whether an outage has outlasted the lulls between batches of labels."""
+    silence = flow.records - flow.outage
+    if silence * flow.usual < BURST_SLACK * flow.burst * (flow.usual > 0) and now - flow.outage_time < LONGEST_LULL:
+        return False
+    return silence >= max(MIN_SILENCE, 1.5 * min(flow.silence, flow.earlier_silence))
 
 
 @helper
@@ -90,6 +101,7 @@ def count_label(flow: Any, number: int, age: float, now: float, wait: float, scr
     if number:
         add_labels(flow, number, 1.0)
         flow.labels, flow.last, flow.first = flow.labels + 1, max(flow.last, number), min(flow.first or number, number)
+    flow.burst, flow.burst_at = flow.burst + 1 if flow.burst_at == flow.records else 0, flow.records
     credit = max(flow.credit, flow.batch_credit)
     flow.owed, flow.starved = max(flow.owed - 1 / flow.cluster, -credit) if flow.usual else 0.0, 0
     if flow.outage:
