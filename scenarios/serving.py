@@ -2,7 +2,8 @@
 
 One process sends the load over loopback. `share` is of the empty handler's rate, for single records. In all the later
 columns a learner also gets the labels of each hundred records, 2,000 records late, and these do not count as requests.
-At a fixed rate, a latency runs from when the request was due. It all takes about two minutes.
+At a fixed rate, a latency runs from when the request was due. `by stand-in` is the share of those answers that came
+from a frozen copy, as the learner was busy. It all takes about two minutes.
 """
 
 import asyncio
@@ -17,6 +18,7 @@ from collections import deque
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
+from urllib.request import urlopen
 
 import numpy as np
 import uvloop
@@ -146,6 +148,12 @@ def measure(server, requests, n_connections, seconds, rate=math.inf):
     return load.records / seconds, 1e6 * (cpu() - before) / load.records, 1000 * np.percentile(load.latencies, 99)
 
 
+def counters(server, *names):
+    with urlopen(f"http://127.0.0.1:{server[1]}/metrics") as page:
+        found = dict(re.findall(r"^streamboost_(\w+)_total (\S+)", page.read().decode(), re.M))
+    return np.array([float(found.get(name, 0)) for name in names])
+
+
 @contextmanager
 def empty_handler():
     [port] = free_ports(1)
@@ -178,9 +186,11 @@ def figures(name, empty, seconds, n_connections):
                 rate, cpu, _ = measure(server, traffic.requests(1, False), n_connections, seconds)
                 traffic.labelled = traffic.latest
                 learning_rate = measure(server, singles, n_connections, seconds / 2)[0]
+                before = counters(server, "by_stand_in", "records")
                 tail = measure(
                     server, singles, n_connections, TAIL_SECONDS if role == "learner" else seconds, rate / 2
                 )[2]
+                by_stand_in, n_records = counters(server, "by_stand_in", "records") - before
                 _, lone_cpu, lone_tail = measure(server, singles, 1, seconds / 2)
                 batch_rate, batch_cpu, _ = measure(server, batches, 2, seconds)
             yield {
@@ -191,6 +201,7 @@ def figures(name, empty, seconds, n_connections):
                 "share": rate / most,
                 "with labels/s": learning_rate,
                 "99% at half, ms": tail,
+                "by stand-in": by_stand_in / n_records,
                 "99% alone, ms": lone_tail,
                 "in batches/s": batch_rate,
                 "CPU µs: empty": most_cpu,

@@ -12,7 +12,7 @@ from streamboost.features import table
 from streamboost.features.features import Features
 from streamboost.features.strings import folded_text, pack
 from streamboost.kernels.features.draft import copy_entries
-from streamboost.kernels.features.layout import Strings, Traces
+from streamboost.kernels.features.layout import FeatureState, Strings, Traces
 from streamboost.kernels.features.steps import NOTE, follow_steps
 from streamboost.kernels.layout import Array
 
@@ -23,9 +23,11 @@ WRITTEN = ("counters", "variety", "repeats", "tokens", "strengths", "marks", "sc
 class Draft:
     """Counts each record's activity in its own copy of the record's entries, and so changes nothing of the model.
 
-    It must be made while the model is at rest. After that another thread may give the model labels, and the records that
-    have been drafted: an entry is then copied with or without its latest label, but never lacks a record.
+    It must be made while the model is at rest. After that another thread may give the model labels, and the records
+    that have been drafted: an entry is then copied with or without its latest label, but never lacks a record.
     """
+
+    state: FeatureState
 
     def __init__(self, features: Features, earlier: "Draft | None" = None) -> None:
         """It takes over the memory of an `earlier` one."""

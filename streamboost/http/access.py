@@ -4,6 +4,7 @@ import hmac
 import ipaddress
 import os
 import socket
+from collections.abc import Awaitable
 from functools import lru_cache
 from urllib.parse import urlsplit
 
@@ -57,13 +58,13 @@ class Access:
     def __init__(self, app: ASGIApp, token: str | None) -> None:
         self.app, self.token = app, token and token.encode()
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         scope["header_of"] = headers = dict(scope["headers"])
         if scope["path"] == OPEN_PATH or not (refusal := self._refusal(scope["method"], headers)):
-            return await self.app(scope, receive, send)
+            return self.app(scope, receive, send)
         status, reason = refusal
         challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-        return await JSONResponse({"error": reason}, status, challenge)(scope, receive, send)
+        return JSONResponse({"error": reason}, status, challenge)(scope, receive, send)
 
     def _refusal(self, method: str, headers: dict[bytes, bytes]) -> tuple[int, str] | None:
         if self.token:

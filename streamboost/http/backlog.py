@@ -1,7 +1,7 @@
 """What a learner has acknowledged and has yet to learn, and the thread that learns it.
 
 The model belongs to that thread while it has a job, and otherwise to the event loop, which alone starts jobs. All long
-work is in a job: growing trees, choosing bins, moving tables, copying a checkpoint. The loop waits for a job only briefly.
+work is in a job: growing trees, choosing bins, moving tables, copying a checkpoint. The loop waits only briefly.
 """
 
 import time
@@ -24,7 +24,7 @@ class Backlog:
         self.bundles: list[Bundle] = []
         self.n_messages = self.n_bytes = 0
         self.job: Future[None] | None = None
-        self.started = 0.0
+        self.awaited_until, self.is_late = 0.0, False
         self.chores: Callable[[], None] | None = None  # for the end of the next job
 
     @property
@@ -50,7 +50,10 @@ class Backlog:
             while count < len(self.bundles) and size < JOB_MESSAGES:
                 count, size = count + 1, size + len(self.bundles[count].records)
             some, self.bundles, chores, self.chores = self.bundles[:count], self.bundles[count:], self.chores, None
-            self.started, self.job = time.monotonic(), self.pool.submit(self._work, some, chores)
+            self.job = self.pool.submit(self._work, some, chores)
+            # A request that has sat out one job should not sit out another as long, and only the last is worth a wait.
+            patience = 0.0 if self.bundles else PATIENCE_SECONDS / (2 if self.is_late else 1)
+            self.awaited_until = time.monotonic() + patience
 
     def _work(self, bundles: list[Bundle], chores: Callable[[], None] | None) -> None:
         if bundles:
@@ -62,11 +65,12 @@ class Backlog:
         """Whether the model now has everything, and is the loop's to use."""
         self.push()
         now = time.monotonic()
-        deadline = max(self.started + PATIENCE_SECONDS, now + least_wait)
+        deadline = max(self.awaited_until, now + least_wait)
         while self.job:
             if now >= deadline or not wait([self.job], deadline - now).done:
+                self.is_late = True
                 return False
             self.push()
             now = time.monotonic()
-        self.n_messages = self.n_bytes = 0
+        self.n_messages, self.n_bytes, self.is_late = 0, 0, False
         return True

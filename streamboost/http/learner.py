@@ -97,7 +97,7 @@ class Learner:
         self.backlog_keys: set[int] = set()  # of the records that have been answered since the model last had all
         self.is_behind = False  # whether the model lacks more than those records, or has changed since they came
         self.refusals: dict[int, tuple[Record, str]] = {}  # by key, which is negative for a label
-        self.shape, self.n_retried = (0, 0), 0
+        self.shape, self.n_retried, self.n_by_stand_in = (0, 0), 0, 0
         self.held_labels, self.n_classes = HeldLabels(run.state), 0
         choice = self.lookahead.choice
         warm_up(
@@ -185,8 +185,8 @@ class Learner:
     # A plain bundle
 
     def answer_at_once(self, records: list[Record], is_label: list[bool], is_crowd: bool) -> list[Answer] | None:
-        """A lone request gets the very answer that a backtest would give. So does a crowd, unless it would have to wait."""
-        if self.model is None or (self.backlog.is_full and not self._catch_up()):
+        """A lone request gets the very answer of a backtest. So does a crowd, unless it would have to wait long."""
+        if self.model is None or self.run.former_target or (self.backlog.is_full and not self._catch_up()):
             return None
         labels = list(compress(records, is_label))
         asked = [each for each, flag in zip(records, is_label, strict=True) if not flag] if labels else records
@@ -205,14 +205,16 @@ class Learner:
             return None
         is_current = not self.is_behind or self._catch_up()
         is_exact = is_current and plain.foresees(len(known) + len(records))
-        if not (is_exact or is_crowd) or not (keys := plain.keys(records)) or not (rows := plain.read(records)):
+        if not (is_exact or is_crowd) or not (ids := plain.ids(records)) or not (rows := plain.read(records)):
             return None
+        keys = list(map(key_of, ids))
         statuses = set(statuses_of(model, keys)) if is_current else {GONE}
         if statuses != {GONE} or len(set(keys) - known) < len(keys):
             return None  # one is a retry, or its label is here already
         answers = plain.predict(rows, len(known) if is_current else None)
         self._put_off(Bundle(time.time(), records, [False] * len(records), may_repeat=not is_current))
         known.update(keys)
+        self.n_by_stand_in += 0 if is_current else len(records)
         if len(known) >= JOB_MESSAGES:
             self._fall_behind()
         return answers
@@ -361,6 +363,8 @@ class Learner:
             self.plain.freeze()
             report()
 
+        if self.backlog.is_idle() and not self.backlog.bundles:
+            self._catch_up()  # so that the stand-in stays fresh while no record comes
         self.backlog.chores = chores
         self._fall_behind()
         return None
@@ -379,7 +383,7 @@ class Learner:
             self.run.commit()
 
     def _counts(self) -> dict[str, int]:
-        return {"retried": self.n_retried} | self.releases.counts()
+        return {"retried": self.n_retried, "by_stand_in": self.n_by_stand_in} | self.releases.counts()
 
     def figures(self) -> dict[str, Any]:
         return self.run.figures() | self._counts()

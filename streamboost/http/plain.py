@@ -2,7 +2,7 @@
 
 import math
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from streamboost.features.draft import Draft
 from streamboost.http.answers import Answer, Record, has_plain_answers, to_answers, without
 from streamboost.http.settings import ServeOptions
 from streamboost.kernels.features.layout import Strings
-from streamboost.model.events import key_of
 from streamboost.model.model import Model
 from streamboost.options import Options
 from streamboost.runtime.loop import Run
@@ -52,8 +51,9 @@ class PlainWay:
     def __init__(self, run: Run[ServeOptions], model: Model) -> None:
         settings = run.settings
         self.model, self.id, self.target = model, str(settings.id), str(settings.target)
-        self.takes_labels = not (settings.weight or settings.exposure or settings.event)
-        self.takes_records = self.takes_labels and has_plain_answers(run.options, settings)
+        is_weighted = bool(settings.weight or settings.exposure)
+        self.takes_labels = not (is_weighted or settings.event)
+        self.takes_records = not is_weighted and has_plain_answers(run.options, settings)
         self.times = set(filter(None, (model.features.plan.time, run.time)))
         self.unread = {self.id, *self.times}.difference(run.options.worded_fields, [model.features.plan.time])
         self.layout = PredictionColumns(settings.copied)
@@ -83,15 +83,14 @@ class PlainWay:
     def _frozen(self) -> StandIn:
         return StandIn(self.model.engine.frozen(), self._shape(), self.model.n_learned, time.monotonic())
 
-    def keys(self, messages: list[Record]) -> list[int] | None:
-        """None unless each has an id under its very name."""
+    def ids(self, messages: list[Record]) -> list[str] | None:
+        """None unless each has one under its very name."""
         ids = [each.get(self.id) for each in messages]
-        keys = list(map(key_of, map(to_text, ids)))
-        return keys if SCALARS.issuperset(map(type, ids)) and 0 not in keys else None
+        return texts if SCALARS.issuperset(map(type, ids)) and all(texts := list(map(to_text, ids))) else None
 
     def are_plain_labels(self, messages: list[Record]) -> bool:
         model, labels = self.model, [each.get(self.target) for each in messages]
-        if not (self.takes_labels and SCALARS.issuperset(map(type, labels)) and self.keys(messages)):
+        if not (self.takes_labels and SCALARS.issuperset(map(type, labels)) and self.ids(messages)):
             return False
         if model.classes is not None:
             return min(map(model.labels.code_of, set(labels))) >= 0
@@ -108,14 +107,13 @@ class PlainWay:
                     return None
         except InputError:
             return None
-        for name in self.times:
-            if np.isnan(read_times([each.get(name) for each in records], len(records))[0]).any():
-                return None
+        if not all(_are_times([each.get(name) for each in records]) for name in self.times):
+            return None
         strings = self.draft.strings_of(records, X) if self.draft else None
         return None if not X.size or (self.draft and not strings) else Rows(records, X, strings)
 
     def foresees(self, n_records: int) -> bool:
-        """Whether the model, at rest, can say what it will predict for its next records: taking them teaches it nothing."""
+        """Whether the model, at rest, knows what it will predict for its next records, since they teach it nothing."""
         join, taken = self.model.join, self.model.encoder.records
         return (
             taken + n_records <= span_end(max(taken - 1, 0))  # there it may gain columns
@@ -134,6 +132,13 @@ class PlainWay:
         made = engine.loss.predictions(engine.predict(matrix, ahead))
         version = f"{model.lineage}-{learned}"
         return to_answers(self.layout, rows.records, range(len(made)), made, self.classes, version)[0]
+
+
+def _are_times(values: list[Any]) -> bool:
+    """Any finite number is one."""
+    if {int, float}.issuperset(map(type, values)) and all(abs(each) < 2**63 for each in values):
+        return True
+    return not np.isnan(read_times(values, len(values))[0]).any()
 
 
 def warm_up_drafts(options: Options) -> None:

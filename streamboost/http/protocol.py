@@ -5,24 +5,25 @@ from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+GO_ON = b"HTTP/1.1 100 Continue\r\n\r\n"  # which a client awaits before it sends its body
+
 
 class GatheringTransport:
-    """Sends as one whatever is written during a pass of the event loop.
+    """Keeps what is written until the answer is complete.
 
     uvicorn writes an answer's head and body apart, and each write is a system call that wakes the client.
     """
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self.transport, self.is_closing, self.parts = transport, transport.is_closing, list[bytes]()
-        self.call_soon = asyncio.get_running_loop().call_soon
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.transport, name)
 
     def write(self, data: bytes) -> None:
-        if not self.parts:
-            self.call_soon(self.flush)
         self.parts.append(data)
+        if data == GO_ON:
+            self.flush()
 
     def flush(self) -> None:
         if self.parts and not self.is_closing():
@@ -35,8 +36,13 @@ class GatheringTransport:
 
 
 class HttpProtocol(HttpToolsProtocol):
-    def connection_made(self, transport: Any) -> None:
-        super().connection_made(GatheringTransport(transport))  # type: ignore[arg-type]
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        self.gathering = GatheringTransport(transport)
+        super().connection_made(self.gathering)  # type: ignore[arg-type]
+
+    def on_response_complete(self) -> None:
+        self.gathering.flush()
+        HttpToolsProtocol.on_response_complete(self)
 
     def data_received(self, data: bytes) -> None:
         """Java's HttpClient offers HTTP/2 by default, and the parser then skips the body. No JSON has this line."""

@@ -9,14 +9,17 @@ import select
 import socket
 import time
 from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple, Protocol
+from functools import cached_property, partial
+from typing import Any, Protocol
+
+import msgspec
 
 from streamboost.http.answers import Answer, Record
 from streamboost.http.settings import ReplicaOptions
 
 MAX_WAITING_REQUESTS, MAX_WAITING_RECORDS, MAX_WAITING_BYTES = 1024, 50_000, 2**24
 MAX_SMALL_RECORDS = 100  # of a request. More are worth the way of a batch
+FULL_BUNDLE = 64  # requests. Until there are so many, each pass of the loop that brings more is followed by another
 LONG_BUNDLE_SECONDS, MAX_PAUSE_SECONDS = 0.005, 0.05
 
 
@@ -57,7 +60,7 @@ class Service(Protocol):
         """The summary, once all is saved."""
 
 
-class Waiter(NamedTuple):
+class Waiter(msgspec.Struct):
     records: list[Record]
     is_label: bool
     n_bytes: int
@@ -69,8 +72,12 @@ class RequestQueue:
         self.service, self.listener = service, listener
         self.waiters, self.put_off = list[Waiter](), list[Waiter]()  # the second cannot be answered at once
         self.n_records = self.n_bytes = self.n_requests = self.n_overloaded = 0
-        self.may_pause_until = 0.0
+        self.may_pause_until, self.n_gathered = 0.0, 0
         self.failure: BaseException | None = None  # after which the service's state cannot be trusted
+
+    @cached_property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        return asyncio.get_running_loop()
 
     def admit(self, other_bytes: int) -> None:
         """`other_bytes` are those of large bodies that are still coming."""
@@ -83,13 +90,12 @@ class RequestQueue:
             raise Unavailable("too many requests are waiting")
 
     def submit(self, records: list[Record], are_labels: bool, n_bytes: int) -> asyncio.Future[list[Answer]]:
-        loop = asyncio.get_running_loop()
         if not (self.waiters or self.put_off):
-            loop.call_soon(self._answer_all)
+            self.loop.call_soon(self._answer_all)
         self.n_records += len(records)
         self.n_bytes += n_bytes
         waiters = self.waiters if are_labels or len(records) <= MAX_SMALL_RECORDS else self.put_off
-        waiters.append(Waiter(records, are_labels, n_bytes, future := loop.create_future()))
+        waiters.append(Waiter(records, are_labels, n_bytes, future := self.loop.create_future()))
         return future
 
     async def catch_up(self) -> None:
@@ -97,12 +103,16 @@ class RequestQueue:
         while not self.guarded(self.service.catch_up):
             await asyncio.sleep(0)
 
-    def _has_backlog(self) -> bool:
-        return self.listener.fileno() >= 0 and bool(select.select([self.listener], [], [], 0)[0])
+    def _are_more_coming(self, now: float) -> bool:
+        """The loop accepts one connection a pass. Between long bundles, the others would wait unseen and get no 503."""
+        before, self.n_gathered = self.n_gathered, len(self.waiters)
+        if before < self.n_gathered < FULL_BUNDLE:
+            return True
+        is_pausing = now < self.may_pause_until and self.listener.fileno() >= 0
+        return is_pausing and bool(select.select([self.listener], [], [], 0)[0])
 
     def _answer_all(self) -> None:
-        # The loop accepts one connection a pass. Between long bundles, the others would wait unseen and get no 503.
-        if (began := time.monotonic()) >= self.may_pause_until or not self._has_backlog():
+        if not self._are_more_coming(began := time.monotonic()):
             try:
                 self.guarded(self._answer_some)
             except Unavailable as error:
@@ -110,10 +120,11 @@ class RequestQueue:
                     if not waiter.future.done():
                         waiter.future.set_exception(error)
                 self.waiters, self.put_off, self.n_records, self.n_bytes = [], [], 0, 0
+            self.n_gathered = len(self.waiters)
             if (now := time.monotonic()) > began + LONG_BUNDLE_SECONDS:
                 self.may_pause_until = now + MAX_PAUSE_SECONDS
         if self.waiters or self.put_off:
-            asyncio.get_running_loop().call_soon(self._answer_all)
+            self.loop.call_soon(self._answer_all)
 
     def _answer_some(self) -> None:
         is_crowd = len(self.waiters) + len(self.put_off) > 1
@@ -132,10 +143,10 @@ class RequestQueue:
         if (answers := answer(records, [each.is_label for each in waiters for _ in each.records])) is None:
             return False
         stop = 0
-        for some, _, n_bytes, future in waiters:
-            start, stop, self.n_bytes = stop, stop + len(some), self.n_bytes - n_bytes
-            if not future.done():
-                future.set_result(answers[start:stop])
+        for each in waiters:
+            start, stop, self.n_bytes = stop, stop + len(each.records), self.n_bytes - each.n_bytes
+            if not each.future.done():
+                each.future.set_result(answers[start:stop])
         self.n_records -= stop
         return True
 

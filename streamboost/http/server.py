@@ -77,7 +77,7 @@ def run_server(
             watch(service)
 
     app = Access(application(queue, monitor, report_now, transform, token is not None), token)
-    server = uvicorn.Server(config := uvicorn.Config(app, http=HttpProtocol, **UVICORN))
+    server = uvicorn.Server(config := uvicorn.Config(app, http=HttpProtocol, interface="asgi3", **UVICORN))
 
     async def serve() -> None:
         serving = asyncio.create_task(server.serve([listener]))

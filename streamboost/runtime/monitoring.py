@@ -41,6 +41,7 @@ COUNTERS = {
     "models_held_back": "Models that the release gate kept back.",
     "requests": "Requests to /predict and /labels.",
     "retried": "Records whose id a learner knew already, which it only predicted.",
+    "by_stand_in": "Records that a busy learner answered with a recent frozen copy of its model.",
     "overloaded": "Requests that got 503, because too many were waiting.",
     "commits_failed": "Commits of a worker's offsets that its group refused.",
 }

@@ -16,9 +16,15 @@ class Client(HTTPConnection):
 
     def call(self, path, body=None, **headers):
         """The status, and the body. With a body it is a POST."""
+        self.ask(path, body, **headers)
+        return self.hear()
+
+    def ask(self, path, body=None, **headers):
         data = json.dumps(body) if isinstance(body, dict | list) else body
         headers = {"Content-Type": "application/json"} | {k.replace("_", "-"): v for k, v in headers.items()}
         self.request("GET" if body is None else "POST", path, data, headers)
+
+    def hear(self):
         text = (response := self.getresponse()).read().decode()
         return response.status, json.loads(text) if "json" in response.headers["Content-Type"] else text
 

@@ -152,3 +152,11 @@ def test_a_client_that_offers_http_2_or_closes_at_once_gets_its_answer(serving):
         for number, headers in enumerate((offer, {"Connection": "close"})):
             status, answer = client.call("/predict", {"id": number, "a": 1}, **headers)
             assert (status, answer["id"]) == (200, number)
+
+
+def test_a_client_that_asks_before_it_sends_its_body_is_told_to_go_on(serving):
+    with serving() as client:
+        client.ask("/predict", b"", Expect="100-continue", Content_Length="8")
+        assert client.sock.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+        client.send(b'{"id":1}')
+        assert client.hear()[1]["id"] == 1
