@@ -59,7 +59,7 @@ class Trial(NamedTuple):
         """If the classes seem to have traded names, as 0 and 1 might, the labels under the names that it knows."""
         if self.model.classes is None:
             return None
-        made, codes = self._predictions(predictor), self.labels.astype(np.intp)
+        made, codes = self.predictions(predictor), self.labels.astype(np.intp)
         present, names = np.unique(codes), np.arange(len(self.model.classes))
         # By ratio to its usual probability, or a rare class would be taken for the common one.
         ratios = made[:, present] / np.maximum(made[:, present].mean(axis=0), MIN_PROBABILITY)
@@ -75,12 +75,12 @@ class Trial(NamedTuple):
         return np.bincount(self.labels.astype(np.intp), minlength=len(classes)) if classes else np.zeros(0)
 
     def losses(self, predictor: Predictor) -> np.ndarray:
-        made = self._predictions(predictor)
+        made = self.predictions(predictor)
         if self.model.classes is None:
             return self._of_numbers(made)
-        return self._of_probabilities(made[np.arange(len(made)), self.labels.astype(np.intp)])
+        return self.of_probabilities(made[np.arange(len(made)), self.labels.astype(np.intp)])
 
-    def _predictions(self, predictor: Predictor) -> np.ndarray:
+    def predictions(self, predictor: Predictor) -> np.ndarray:
         """Columns and classes go by name, so the predictor may be older than some, or of another lineage."""
         places = {column: place for place, column in enumerate(self.model.features.columns)}
         X = np.full((len(self.values), predictor.engine.n_columns), np.nan)
@@ -98,14 +98,14 @@ class Trial(NamedTuple):
         """Of the best constant in hindsight. A density has none."""
         if self.model.classes is not None:
             codes = self.labels.astype(np.intp)
-            return self._of_probabilities((np.bincount(codes, self.weights) / len(codes))[codes])
+            return self.of_probabilities((np.bincount(codes, self.weights) / len(codes))[codes])
         if self.model.engine.loss.traits.censored:
             return self._of_numbers(np.ones(len(self.labels)))
         candidates = [np.average(self.labels, weights=self.weights), *np.quantile(self.labels, np.linspace(0, 1, 21))]
         each = (self._of_numbers(np.full(len(self.labels), value)) for value in candidates)
         return min(each, key=lambda losses: np.nan_to_num(losses.mean(), nan=np.inf))
 
-    def _of_probabilities(self, given: np.ndarray) -> np.ndarray:
+    def of_probabilities(self, given: np.ndarray) -> np.ndarray:
         return -self.weights * np.log(np.maximum(given, MIN_PROBABILITY))
 
     def _of_numbers(self, predictions: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ from streamboost.model.persistence import Extra, restore
 from streamboost.options import Options
 from streamboost.runtime.rejects import RejectCounts
 from streamboost.runtime.resuming import changed_options, refuse_contradictions, remembered, require_join_settings
+from streamboost.runtime.scarcity import Scarcity
 from streamboost.runtime.settings import OF_LABELS, LearningOptions, given
 from streamboost.runtime.task import Doubts, Evidence
 from streamboost.runtime.unfinished import unfinished_in
@@ -42,6 +43,7 @@ class InService(msgspec.Struct):
     skill: float = 0.0  # the share of a constant's loss that it, or lately one before it, has saved
     class_counts: list[float] = []  # of the labels in the trials that were passed, fading
     doubted_at: float | None = None  # in epoch seconds, since when labels have contradicted it
+    scarcity: tuple[Scarcity, Scarcity] = msgspec.field(default_factory=lambda: (Scarcity(), Scarcity()))  # by class
 
 
 class RunState(msgspec.Struct):

@@ -29,6 +29,7 @@ from streamboost.model.model import Model
 from streamboost.model.predictor import Predictor
 from streamboost.runtime.checkpoint import InService
 from streamboost.runtime.loop import Run
+from streamboost.runtime.scarcity import ScarcityTest
 from streamboost.storage.locations import locate
 
 log = logging.getLogger("streamboost")
@@ -45,6 +46,7 @@ MAX_DOUBT_SECONDS = 2 * 86_400
 class ReleaseGate:
     def __init__(self, incumbent: Predictor | None, known: InService) -> None:
         self.incumbent, self.known = incumbent, known
+        self.scarcity_tests = [ScarcityTest(*each) for each in enumerate(known.scarcity)]
 
     def objection(self, model: Model, challenger: Predictor, n_labels: int, are_unseen: bool) -> str | None:
         """Why the challenger must stay back, judging by so many of the latest labels. If not, it is the incumbent."""
@@ -54,6 +56,8 @@ class ReleaseGate:
             old = trial.losses(incumbent)
             if self.known.version != incumbent.version:  # as after a rollback
                 self.known.version, self.known.skill, self.known.doubted_at = incumbent.version, 0.0, None
+                self._forget_scarcity()
+            is_scarce = self._is_a_class_scarce(trial, new if are_unseen else None)
             on = f"the last {len(new):,} labels"
             if is_clearly_worse(new, old):
                 return f"its loss on {on} is {new.mean():.4g}, against {old.mean():.4g} for {incumbent.version}"
@@ -63,6 +67,8 @@ class ReleaseGate:
                 doubt = f"fit {incumbent.version} with their classes swapped"
             elif self._is_upset(old, constant) and not self._is_borne_out(skill(new, constant), trial, old, are_unseen):
                 doubt = f"contradict {incumbent.version}"
+            elif is_scarce:
+                doubt = "have only about half as many of one class as usual"
             else:
                 doubt = None
             if doubt:
@@ -70,6 +76,7 @@ class ReleaseGate:
                 if time.time() < self.known.doubted_at + MAX_DOUBT_SECONDS:
                     return f"{on} {doubt}, and may be wrong"
                 self.known.skill, self.known.class_counts = 0.0, []
+                self._forget_scarcity()
         kept = 0.5 ** (n_labels / HALF_LIFE) if incumbent else 0.0
         pairs = zip_longest(self.known.class_counts, counts.tolist(), fillvalue=0)
         self.known.class_counts = [kept * before + now * min(n_labels / len(new), 1) for before, now in pairs]
@@ -84,6 +91,17 @@ class ReleaseGate:
         commonest = int(counts.argmax())
         expected = counts.sum() * (1 - sum(usual[commonest : commonest + 1]) / sum(usual))
         return bool(expected >= MIN_EXPECTED and counts.sum() - counts[commonest] < expected / COLLAPSE)
+
+    def _is_a_class_scarce(self, trial: Trial, unseen: np.ndarray | None) -> bool:
+        assert self.incumbent
+        usual = self.known.class_counts
+        if not (len(trial.model.classes or ()) == len(usual) == 2 and sum(usual) >= MAX_LABELS):
+            return False
+        return sum(each.is_scarce(trial, self.incumbent, usual, unseen) for each in self.scarcity_tests) > 0
+
+    def _forget_scarcity(self) -> None:
+        for each in self.known.scarcity:
+            each.evidence = 0.0
 
     def _are_swapped(self, trial: Trial, old: np.ndarray, constant: np.ndarray) -> bool:
         assert self.incumbent

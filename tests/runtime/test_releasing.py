@@ -99,6 +99,26 @@ def test_a_model_with_no_skill_is_guarded_too(learn, make_records, share, wrong)
     assert DAY - 1000 < served[-1].n_learned <= DAY
 
 
+def noisy(make_records, size, seed, bias, slope):
+    """The log odds of a positive are bias + slope * a."""
+    records, draws = make_records(size, seed), np.random.default_rng(seed + 50).logistic(size=size).tolist()
+    return [x | {"y": int(bias + slope * x["a"] > draw)} for x, draw in zip(records, draws, strict=True)]
+
+
+@pytest.mark.parametrize(("bias", "slope"), [(-2.5, 1.5), (0, 0.6)])
+def test_a_day_on_which_half_of_the_positives_are_lost_is_held_back(learn, make_records, bias, slope):
+    assert learn(noisy(make_records, DAY, 0, bias, slope))[0]["models_held_back"] <= 1
+    halved = [x | {"y": x["y"] * (n % 2)} for n, x in enumerate(noisy(make_records, DAY, 1, bias, slope))]
+    assert learn(halved)[1][-1].n_learned <= DAY + 1200
+    assert learn(noisy(make_records, DAY, 2, bias, slope))[1][-1].n_learned == 3 * DAY
+
+
+def test_fewer_positives_are_believed_where_the_fields_explain_them(learn, make_records):
+    calm = [x for x in noisy(make_records, DAY, 1, -2.5, 1.5) if x["a"] < 0.7]
+    counts, served = learn(noisy(make_records, DAY, 0, -2.5, 1.5) + calm)
+    assert counts["models_held_back"] <= 2 and served[-1].n_learned == DAY + len(calm)
+
+
 def test_a_new_concept_goes_out_although_it_partly_reverses_the_old(learn, make_records):
     def labelled(seed, a, b):
         return [x | {"y": int(a * x["a"] + b * x["b"] > 0)} for x in make_records(DAY, seed)]
