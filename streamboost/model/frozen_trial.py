@@ -15,6 +15,7 @@ from streamboost.encoding.classes import sorted_codes
 from streamboost.encoding.records import Records
 from streamboost.engine import RELEASE
 from streamboost.engine.arrays import Arrays, require
+from streamboost.engine.steps import learns
 from streamboost.model.frozen_copy import Learner, copy_of, copy_to_arrays, restore_copy
 from streamboost.model.predictor import Predictor
 from streamboost.model.stretches import Stretch
@@ -61,13 +62,15 @@ class FrozenTrial:
             yield stretch._replace(steps=steps[: asked[0]]), None
             steps, asked = steps[asked[0] :], asked - asked[0]
         edges = [0, *asked[1:].tolist(), len(steps)]
+        start, teaches = 0, learns(steps).any()
         while done < len(asked):
             if self._answerable(times[done : done + 1], first + done) == 0:
                 self._replace_copy(first + done, float(times[done]), model)
             size = max(self._answerable(times[done:], first + done), 1)
-            answers = self._answer(records, first_row + done, times[done : done + size])
-            yield stretch._replace(steps=steps[edges[done] : edges[done + size]]), answers
-            done += size
+            self._count(times[done : (done := done + size)])
+            if teaches or done == len(asked) or not (self.copy and self.copy.version == model.version):  # or it stays
+                answers = self._answer(records, first_row + start, done - start)
+                yield stretch._replace(steps=steps[edges[start] : edges[start := done]]), answers
 
     def is_idle(self, stop: int) -> bool:
         """Whether it has nothing to do before the record with this number."""
@@ -98,17 +101,18 @@ class FrozenTrial:
                 state.owed = min(int(WAITING_SHARE * (number - model.n_learned)), MAX_OWED)
         state.owed *= bool(self.copy or state.continuous)
 
-    def _answer(self, records: Records, row: int, times: np.ndarray) -> np.ndarray | None:
-        """A number; of two classes the probability of code 1; or else minus 1 minus the likeliest class's code."""
-        rows, state = slice(row, row + len(times)), self.state
+    def _count(self, times: np.ndarray) -> None:
+        state = self.state
         state.owed = max(state.owed - len(times), 0)
+        if self.copy and state.made_at is not None:
+            state.oldest, state.is_timed = float(np.fmax.reduce(times - state.made_at, initial=state.oldest)), True
+
+    def _answer(self, records: Records, row: int, size: int) -> np.ndarray | None:
+        """A number; of two classes the probability of code 1; or else minus 1 minus the likeliest class's code."""
         if self.copy is None:
             return None
-        made = self.copy.predict(
-            replace(records, size=len(times), kept=records.kept[rows], offset=records.offset + row)
-        )
-        if state.made_at is not None:
-            state.oldest, state.is_timed = float(np.fmax.reduce(times - state.made_at, initial=state.oldest)), True
+        kept = records.kept[row : row + size]
+        made = self.copy.predict(replace(records, size=size, kept=kept, offset=records.offset + row))
         if (classes := self.copy.classes) is None:
             return made.values
         codes = np.array(sorted_codes(classes))

@@ -50,6 +50,7 @@ model.save(sys.argv[1])
 BOUNDS = """
 import sys, numpy, pytest
 from streamboost import StreamBoostDensity, StreamBoostRegressor
+from streamboost.http.plain import warm_up_drafts
 from streamboost.kernels.layout import BinEdges
 from streamboost.kernels.forest import bin_rows
 from streamboost.model.late_labels import statuses_of
@@ -73,6 +74,7 @@ frozen.engine.anchors.weights[:] = 0.1
 frozen.predict_many(records[:70])
 StreamBoostDensity().learn_many(records)
 statuses_of(model.model, [1, 2])
+warm_up_drafts(model.model.options)
 files = "engine/test_engine engine/test_scanner model/test_join model/test_spill kernels/test_wire".split()
 sys.exit(pytest.main(["-q", *(f"tests/{each}.py" for each in files), "-k", sys.argv[1]]))
 """
