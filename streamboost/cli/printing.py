@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import islice
 from typing import TYPE_CHECKING, Protocol, TextIO
 
-from streamboost.explain.wording import printable
+from streamboost.explain.wording import counted, printable
 from streamboost.inspection import verdict
 from streamboost.inspection.verdict import Summary, format_metric
 from streamboost.metrics.names import is_rare, leading, loss_name
@@ -38,8 +38,8 @@ NOTES = {
     "unlabelled": "records had no label or no weight, and were not learned",
     "waiting": "records are still waiting to be learned",
     "expired": "records got no label within --label-wait",
-    "untrusted": "records were not learned, because the labels of their time were lost",
-    "crowded_out": "records were not learned, because too many were waiting",
+    "untrusted": "records were not learned, because the labels of their time got lost",
+    "crowded_out": "records were not learned, for lack of room to wait",
     "stray_times": "records had a time far ahead of the others, which was not believed",
     "repeated_records": "records repeated an id, and were not learned",
     "repeated_labels": "labels came second, and were dropped",
@@ -50,10 +50,11 @@ NOTES = {
     "fields_vanished": "fields vanished",
     "fields_changed_type": "fields changed type",
 }
+DEFAULTED = "records were learned with the default label, {default_label}"
 LEFT_OUT = {
     "before_start": "before --score-from",
     "unlabelled": "with no label",
-    "repeated": "that repeat an id",
+    "repeated": "with a repeated id",
     "unpredicted": "that a model did not predict",
 }
 
@@ -66,14 +67,15 @@ def show(
 
 def describe(summary: Summary) -> Iterator[str]:
     records, new, seconds = summary["records"], summary.get("new_records", summary["records"]), summary["seconds"]
-    counts = [f"{summary[key]:,} {key.replace('_', ' ')}" for key in COUNTS if key in summary]
+    counts = [counted(summary[key], key.replace("_", " ")) for key in COUNTS if key in summary]
     pace = f"in {seconds:.1f} s ({amount(new / seconds)} a second)"
     yield f"{', '.join(counts)}; {'' if new == records else f'{new:,} of them new, '}{pace}"
     if summary.get("proposals"):
-        gate = f"{summary['accepted']:,} of {summary['proposals']:,} proposals accepted"
+        gate = f"{summary['accepted']:,} of {counted(summary['proposals'], 'proposals')} accepted"
         alarms = "" if "reserved" in summary else f"; drift alarms: {summary['alarms']:,}"
-        yield f"{summary['trees']:,} trees; {gate}{alarms}"
-    yield from (f"{summary[key]:,} {words}" for key, words in NOTES.items() if summary.get(key))
+        yield f"{counted(summary['trees'], 'trees')}; {gate}{alarms}"
+    notes = NOTES | ({"expired": DEFAULTED.format(**summary)} if "default_label" in summary else {})
+    yield from (counted(summary[key], words) for key, words in notes.items() if summary.get(key))
     yield from describe_scores(summary)
     if summary.get("interrupted"):
         yield "Stopped before the end of the input."
@@ -89,7 +91,7 @@ def describe_scores(summary: Summary) -> Iterator[str]:
     if sentence := verdict.verdict(summary):
         yield from (sentence, "")
     names = verdict.shown_metrics(summary)
-    subject = f"{summary['scored']:,} predictions" if "reserved" not in summary and "scored" in summary else name
+    subject = counted(summary["scored"], "predictions") if "reserved" not in summary and "scored" in summary else name
     yield f"{subject}, {how_measured(summary)}"
     rows = verdict.comparison(summary, names)
     figures = aligned([names, *([*map(format_metric, names, values)] for values in rows.values())], 0, strips=False)
@@ -111,7 +113,7 @@ def describe_scores(summary: Summary) -> Iterator[str]:
 def describe_comparison(result: Summary) -> Iterator[str]:
     name, loss, (reference, *others) = result["metric"], result["loss"], result["models"]
     left_out = [f"{result[key]:,} {words}" for key, words in LEFT_OUT.items() if result[key]]
-    yield f"{result['compared']:,} records compared" + (f"; left out: {', '.join(left_out)}" if left_out else "")
+    yield counted(result["compared"], "records compared") + (f"; left out: {', '.join(left_out)}" if left_out else "")
     metrics = list(result["models"][reference])
     scores = (
         [model, verdict.shortened(", ".join(result["columns"][model])), *map(format_metric, each, each.values())]
@@ -173,7 +175,7 @@ def how_measured(summary: Summary) -> str:
         return "of each record before it was learned"
     if summary["delay"] is None:
         return "test-then-train, with labels joined as they arrived"
-    when = f"{summary['delay']:,} records late" if summary["delay"] else "known at once (delay 0)"
+    when = counted(summary["delay"], "records late") if summary["delay"] else "known at once (delay 0)"
     return f"test-then-train, with labels {when}"
 
 
@@ -226,7 +228,7 @@ class Progress:
         """The pace, the recent error and the model's counts."""
         self.counts.append((figures["seconds"], figures["new_records"]))
         (then, before), (now, count) = self.counts[0], self.counts[-1]
-        pace = f"{figures['records']:,} records, {amount((count - before) / max(now - then, 1e-9))} a second"
+        pace = f"{counted(figures['records'], 'records')}, {amount((count - before) / max(now - then, 1e-9))} a second"
         recent, overall, error = figures.get("recent", {}), figures.get("overall", {}), ""
         name = loss_name(recent) if is_rare(overall) else next(iter(leading(overall or recent)), None)
         if name and recent[name] is not None:
@@ -236,7 +238,7 @@ class Progress:
             error = f"{ranking} {overall[ranking]:.3g} so far, {error}"
         counts = [f"{words} {figures[key]:,}" for key, words in SHOWN_COUNTS.items() if figures.get(key)]
         if figures.get("proposals"):
-            counts.insert(1, f"accepted {figures['accepted']:,} of {figures['proposals']:,} proposals")
+            counts.insert(1, f"accepted {figures['accepted']:,} of {counted(figures['proposals'], 'proposals')}")
         return pace, error, ", ".join(counts)
 
     def _log(self, figures: Summary) -> None:

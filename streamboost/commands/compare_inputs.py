@@ -14,6 +14,7 @@ from streamboost.encoding.columns import FieldValues, read_times
 from streamboost.encoding.fields import Column, folded
 from streamboost.encoding.values import NUMBER, quoted, to_seconds, to_text
 from streamboost.errors import InputError, OptionError
+from streamboost.explain.wording import counted
 from streamboost.model.events import key_of
 from streamboost.runtime.roles import Finder
 from streamboost.runtime.settings import CompareOptions, as_flag
@@ -286,7 +287,7 @@ def _rows_by_id(path: str, wanted: np.ndarray, keys: np.ndarray) -> np.ndarray:
     places = np.minimum(known.searchsorted(wanted), len(known) - 1)
     rows = np.where((known[places] == wanted) & (wanted != 0), firsts[places], -1)
     if n_repeats := np.count_nonzero(keys) - np.count_nonzero(known):
-        log.warning("%s: %s rows repeat an --id. The first prediction of each counts", path, f"{n_repeats:,}")
+        log.warning("%s: %s an --id. The first prediction of each counts", path, counted(int(n_repeats), "rows repeat"))
     if (rows < 0).all():
         raise InputError(f"no --id in {path} is among those of the labels")
     return rows

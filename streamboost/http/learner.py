@@ -19,6 +19,7 @@ from streamboost.encoding.classes import class_key
 from streamboost.encoding.columns import to_list
 from streamboost.encoding.fields import Column
 from streamboost.encoding.values import to_text
+from streamboost.explain.wording import counted
 from streamboost.http.answers import (
     MAX_ONE_BY_ONE,
     PLACE,
@@ -135,7 +136,7 @@ class Learner:
         self.plain = PlainWay(self.run, model)
         self._take_written(self.journal.unsaved())
         if n_bundles := self.journal.count - self.journal.saved:
-            log.info("took %s bundles of requests from the journal", f"{n_bundles:,}")
+            log.info("took %s of requests from the journal", counted(n_bundles, "bundles"))
         self._admit_held_labels(model)
         self.plain.restart()
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from streamboost.explain.wording import counted
 from streamboost.metrics.names import (
     CLEAR_NATS,
     HIGHER_IS_BETTER,
@@ -171,8 +172,8 @@ def conditions(summary: Summary) -> Iterator[str]:
             for n in names
         )
         age = f", at most {duration(frozen['oldest_seconds'])} old" if frozen["oldest_seconds"] else ""
-        copies = f"{frozen['copies']:,} cop{'y' if frozen['copies'] == 1 else 'ies'}{age}"
-        records = "a sample of " * frozen["sampled"] + f"{frozen['scored']:,} records"
+        copies = counted(frozen["copies"], "copies") + age
+        records = "a sample of " * frozen["sampled"] + counted(frozen["scored"], "records")
         is_few = frozen["sampled"] and frozen["scored"] < MIN_SAMPLE and frozen["oldest_seconds"] is not None
         advice = " So small a sample is rough: replay --publish-seconds scores every record." * is_few
         for key in () if is_few else frozen["beaten_by"][:1]:

@@ -17,6 +17,7 @@ from typing import Self, cast
 import zstandard
 
 from streamboost.errors import BrokerError, ModelFileError
+from streamboost.explain.wording import counted
 from streamboost.kafka import bulk
 from streamboost.kafka.cluster import EARLIEST, LATEST, Cluster, describe_place
 from streamboost.kafka.messages import NO_MESSAGES, Message
@@ -237,4 +238,5 @@ def objection(new: str, old: str, may_be_rollback: bool = True) -> str | None:
     needed = min(int(MIN_LABEL_SHARE * labels_learned(old)), ENOUGH_FOR_ROLLBACK if is_rollback else ENOUGH_LABELS)
     if labels_learned(new) >= needed:
         return None
-    return f"{new} is untrained: it has learned {labels_learned(new):,} labels, and needs {needed:,} to replace {old}"
+    learned = counted(labels_learned(new), "labels")
+    return f"{new} is untrained: it has learned {learned}, and needs {needed:,} to replace {old}"

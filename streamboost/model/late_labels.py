@@ -62,11 +62,11 @@ def follow_rules(
             rules = replace(rules, checks_positives=False, default=model.read_default(default_label))
         except OptionError as error:
             raise (error if as_flag else _for_python(error)) from None
-    _check_default(rules.default, ["event"] if model.engine.loss.traits.censored else outcomes, spelled)
+    check_default(rules.default, ["event"] if model.engine.loss.traits.censored else outcomes, spelled)
     model.join_by(rules)
 
 
-def _check_default(label: float, outcomes: Collection[str], spelled: Callable[[str], str]) -> None:
+def check_default(label: float, outcomes: Collection[str], spelled: Callable[[str], str]) -> None:
     if math.isnan(label):
         return
     default = spelled("default_label")
@@ -80,7 +80,7 @@ def _check_outcomes(model: Model, outcomes: OutcomeColumns) -> None:
     """From Python they come with each call."""
     if outcomes is not NO_OUTCOMES:
         given = [name for name, column in outcomes._asdict().items() if column is not None]
-        _check_default(model.join.rules.default, given, str)
+        check_default(model.join.rules.default, given, str)
 
 
 def read_backtest(

@@ -1,6 +1,7 @@
 """The one loop behind replay, consume and serve: read, predict, learn, write, and now and then commit."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Generator
@@ -18,6 +19,7 @@ from streamboost.engine import RELEASE
 from streamboost.engine.steps import learns
 from streamboost.errors import InputError, OptionError
 from streamboost.explain.contributions import Reasons
+from streamboost.explain.wording import counted
 from streamboost.kernels.join.tables import BY_COUNT, BY_PROMISE
 from streamboost.model.model import Model
 from streamboost.model.persistence import snapshot
@@ -27,9 +29,9 @@ from streamboost.runtime import checkpoint
 from streamboost.runtime.checkpoint import RunState, Saver
 from streamboost.runtime.lookahead import Lookahead
 from streamboost.runtime.prediction_columns import PredictionColumns, pieces, without_warm_up
-from streamboost.runtime.reading import BatchReader, follow_settings
+from streamboost.runtime.reading import MIN_UNLABELLED, BatchReader, follow_settings
 from streamboost.runtime.rejects import RejectHandler, dead_letter_file
-from streamboost.runtime.resuming import LATE, OF_THE_JOIN, contradiction, inherited, remembered
+from streamboost.runtime.resuming import LATE, contradiction, inherited, remembered
 from streamboost.runtime.roles import Roles
 from streamboost.runtime.scorekeeping import note_segments, start_scoring
 from streamboost.runtime.settings import OF_LABELS, StreamOptions, given
@@ -49,7 +51,6 @@ from streamboost.storage.model_file import Contents
 log = logging.getLogger("streamboost")
 
 Settings = TypeVar("Settings", bound=StreamOptions)
-MIN_UNLABELLED = 20  # fewer new records than this, none with a label, are no failure of a model that has learned
 
 
 class Run(Generic[Settings]):
@@ -77,6 +78,7 @@ class Run(Generic[Settings]):
         self.rejects = RejectHandler(settings.max_set_aside)
         self.started = time.monotonic()
         self.new_records = 0
+        self.share_done = 0.0  # of the input that has been learned. The source is some batches ahead
         self.ended = False
         self.unsaved = False
         self.replays = settings.command == "replay"
@@ -101,13 +103,13 @@ class Run(Generic[Settings]):
     def _resume(self, path: Path) -> None:
         self.model, self.state = model, state = checkpoint.resume(path, self.settings.task, self.keywords, self.replays)
         self.saver.start(self.started, ())  # saving will take about as long as loading did
-        log.info("resuming %s, which has learned %s records", path, f"{model.n_learned:,}")
+        log.info("resuming %s, which has learned %s", path, counted(model.n_learned, "records"))
         if self.settings.target and state.target and folded(self.settings.target) != folded(state.target):
             self.former_target = state.target
         self.keywords |= inherited(state.settings, self.keywords, state.command, self.settings.command, path)
         # The join's settings rest while there is no join, and are kept for when there is one again.
-        is_late = any(map(self.keywords.get, LATE))
-        active = {name: value for name, value in self.keywords.items() if is_late or name not in OF_THE_JOIN}
+        resting = () if any(map(self.keywords.get, LATE)) else self.settings.of_the_join
+        active = {name: value for name, value in self.keywords.items() if name not in resting}
         self.settings = replace(self.settings, **given(active, type(self.settings)))
 
     def __exit__(self, *_: object) -> None:
@@ -167,6 +169,8 @@ class Run(Generic[Settings]):
                 self.unsaved |= model.end_input()
                 model.flush()
             failure = self._failure(reader, learned)
+            if self.ended and self.new_records and not failure:
+                reader.check_classes(may_refuse=self.replays)
             if not failure or self.committed or self.settings.late_roles:  # or a file could not be read again
                 self.commit()
         if failure:
@@ -204,6 +208,7 @@ class Run(Generic[Settings]):
         for piece in pieces(batch, self.reader.model):
             reasons |= {start + row: reason for row, reason in self._step(piece, self.reader)}
             start += piece.size
+        self.share_done = max(self.share_done, batch.share_done)
         return reasons
 
     def _failure(self, reader: BatchReader, learned_before: int) -> str | None:
@@ -271,7 +276,7 @@ class Run(Generic[Settings]):
         start_scoring(self.model, self.settings)
         if self.settings.accept_label_rate:
             self.model.join.accept_rate()
-        return BatchReader(self.model, self.roles, self.state)
+        return BatchReader(self.model, self.roles, self.state, self.settings.default_label)
 
     def _step(self, batch: Batch, reader: BatchReader) -> list[tuple[int, str]]:
         """The way of a record. Returns the rows that it sets aside."""
@@ -336,7 +341,7 @@ class Run(Generic[Settings]):
             "recent": self.model.metrics.recent() if self.model else {},
             "overall": self.model.metrics.overall() if self.model else {},
             "saved_at": self.saver.saved_at if self.path else None,
-            "share_done": self.source.share_done if self.source else None,
+            "share_done": None if not self.source or self.source.share_done is None else self.share_done,
             "shift": self.shift.measure() if self.shift else None,
         }
 
@@ -345,4 +350,6 @@ class Run(Generic[Settings]):
         if model := self.model:
             summary |= {"shift": self.shift.measure()} if self.shift else {}
             summary |= {"task": model.task, "version": model.version, **model.summary(), "curve": model.metrics.curve()}
+            if not math.isnan(model.join.rules.default) and "expired" in summary:
+                summary["default_label"] = str(self.settings.default_label)
         return summary

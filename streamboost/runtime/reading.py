@@ -10,26 +10,31 @@ import pyarrow as pa
 from crc32c import crc32c
 
 from streamboost.encoding.arrow import any_match
-from streamboost.encoding.columns import read_times, to_list
+from streamboost.encoding.classes import class_key
+from streamboost.encoding.columns import FieldValues, read_times, to_list
 from streamboost.encoding.fields import Column
 from streamboost.encoding.labels import OutcomeColumns
 from streamboost.encoding.records import Records
 from streamboost.encoding.values import from_digits, quoted
+from streamboost.errors import InputError
+from streamboost.explain.wording import counted
 from streamboost.kernels.join.event_time import WINDOW
 from streamboost.kernels.join.outage import MIN_SILENCE, STRETCH
 from streamboost.kernels.join.tables import BY_COUNT, BY_MESSAGE, BY_PROMISE
 from streamboost.model.events import Timing, first_leak, read_keys
 from streamboost.model.join import JoinRules
-from streamboost.model.late_labels import follow_rules
+from streamboost.model.late_labels import check_default, follow_rules
 from streamboost.model.model import Model
 from streamboost.runtime.checkpoint import RunState
 from streamboost.runtime.roles import Roles
 from streamboost.runtime.settings import StreamOptions, as_flag, suggest
 from streamboost.runtime.task import TaskGuess
+from streamboost.runtime.task import is_label as has_label
 from streamboost.sources.batch import Batch
 
 log = logging.getLogger("streamboost")
 
+MIN_UNLABELLED = 20  # fewer records than this without a label are no sign of a mistake
 NOT_ITS_OWN_NAME = r"(?i)^(|true|false)$|^ | $|[^ -~]"  # what `to_text` may change
 
 
@@ -57,10 +62,14 @@ def read_ids(ids: Column | None, size: int) -> np.ndarray:
 
 
 class BatchReader:
-    def __init__(self, model: Model, roles: Roles, state: RunState) -> None:
+    def __init__(self, model: Model, roles: Roles, state: RunState, default_label: str | None = None) -> None:
+        """`default_label` fills the blanks among labels that come with their records."""
         self.model, self.roles, self.state, self.guess = model, roles, state, TaskGuess(state.evidence, state.doubts)
         self.silence, self.is_silent = 0, False  # records since the last that brought a label, and if that is news
         self.latest_turn, self.has_leaked = -math.inf, False
+        self.default_label = default_label if model.join.rules.mode == BY_COUNT else None
+        if has_label(self.default_label):
+            check_default(model.read_default(default_label), roles.named.keys() & OutcomeColumns._fields, as_flag)
 
     def read(self, batch: Batch) -> tuple[Records, np.ndarray | None]:
         """The records, and the events if labels come at their own time."""
@@ -68,6 +77,7 @@ class BatchReader:
         labels, weights = roles.column(batch, "target"), roles.required(batch, "weight")
         outcomes, (columns, exclude) = roles.outcomes(batch), roles.features(batch, model)
         if model.join.rules.mode == BY_COUNT:
+            labels = self._with_default(labels, batch.size) if has_label(self.default_label) else labels
             records = model.read(columns, batch.size, labels, weights, outcomes=outcomes, lenient=True, exclude=exclude)
         else:
             timing = self._timing(batch, bad := dict[int, str]())
@@ -75,6 +85,13 @@ class BatchReader:
             self._warn_of_times(batch, events, records.kept)
         self.guess.check(records.new_labels, labels, (row for row, _ in records.rejected), batch.size)
         return records, events
+
+    def _with_default(self, labels: Column | None, size: int) -> Column:
+        if labels is None:  # a JSON record may leave the field out
+            return [self.default_label] * size
+        values, places = FieldValues(labels).distinct()
+        filled = [each if has_label(each) else self.default_label for each in values]
+        return list(map(filled.__getitem__, places.tolist()))
 
     def _timing(self, batch: Batch, bad: dict[int, str]) -> Timing:
         is_label = np.zeros(batch.size, bool) if batch.is_label is None else batch.is_label
@@ -142,14 +159,30 @@ class BatchReader:
     def trouble(self) -> str | None:
         return "records have stopped bringing labels" if self.is_silent else self.model.join.trouble
 
+    def check_classes(self, may_refuse: bool) -> None:
+        """At the end of the input. One class is an error where blanks plainly stand for the other."""
+        model, target = self.model, self.roles.named.get("target")
+        if model.classes is None or len(model.classes) != 1:
+            return
+        (only,), n_blanks = model.classes, model.encoder.records - model.n_learned
+        finding = f"every label in {target!r} is {quoted(only)}"
+        is_unexplained = self.default_label is None and model.join.rules.mode == BY_COUNT
+        if may_refuse and is_unexplained and class_key(only) and n_blanks >= MIN_UNLABELLED:
+            raise InputError(
+                f"{finding} and {n_blanks:,} records have none, so the model would always answer {quoted(only)}. If "
+                "only positives are labelled, name the other class with --default-label, and begin a new model. If "
+                "labels really are this sparse, pass --default-label ''."
+            )
+        log.warning("%s so far, so the model always answers that", finding)
+
     def why_nothing_was_learned(self) -> str:
         join, counts = self.model.join, self.model.join.counts()
         wait = f"--label-wait ({join.totals['wait']:,.0f} s)"
         if join.rules.mode != BY_COUNT:
             if overdue := counts["overdue_labels"]:
-                return f"{overdue:,} labels came after {wait}. Raise it"
+                return f"{counted(overdue, 'labels')} came after {wait}. Raise it"
             if unmatched := counts["unmatched_labels"] + join.store.n_early:
-                return f"{unmatched:,} labels match no record. Check --id"
+                return f"{counted(unmatched, 'labels match')} no record. Check --id"
             if not join.flow["labels"] or join.flow["outage"]:
                 return "no label has come for its records"
             if not math.isnan(join.rules.default) and join.waiting:

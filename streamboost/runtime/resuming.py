@@ -11,16 +11,15 @@ from streamboost.errors import OptionError
 from streamboost.model.migration import FirstJoin
 from streamboost.model.model import Model
 from streamboost.options import Options
-from streamboost.runtime.settings import OF_LABELS, as_flag
+from streamboost.runtime.settings import OF_LABELS, StreamOptions, as_flag
 
 log = logging.getLogger("streamboost")
 
 Keywords = Mapping[str, object]  # a command's flags and functions, by name
 
-OF_THE_JOIN = ("label_wait", "default_label", "max_waiting")
 LATE = ("label_time", "labels_topic", "labels_route")  # the last is no option: serve always has it
 # These go with the model to any command. The others are parked, under their own command, while another has the model.
-OF_THE_MODEL = (*OF_LABELS, "id", *OF_THE_JOIN, "transform", "segment", "score_from")
+OF_THE_MODEL = (*OF_LABELS, "id", *StreamOptions.of_the_join, "transform", "segment", "score_from")
 OF_THE_SOURCE = (
     *("time", "delay", *LATE, "skip", "deserializer", "schema_registry", "max_record_bytes", "max_set_aside"),
     *("delimiter", "encoding", "header_line", "sheet", "decimal", "date_order"),
@@ -64,10 +63,10 @@ def _handed_over(saved: Keywords, given: Keywords, former: str, command: str, pa
         name + PARKED + former if name in OF_THE_SOURCE else name.removesuffix(PARKED + command): value
         for name, value in saved.items()
     }
-    had_default = any(map(saved.get, LATE)) and saved.get("default_label", "") != ""
-    if had_default and not (kept.keys() | given.keys()) & {*LATE, "delay"}:
+    is_in_doubt = any(map(saved.get, LATE)) or command != "replay"  # which alone can fill blanks as they come
+    if is_in_doubt and saved.get("default_label", "") != "" and not (kept.keys() | given.keys()) & {*LATE, "delay"}:
         raise OptionError(
-            f"{path} learned from late labels with a --default-label, so say where they come from now: --label-time "
+            f"{path} learned labels with a --default-label, so say where they come from now: --label-time "
             "for a file, or --labels-topic. Give that as '' if every record brings its own true label."
         )
     return kept

@@ -92,7 +92,7 @@ class LearningOptions(RunOptions):
     def check_fields(self, loss: str | None) -> None:
         """That the fields which the loss needs are named, and no others."""
         if "density" in (loss, self.task):
-            for name in ("target", "exposure", "event", "delay", "label_time", "labels_topic"):
+            for name in ("target", "exposure", "event", "delay", "label_time", "labels_topic", "default_label"):
                 if getattr(self, name, None):
                     raise OptionError(f"a density has no label, so {as_flag(name)} does not go with it")
         elif self.target is None:
@@ -115,6 +115,7 @@ class PublishOptions:
 class StreamOptions(OutputOptions, LearningOptions):
     """When labels arrive, and where the run is kept. Replay, consume and serve have these."""
 
+    of_the_join: ClassVar[tuple[str, ...]] = ("label_wait", "default_label", "max_waiting")  # idle without one
     model: Annotated[Path | None, PATH] = None
     """The checkpoint. If it exists, the run resumes."""
     checkpoint_seconds: Annotated[float, duration(most_days=1)] = 30.0
@@ -124,7 +125,7 @@ class StreamOptions(OutputOptions, LearningOptions):
     label_wait: Annotated[float | None, duration(most_days=MAX_WAIT_DAYS)] = None
     """How long a record waits for its label, such as 7d. By default a day, or as long as a file's labels take."""
     default_label: Annotated[str | None, LABEL] = None
-    """The label of a record that gets none. All are then learned after --label-wait."""
+    """The label of a record that gets none. With late labels, all are then learned after --label-wait."""
     max_waiting: Annotated[int, whole(least=1, most=2**28)] = MAX_WAITING
     """The most records that wait for a label at once. Past it, a sample waits."""
     accept_label_rate: Annotated[bool, SWITCH] = False
@@ -143,14 +144,15 @@ class StreamOptions(OutputOptions, LearningOptions):
         super().check_fields(loss)
         if self.late_roles and self.delay:
             raise OptionError("--delay counts records, so it does not go with labels that come at their own time")
-        for name in ("label_wait", "default_label", "max_waiting", "accept_label_rate"):
-            if not self.late_roles and getattr(self, name) != getattr(StreamOptions, name):
+        for name in () if self.late_roles else (*self.of_the_join, "accept_label_rate"):
+            if getattr(self, name) != getattr(StreamOptions, name):
                 raise OptionError(f"{as_flag(name)} is for late labels, so it needs --label-time or --labels-topic")
 
 
 @dataclass(frozen=True)
 class ReplayOptions(StreamOptions):
     command = "replay"
+    of_the_join = ("label_wait", "max_waiting")  # a file's blank is final, where a topic's may be an outage
     predictions: Annotated[Path | None, PATH] = None
     """Write each record's prediction here: .csv, .tsv, .jsonl or .parquet."""
     dead_letters: Annotated[Path | None, PATH] = None

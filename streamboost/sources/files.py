@@ -4,6 +4,7 @@ import copy
 import logging
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from functools import partial
 from itertools import chain, groupby
 from pathlib import Path
@@ -64,12 +65,9 @@ class FileSource:
         self.fields = list(fields or ())
         self.uses = ColumnUses([name for name in verbatim if name], target, task, formats, self.fields)
         self.may_be_empty = False
-        self.bytes_done = 0
+        self.bytes_done = 0  # by the thread that reads
         self.bytes_total = None if any(file.is_pipe for file in self.files) else sum(file.size for file in self.files)
-
-    @property
-    def share_done(self) -> float | None:
-        return self.bytes_done / self.bytes_total if self.bytes_total else None
+        self.share_done = 0.0 if self.bytes_total else None  # up to the last batch that was handed out
 
     @property
     def paths(self) -> list[Path]:
@@ -78,7 +76,10 @@ class FileSource:
 
     def read(self, position: Position) -> Generator[Batch, None, None]:
         batches = paced(self._read(position), self.rate) if self.rate else self._read(position)
-        return prefetch_batches(batches, position) if self.prefetch else batches
+        with closing(prefetch_batches(batches, position) if self.prefetch else batches) as ready:
+            for batch in ready:
+                self.share_done = batch.share_done or self.share_done
+                yield batch
 
     def _read(self, position: Position) -> Generator[Batch, None, None]:
         offsets = FileOffsets(position, len(self.files)) if self.remember else None
@@ -104,6 +105,7 @@ class FileSource:
                 match_header(batch, known)
                 if new := file_offsets.take(batch) if file_offsets else batch:
                     new.position = offsets.position if offsets else {}
+                    new.share_done = self.bytes_done / self.bytes_total if self.bytes_total else 0.0
                     yield unwrapped(new, dict(file.partition))
             self.bytes_done = before + file.size
             if offsets:
@@ -165,7 +167,7 @@ class FileSource:
                 path = file.path.absolute() if isinstance(file.path, Path) and not file.is_pipe else file.path
                 piece.files = [file._replace(path=path, row_group=group)]
                 piece.remember = piece.prefetch = False
-                piece.may_be_empty, piece.bytes_total = True, None
+                piece.may_be_empty, piece.bytes_total, piece.share_done = True, None, None
                 pieces.append(piece)
         return pieces
 

@@ -23,6 +23,7 @@ from streamboost.encoding.columns import FieldValues, to_list
 from streamboost.encoding.fields import Column
 from streamboost.encoding.values import NUMBER, category_hash, to_text
 from streamboost.errors import InputError
+from streamboost.explain.wording import counted
 from streamboost.sources.batch import Batch
 
 EDGE_ROWS = 64  # kept from each end of a file
@@ -121,7 +122,7 @@ class Sketch:
             return 0
         if end > self.rows + MAX_EDITS:
             raise _ambiguous(
-                name, f"is a file that has been learned, with {end - self.rows:,} rows put in before its end"
+                name, f"is a file that has been learned, with {counted(end - self.rows, 'rows')} put in before its end"
             )
         changed = len(self.tail) - sum(each.size for each in last_rows)
         if has_head and self.rows > EDGE_ROWS:

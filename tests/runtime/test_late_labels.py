@@ -129,7 +129,7 @@ def test_a_backtest_warns_of_labels_dated_before_their_records(make_records, wri
     assert caplog.text.count("Check --time and --label-time") == warnings
 
 
-@pytest.mark.parametrize("option", ["label_wait", "default_label", "max_waiting"])
+@pytest.mark.parametrize("option", ["label_wait", "max_waiting"])
 def test_an_option_of_the_join_is_refused_where_labels_come_at_once(option):
     with pytest.raises(OptionError, match=f"--{option.replace('_', '-')} is for late labels"):
         replay("a.csv", target="y", time="at", **{option: 1})
