@@ -56,4 +56,4 @@ def test_a_frozen_predictor_that_loses_to_a_baseline_is_said_to():
 
 def test_labels_that_are_only_positives_get_no_verdict(write):
     records = [{"x": n % 7, "y": 1 if n % 7 == 0 else None} for n in range(700)]
-    assert "There is no verdict" in verdict.verdict(replay(write("a.csv", records), target="y"))
+    assert "There is no verdict" in verdict.verdict(replay(write("a.csv", records), target="y", default_label=""))

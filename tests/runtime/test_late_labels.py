@@ -185,7 +185,7 @@ def test_repeats_bad_messages_and_weights(follow):
     [
         ({"label_time": "b"}, "needs --time"),
         ({"label_time": "b", "time": "a", "delay": 3}, "--delay counts records"),
-        ({"default_label": "0"}, "for late labels"),
+        ({"label_wait": 5}, "for late labels"),
     ],
 )
 def test_options_that_do_not_go_together(make_records, write, options, advice):
