@@ -22,6 +22,7 @@ from streamboost.threshold import Threshold
 
 MAX_WAITING, MAX_WAIT_DAYS = 10_000_000, 3650
 DAY = 86_400.0
+BAG_SIZE = 4  # trees in a proposal of the increment `bagged`
 
 UNITS = {
     name: seconds
@@ -60,7 +61,7 @@ def choice(*choices: object) -> Check:
     return Check(" or ".join(map(repr, choices)), lambda v: v in choices)
 
 
-def to_seconds(duration: Any) -> float:
+def to_seconds(duration: object) -> float:
     """90, "90", "1.5h", "7d" or a timedelta. NaN for anything else."""
     if isinstance(duration, timedelta):
         return duration.total_seconds()
@@ -127,8 +128,8 @@ class Parameters:
     """Seed of the routing and sampling."""
     loss: Annotated[str | None, Check("the name of a loss", lambda v: isinstance(v, str))] = None
     """The loss to minimise, such as huber, quantile:0.9, poisson, tweedie:1.5, survival or density."""
-    increment: Annotated[str, choice("tree", "linear", "spline")] = "tree"
-    """What each proposal adds: a tree, linear terms, or a spline for each field."""
+    increment: Annotated[str, choice("tree", "linear", "spline", "local", "bagged")] = "tree"
+    """What each proposal adds: a tree, linear terms, splines, a tree with linear leaves, or a bag of trees."""
     interval: Annotated[float | None, number(above=0, most=0.998)] = None
     """Also predict an interval with this coverage, such as 0.9."""
     quantiles: Annotated[list[float] | None, LEVELS] = None
@@ -188,6 +189,10 @@ class Options(Parameters):
         for name in self.worded_fields:
             if name == self.time or name in map(str, self.ignore or ()):
                 raise OptionError(f"{name!r} is in entities or text, so it cannot be the time or be in ignore")
+
+    @property
+    def trees_per_proposal(self) -> int:
+        return BAG_SIZE if self.increment == "bagged" else 1
 
     @property
     def bounds(self) -> dict[str, float]:

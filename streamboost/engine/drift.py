@@ -6,7 +6,7 @@ import numpy as np
 
 from streamboost.engine.arrays import Arrays, length_of, require, restore, under
 from streamboost.engine.booster import Booster
-from streamboost.engine.ensemble import forest_views, restore_forest, sum_trees
+from streamboost.engine.ensemble import forest_views, part_arrays, read_parts, restore_forest, sum_trees
 from streamboost.kernels.counters import DriftCounters
 from streamboost.kernels.gate import mean_loss
 from streamboost.kernels.layout import BUCKET, CHUNK, N_BUCKETS, Array
@@ -49,21 +49,23 @@ class DriftAlarm:
 
 
 class Snapshots:
-    """The trees from before the last few alarms, in case their concept returns or the alarm was only bad labels."""
+    """The model from before the last few alarms, in case its concept returns or the alarm was only bad labels."""
 
     def __init__(self, booster: Booster) -> None:
         self.booster, self.forests = booster, booster.ensemble.snapshots  # the level is in their intercepts
+        self.parts = booster.ensemble.snapshot_parts
         self.horizons: list[int] = []
 
     def take(self, horizon: int) -> None:
-        if horizon >= WORTH_KEEPING and self.booster.ensemble.n_trees:
-            self.forests.append(self.booster.ensemble.steady(self.booster.level.value))
+        ensemble = self.booster.ensemble
+        if horizon >= WORTH_KEEPING and ensemble.n_trees:
+            self.forests.append(ensemble.steady(self.booster.level.value))
+            self.parts.append(ensemble.steady_parts(self.forests[-1]))
             self.horizons.append(horizon)
-            del self.forests[:-MAX_SNAPSHOTS], self.horizons[:-MAX_SNAPSHOTS]
+            del self.forests[:-MAX_SNAPSHOTS], self.parts[:-MAX_SNAPSHOTS], self.horizons[:-MAX_SNAPSHOTS]
 
     def clear(self) -> None:
-        self.forests.clear()
-        self.horizons.clear()
+        del self.forests[:], self.parts[:], self.horizons[:]
 
     def offer(self, size: int, recent_loss: float, fresh: int, horizon: int) -> int | None:
         """Bring back a snapshot that clearly beats the loss of the last `size` rows, if it passes the gate.
@@ -76,7 +78,7 @@ class Snapshots:
         least = CLEARLY_BETTER * recent_loss * history.counters.weight_sum / history.learned
         for at, forest in enumerate(self.forests):
             sums = sum_trees(outputs, forest, len(forest.n_leaves), rows.bins, size, begin)
-            for part in booster.ensemble.parts:
+            for part in self.parts[at]:
                 part.add_rows(rows.values, rows.bins, begin, sums)
             intercept = forest.intercept - booster.level.value
             if (loss := mean_loss(booster.loss, outputs, rows, begin, intercept, sums, means)) < least:
@@ -86,24 +88,26 @@ class Snapshots:
         at, intercept, sums = best
         if not booster.record(*booster.compare(history.end - fresh, intercept, sums[size - fresh :])).accepted:
             return None
-        forest, recalled = self.forests.pop(at), self.horizons.pop(at)
+        forest, parts, recalled = self.forests.pop(at), self.parts.pop(at), self.horizons.pop(at)
         self.take(horizon)
-        booster.ensemble.replace(forest._replace(intercept=intercept))
+        booster.ensemble.replace(forest._replace(intercept=intercept), parts)
         booster.rescore(np.arange(history.kept.start, history.end))
         return recalled
 
     def to_arrays(self) -> Arrays:
         arrays = {"snapshots.horizons": np.array(self.horizons, np.int64)}
         for at, forest in enumerate(self.forests):
-            arrays |= under(f"snapshot{at}", forest_views(forest, len(forest.n_leaves)))
+            arrays |= under(f"snapshot{at}", forest_views(forest, len(forest.n_leaves)) | part_arrays(self.parts[at]))
         return arrays
 
     def restore(self, saved: Mapping[str, Array]) -> None:
         horizons = np.zeros(min(length_of(saved, "snapshots.horizons", 1), MAX_SNAPSHOTS), np.int64)
         restore({"snapshots.horizons": horizons}, saved)
         require(horizons >= 0, "a snapshot is out of range")
-        self.horizons = horizons.tolist()
+        booster, self.horizons = self.booster, horizons.tolist()
         for at in range(len(horizons)):
             own = {name.partition(".")[2]: array for name, array in saved.items() if name.startswith(f"snapshot{at}.")}
-            self.forests.append(restore_forest(own, self.booster.binning.n_columns, terms=1))
-            require(len(self.forests[-1].intercept) == self.booster.ensemble.n_outputs, "a snapshot does not fit")
+            forest = restore_forest(own, booster.binning.n_columns, terms=1)
+            require(len(forest.intercept) == booster.ensemble.n_outputs, "a snapshot does not fit")
+            self.forests.append(forest)
+            self.parts.append(read_parts(booster.increments, own, booster.binning.bin_edges.categorical, forest))

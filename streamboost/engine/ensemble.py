@@ -1,6 +1,6 @@
 """The accepted increments."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
 import numpy as np
@@ -15,7 +15,8 @@ from streamboost.engine.arrays import (
     under,
     with_new_class,
 )
-from streamboost.engine.protocols import ModelPart
+from streamboost.engine.protocols import Increment, ModelPart
+from streamboost.engine.slopes import Slopes
 from streamboost.kernels.counters import EnsembleCounters
 from streamboost.kernels.forest import SET_BYTES, ForestUpdate, apply_update, install
 from streamboost.kernels.layout import (
@@ -35,6 +36,8 @@ from streamboost.kernels.layout import (
 NO_TREES = np.zeros(0, np.int64)
 FIRST_TREE = np.zeros(1, np.int64)
 SomePart = TypeVar("SomePart")
+Parts = tuple[ModelPart, ...]
+SLOPED_WIDTH = 6  # with slopes, an output of a leaf takes so many times the memory
 
 
 def empty_forest(n_trees: int, n_outputs: int, terms: int = TERMS) -> Forest:
@@ -47,6 +50,11 @@ def empty_forest(n_trees: int, n_outputs: int, terms: int = TERMS) -> Forest:
         gains=np.zeros((n_trees, MAX_LEAVES), np.float32),
         intercept=np.zeros(n_outputs),
     )
+
+
+def trees_from(forest: Forest, first: int) -> Forest:
+    """A view."""
+    return Forest._make([*(array[first:] for array in forest[:-1]), forest.intercept])
 
 
 def forest_views(forest: Forest, n_trees: int) -> Arrays:
@@ -72,7 +80,21 @@ def restore_forest(saved: Mapping[str, Array], n_columns: int, terms: int) -> Fo
     return forest
 
 
-def part_arrays(parts: tuple[ModelPart, ...]) -> Arrays:
+def carry_slopes(parts: Parts, trees: Array, forest: Forest) -> Parts:
+    """The parts for a new forest, which is made of these trees of the old one."""
+    n_slots = len(forest.n_leaves)
+    return tuple(part.select(trees, n_slots).tied_to(forest) if isinstance(part, Slopes) else part for part in parts)
+
+
+def read_parts(increments: list[Increment], saved: Mapping[str, Array], categorical: Array, forest: Forest) -> Parts:
+    """Those that go with a forest which has been restored."""
+    parts = tuple(part for each in increments for part in each.new_parts(categorical, len(forest.intercept)))
+    for part in (parts := carry_slopes(parts, NO_TREES, forest)):
+        part.restore(saved)
+    return parts
+
+
+def part_arrays(parts: Iterable[ModelPart]) -> Arrays:
     return {name: array for part in parts for name, array in part.to_arrays().items()}
 
 
@@ -87,14 +109,16 @@ def sum_trees(outputs: Outputs, forest: Forest, n_trees: int, bins: Array, n_row
 class Ensemble:
     """A score is the intercept, plus the trees, plus a part for each other kind of increment.
 
-    Trees sit in slots. `ranks` says how many proposals had been accepted on the stream when each one was.
+    Trees sit in slots. `ranks` says how many trees had been accepted on the stream when each one was.
+    One part, `Slopes`, has the same slots, and so is carried along whenever the trees are moved or copied.
     """
 
-    def __init__(self, counters: EnsembleCounters, parts: tuple[ModelPart, ...]) -> None:
+    def __init__(self, counters: EnsembleCounters, parts: Parts) -> None:
         self.counters, self.parts = counters, parts
         self.forest = empty_forest(0, 1)
         self.ranks = np.zeros(0, np.int64)
         self.snapshots: list[Forest] = []  # here, so that they are carried over to new bins
+        self.snapshot_parts: list[Parts] = []
 
     @property
     def intercept(self) -> Array:
@@ -113,6 +137,18 @@ class Ensemble:
     def n_outputs(self) -> int:
         return len(self.forest.intercept)
 
+    @property
+    def slopes(self) -> Slopes | None:
+        for part in self.parts:
+            if isinstance(part, Slopes):
+                return part
+        return None
+
+    @property
+    def leaf_width(self) -> int:
+        """The outputs of a plain leaf that would take as much memory."""
+        return self.n_outputs * (SLOPED_WIDTH if self.slopes else 1)
+
     def part(self, kind: type[SomePart]) -> SomePart:
         return next(part for part in self.parts if isinstance(part, kind))
 
@@ -120,12 +156,9 @@ class Ensemble:
         """An increment has been added to one of the parts."""
         self.counters.n_others += 1
 
-    def scale_parts(self, factor: float) -> None:
-        self.parts = tuple(part.scaled(factor) for part in self.parts)
-
     def clear(self) -> None:
         self.select(NO_TREES, 0)
-        self.scale_parts(0.0)
+        self.parts = tuple(part.scaled(0.0) for part in self.parts)
         self.counters.n_others = 0
 
     def make_all_newest(self) -> None:
@@ -137,33 +170,39 @@ class Ensemble:
             return NO_TREES
         return (self.ranks <= self.counters.rank - max_trees).nonzero()[0]
 
-    def add_tree(self, change: ForestUpdate, importance: Array) -> None:
-        evicted, n_trees = change.evicted, len(self.ranks)
-        slot = int(evicted[0]) if len(evicted) else n_trees
-        if len(evicted) > 1:
-            self.select(np.delete(np.arange(n_trees), evicted[1:]), n_trees - len(evicted) + 1)
-        if slot == len(self.forest.n_leaves):
-            self.select(np.arange(slot), slot + min(max(slot, 16), 128))
-        if slot == n_trees:
-            self.ranks, self.counters.n_trees = np.concatenate([self.ranks, FIRST_TREE]), slot + 1
-        install(
-            change if change.old is self.forest else change._replace(old=self.forest), len(self.ranks), slot, importance
-        )
-        self.ranks[slot] = rank = self.counters.rank
-        self.counters.rank = rank + 1
-        if self.parts and change.keep != 1:
-            self.scale_parts(change.keep)
+    def add_trees(self, change: ForestUpdate, new_slopes: Slopes | None, importance: Array) -> None:
+        """They take the slots of the evicted ones, or else new slots."""
+        evicted, n_new = change.evicted, len(change.added)
+        if len(evicted) > n_new:
+            staying = np.delete(np.arange(self.n_trees), evicted[n_new:])
+            self.select(staying, len(staying))
+        for tree in range(n_new):
+            slot, keep = int(evicted[tree]) if tree < len(evicted) else len(self.ranks), 1.0 if tree else change.keep
+            if slot == len(self.forest.n_leaves):
+                self.select(np.arange(slot), slot + min(max(slot, 16), 128))
+            if slot == len(self.ranks):
+                self.ranks, self.counters.n_trees = np.concatenate([self.ranks, FIRST_TREE]), slot + 1
+            new = trees_from(change.new, tree) if tree else change.new
+            install(ForestUpdate(self.forest, evicted, keep, new, FIRST_TREE), len(self.ranks), slot, importance)
+            self.ranks[slot] = rank = self.counters.rank
+            self.counters.rank = rank + 1
+            if slopes := self.slopes:
+                slopes.put(slot, new_slopes, keep)
+        if new_slopes:
+            importance[: len(new_slopes.strengths)] += new_slopes.strengths
+        if change.keep != 1 and len(self.parts) > bool(self.slopes):
+            self.parts = tuple(part if isinstance(part, Slopes) else part.scaled(change.keep) for part in self.parts)
 
     def select(self, trees: Array, n_slots: int) -> None:
         self.forest = Forest._make(
             [*(resized(array[trees], n_slots) for array in self.forest[:-1]), self.forest.intercept]
         )
         self.ranks, self.counters.n_trees = self.ranks[trees], len(trees)
+        self.parts = carry_slopes(self.parts, trees, self.forest)
 
     def gated(self, level: float) -> Forest:
-        """A copy of the trees with the level folded in, and without the tracker's terms."""
-        trees = self.forest._replace(leaves=self.forest.leaves[..., VALUE : VALUE + 1])
-        return Forest._make([*(array[: self.n_trees].copy() for array in trees[:-1]), trees.intercept + level])
+        """Without the tracker's terms."""
+        return self.steady(level, slow=0.0)
 
     def steady(self, level: float, gated: float = 1.0, slow: float = 1.0) -> Forest:
         """A copy of the trees, oldest first, that holds the level and these shares of their values and slow terms."""
@@ -172,16 +211,29 @@ class Ensemble:
         values, terms = trees.leaves[..., VALUE : VALUE + 1], trees.leaves[..., SLOW : SLOW + 1]
         return trees._replace(leaves=float(gated) * values + float(slow) * terms)
 
-    def replace(self, steady: Forest) -> None:
-        self.forest = steady._replace(leaves=resized(steady.leaves, TERMS, 3))
+    def steady_parts(self, steady: Forest, share: float = 1.0) -> Parts:
+        """A copy of the parts, to go with that of the trees."""
+        parts = carry_slopes(self.parts, np.argsort(self.ranks, kind="stable"), steady)
+        return tuple(part.scaled(share) for part in parts)
+
+    def replace(self, steady: Forest, parts: Parts) -> None:
+        self.forest, self.parts = steady._replace(leaves=resized(steady.leaves, TERMS, 3)), parts
         self.ranks = np.arange(len(steady.n_leaves))
         self.counters.n_trees = self.counters.rank = len(self.ranks)
 
-    def add_columns(self, categorical: Array) -> None:
-        self.parts = tuple(part.with_columns(categorical) for part in self.parts)
+    def change_parts(self, change: Callable[[ModelPart], ModelPart]) -> None:
+        """Those of the snapshots too."""
+        self.parts = tuple(map(change, self.parts))
+        self.snapshot_parts[:] = [tuple(map(change, parts)) for parts in self.snapshot_parts]
 
-    def rebin_parts(self, bin_edges: BinEdges, moments: Array) -> None:
-        self.parts = tuple(part.rebinned(bin_edges, moments) for part in self.parts)
+    def add_columns(self, categorical: Array) -> None:
+        self.change_parts(lambda part: part.with_columns(categorical))
+
+    def rebin_parts(self, bin_edges: BinEdges, moments: Array) -> bool:
+        """Returns whether any of them has changed."""
+        if depend_on_bins := len(self.parts) > bool(self.slopes):
+            self.change_parts(lambda part: part.rebinned(bin_edges, moments))
+        return depend_on_bins
 
     def add_class(self, score: float) -> None:
         n_outputs, leaves = max(self.n_outputs + 1, 3), self.forest.leaves
@@ -192,7 +244,8 @@ class Ensemble:
         self.parts = tuple(part.with_class(n_outputs) for part in self.parts)
 
     def to_arrays(self) -> Arrays:
-        return forest_views(self.forest, self.n_trees) | {"forest.ranks": self.ranks} | part_arrays(self.parts)
+        parts = (part.first(self.n_trees) if isinstance(part, Slopes) else part for part in self.parts)
+        return forest_views(self.forest, self.n_trees) | {"forest.ranks": self.ranks} | part_arrays(parts)
 
     def restore(self, saved: Mapping[str, Array], n_columns: int) -> None:
         """The trees. The parts are restored by their kinds."""

@@ -8,9 +8,9 @@ import numpy as np
 
 from streamboost.engine.arrays import Arrays, loss_arrays, plain, require, restore, restore_loss, under
 from streamboost.engine.binning import CELLS, restore_bin_edges
-from streamboost.engine.ensemble import forest_views, part_arrays, restore_forest, sum_trees
+from streamboost.engine.ensemble import Parts, forest_views, part_arrays, restore_forest, sum_trees
 from streamboost.engine.increments import restore_parts
-from streamboost.engine.protocols import ModelPart, Task
+from streamboost.engine.protocols import Task
 from streamboost.kernels.forest import bin_rows, score_record
 from streamboost.kernels.layout import CHUNK, N_ANCHORS, Array, BinEdges, Forest
 from streamboost.kernels.tracker.mix import SCALE, Anchors, write_pulls
@@ -44,7 +44,7 @@ class FrozenBoosted:
         loss: Loss,
         bin_edges: BinEdges,
         forest: Forest,
-        parts: tuple[ModelPart, ...],
+        parts: Parts,
         anchors: Anchors | None = None,
     ) -> None:
         self.anchors = anchors or no_anchors(len(forest.intercept))
@@ -126,6 +126,4 @@ class FrozenBoosted:
         if "anchors.weights" in saved:
             restore(under("anchors", anchors._asdict()), saved)
             require(anchors.columns < len(bin_edges.categorical), "an anchor reads no column")
-        return cls(
-            task, loss, bin_edges, forest, restore_parts(options, saved, bin_edges.categorical, n_outputs), anchors
-        )
+        return cls(task, loss, bin_edges, forest, restore_parts(options, saved, bin_edges.categorical, forest), anchors)

@@ -8,6 +8,7 @@ import numpy as np
 from streamboost.encoding.classes import Label, sorted_codes
 from streamboost.encoding.values import CALENDAR_PARTS, EARLIEST, EPOCH, FIELD_TYPES, LATEST
 from streamboost.engine.increments.curves import Curves
+from streamboost.engine.slopes import Slopes
 from streamboost.errors import InputError
 from streamboost.explain.contributions import Explainable, TreeExplainer, class_code, outputs_of
 from streamboost.explain.population import category_name
@@ -38,21 +39,33 @@ class TreeRules:
         yield from self._lines(int(split[otherwise]), indent + "    ")
 
     def _leaf(self, leaf: int) -> str:
-        classes, values = self.model.classes, self.explainer.game.values[self.tree, leaf]
+        classes, cover = self.model.classes, self.explainer.game.cover[self.tree]
         if not classes:
-            amounts = f"{values[0]:+.4g}"
-        elif len(values) == 1:
+            amounts = self._amount(leaf, 0)
+        elif self.model.engine.n_outputs == 1:
             code = class_code(classes, None) or 0
-            amounts = f"{values[0] * (2 * code - 1):+.4g} for {classes[code]!r}"
+            amounts = f"{self._amount(leaf, 0, 2 * code - 1)} for {classes[code]!r}"
         else:
-            amounts = ", ".join(f"{values[code]:+.4g} for {classes[code]!r}" for code in sorted_codes(classes))
-        cover = self.explainer.game.cover[self.tree]
+            amounts = ", ".join(f"{self._amount(leaf, code)} for {classes[code]!r}" for code in sorted_codes(classes))
         return f"{amounts}  ({cover[leaf] / cover.sum():.1%} of records)"
+
+    def _amount(self, leaf: int, output: int, sign: int = 1) -> str:
+        terms = [f"{sign * self.explainer.game.values[self.tree, leaf, output]:+.4g}"]
+        for part in self.explainer.parts:
+            for column, slope, mean in part.in_leaf(self.tree, leaf, output) if isinstance(part, Slopes) else ():
+                aspect = self.explainer.columns[column].aspect
+                about = f"+ {-mean:.6g}" if mean < 0 else f"- {format_value(mean, aspect)}"
+                terms.append(f"{sign * slope:+.4g} * ({self._name(column)} {about})")
+        return " ".join(terms)
+
+    def _name(self, column: int) -> str:
+        field, aspect = self.explainer.columns[column]
+        return f"{aspect} of {field}" if aspect in CALENDAR_PARTS else field
 
     def _threshold(self, node: int) -> tuple[str, bool]:
         split = self.explainer.forest.splits[self.tree, node]
-        (field, aspect), last_left = self.explainer.columns[split["column"]], int(split["cut"]) + int(split["kind"])
-        name = f"{aspect} of {field}" if aspect in CALENDAR_PARTS else field
+        name, aspect = self._name(split["column"]), self.explainer.columns[split["column"]].aspect
+        last_left = int(split["cut"]) + int(split["kind"])
         if last_left == MISSING_BIN:
             return f"{name} is missing", False
         edge = float(self.explainer.bin_edges.edges[split["column"], last_left - 1])

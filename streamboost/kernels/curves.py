@@ -18,7 +18,7 @@ class CurveArrays(NamedTuple):
     categorical: Array  # (columns,) bool
     strengths: Array  # (columns,) float64: each curve's weighted sum of squares, in units of the noise
 
-    def add_record(self, record: Array, bins: Array, totals: Array) -> None:
+    def add_record(self, record: Array, bins: Array, leaves: Array, totals: Array) -> None:
         for column in range(len(self.points)):
             found = u(bins[column])
             share = share_of_bin(self, column, found, record[column])

@@ -82,7 +82,7 @@ def walk(forest: Forest, n_trees: int, bins: Array, row: int, reached: Array) ->
 
 
 @helper
-def add_leaves(outputs: Outputs, forest: Forest, tree: int, found: Array, factor: Any, sums: Array) -> None:
+def add_leaves(outputs: Outputs, forest: Forest, tree: int, found: Array, factor: np.float32, sums: Array) -> None:
     width, leaves = count_outputs(outputs, forest.intercept), forest.leaves[tree]
     for row in range(u(len(sums))):
         leaf = found[row]
@@ -96,23 +96,23 @@ def add_leaves(outputs: Outputs, forest: Forest, tree: int, found: Array, factor
 class CompiledPart(Protocol):
     """A named tuple of arrays that holds the accepted increments of one kind other than trees."""
 
-    def add_record(self, record: Array, bins: Array, totals: Array) -> None:
-        """Add to one record's total for each output, given its values and its bins. Numba compiles this."""
+    def add_record(self, record: Array, bins: Array, leaves: Array, totals: Array) -> None:
+        """Add to one record's total for each output, given its values, bins and leaves. Numba compiles this."""
 
 
 expose(CompiledPart.add_record)
 
 
-def add_parts(parts: tuple[CompiledPart, ...], record: Array, bins: Array, totals: Array) -> None:
+def add_parts(parts: tuple[CompiledPart, ...], record: Array, bins: Array, leaves: Array, totals: Array) -> None:
     if len(parts):
-        parts[0].add_record(record, bins, totals)
-        add_parts(parts[1:], record, bins, totals)
+        parts[0].add_record(record, bins, leaves, totals)
+        add_parts(parts[1:], record, bins, leaves, totals)
 
 
 @overload(add_parts, strict=False, jit_options=HELPER_FLAGS)  # type: ignore[arg-type]
-def unroll_parts(parts: Any, record: Any, bins: Any, totals: Any) -> Any:
+def unroll_parts(parts: Any, record: Any, bins: Any, leaves: Any, totals: Any) -> Any:
     """Each part has a type of its own, so the loop over them is a recursion that ends at compile time."""
-    return add_parts if len(parts) else lambda parts, record, bins, totals: None
+    return add_parts if len(parts) else lambda parts, record, bins, leaves, totals: None
 
 
 class ForestUpdate(NamedTuple):
@@ -202,7 +202,7 @@ def score_record(
         for tree in range(u(n_trees)):
             total += forest.leaves[tree, reached[0, tree] % MAX_LEAVES, k, VALUE]
         totals[k] = total
-    add_parts(parts, values[0], bins[:, 0], totals)
+    add_parts(parts, values[0], bins[:, 0], reached[0], totals)
     for k in range(u(len(means))):
         means[k] = score = forest.intercept[k] + totals[k]
         for anchor in range(N_ANCHORS):

@@ -63,8 +63,8 @@ def measure(game: ShapleyGame, tree: int, nodes: Array) -> None:
 
 
 @helper
-def follow(game: ShapleyGame, tree: int, bins: Array, outputs: Array, first: Any, paths: ShapleyScratch) -> None:
-    """Test every split on the rows from `first` on, as `predict.sweep` does."""
+def follow(game: ShapleyGame, tree: int, bins: Array, outputs: Array, first: np.uint64, paths: ShapleyScratch) -> None:
+    """Test every split on the rows from `first` on, as `forest.sweep` does."""
     none = full(np.uint8(0), LANES)
     store(paths.meets, ROOT, none + 1)
     for number in range(u(game.n_leaves[tree] - 1)):
@@ -85,7 +85,7 @@ def follow(game: ShapleyGame, tree: int, bins: Array, outputs: Array, first: Any
 
 
 @helper
-def by_case(paths: ShapleyScratch, child: Any, still_meets: float, fails_here: float, failed_before: float) -> Any:
+def by_case(paths: ShapleyScratch, child: int, still_meets: float, fails_here: float, failed_before: float) -> Any:
     met = load(paths.meets, paths.nodes[child].earlier * u(LANES), LANES) > 0
     fails = where(met, fails_here, full(failed_before, LANES))
     return where(load(paths.meets, child * LANES, LANES) > 0, still_meets, fails)
@@ -115,7 +115,7 @@ def lift(share: float, t: float) -> float:
 
 @helper
 def credit(
-    game: ShapleyGame, tree: int, t: float, weight: float, first: Any, paths: ShapleyScratch, contributions: Array
+    game: ShapleyGame, tree: int, t: float, weight: float, first: np.uint64, paths: ShapleyScratch, contributions: Array
 ) -> None:
     """An edge adds its own lift and takes back the earlier one's, so that only the last on each path counts."""
     nodes, totals = paths.nodes, paths.totals

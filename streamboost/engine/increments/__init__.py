@@ -3,10 +3,13 @@
 import functools
 from collections.abc import Callable, Mapping
 
+from streamboost.engine.ensemble import Parts, read_parts
 from streamboost.engine.increments.additive import AdditiveIncrement
+from streamboost.engine.increments.bagged import BaggedIncrement
+from streamboost.engine.increments.local import LocalIncrement
 from streamboost.engine.increments.tree import TreeIncrement
-from streamboost.engine.protocols import Increment, ModelPart
-from streamboost.kernels.layout import Array
+from streamboost.engine.protocols import Increment
+from streamboost.kernels.layout import Array, Forest
 from streamboost.options import Options
 
 # The kinds that take turns to propose, for each value of the option `increment`.
@@ -14,6 +17,8 @@ KINDS: dict[str, tuple[Callable[[], Increment], ...]] = {
     "tree": (TreeIncrement,),
     "linear": (functools.partial(AdditiveIncrement, smooth=False),),
     "spline": (functools.partial(AdditiveIncrement, smooth=True),),
+    "local": (LocalIncrement,),
+    "bagged": (BaggedIncrement,),
 }
 
 
@@ -21,10 +26,5 @@ def new_increments(options: Options) -> list[Increment]:
     return [kind() for kind in KINDS[options.increment]]
 
 
-def restore_parts(
-    options: Options, saved: Mapping[str, Array], categorical: Array, n_outputs: int
-) -> tuple[ModelPart, ...]:
-    parts = tuple(part for each in new_increments(options) for part in each.new_parts(categorical, n_outputs))
-    for part in parts:
-        part.restore(saved)
-    return parts
+def restore_parts(options: Options, saved: Mapping[str, Array], categorical: Array, forest: Forest) -> Parts:
+    return read_parts(new_increments(options), saved, categorical, forest)

@@ -8,10 +8,22 @@ import numpy as np
 from streamboost.engine.ensemble import FIRST_TREE, empty_forest
 from streamboost.engine.increments.sample import RowSampler, round_up
 from streamboost.engine.protocols import ModelPart, ProposalPlan, Round
+from streamboost.engine.slopes import Slopes
 from streamboost.kernels.forest import ForestUpdate, apply_update
 from streamboost.kernels.grower import grow_splits, shrink_values
-from streamboost.kernels.layout import CHUNK, GROUP, GROWING, MAX_BINS, MAX_LEAVES, Array, Grower, SplitSearch
-from streamboost.kernels.splitting import prepare_search
+from streamboost.kernels.layout import (
+    CHUNK,
+    GROUP,
+    GROWING,
+    MAX_BINS,
+    MAX_LEAVES,
+    Array,
+    FitSample,
+    Forest,
+    Grower,
+    SplitSearch,
+)
+from streamboost.kernels.splitting import Growth, prepare_search
 
 if TYPE_CHECKING:
     from streamboost.engine.booster import Booster
@@ -24,37 +36,54 @@ class TreeIncrement:
         self.sampler = RowSampler()
         self.search_shape: tuple[int, ...] = ()
         self.noise = 0.0
+        self.new_slopes: Slopes | None = None  # of a tree that has linear leaves
 
     def new_parts(self, categorical: Array, n_outputs: int) -> tuple[ModelPart, ...]:
         return ()
 
     def fit(self, booster: "Booster", plan: ProposalPlan) -> bool:
-        """Grow a tree's splits. There is no tree if the sample is empty or already fitted perfectly."""
-        outputs, growth, binning, rows = booster.loss.traits.outputs, plan.growth, booster.binning, booster.history.rows
+        size = self.draw(booster, plan)
+        return self.grow(booster, plan.growth, self.sampler.sample, size)
+
+    def draw(self, booster: "Booster", plan: ProposalPlan) -> int:
+        """Fill in the sampler's sample, and make room to grow a tree on it. Returns its size."""
+        growth, rows = plan.growth, booster.history.rows
         size = self.sampler.draw(booster.loss, rows, booster.ensemble.intercept, plan.sampling)
-        shape = plan.n_columns, binning.capacity, growth.n_bins, round_up(growth.max_leaves), rows.sums.shape[1]
+        shape = plan.n_columns, booster.binning.capacity, growth.n_bins, round_up(growth.max_leaves), rows.sums.shape[1]
         if shape != self.search_shape or size >= len(self.search.binned):
             self.allocate(round_up(size + size // 8 + 1), *shape)
             self.search_shape = shape
-        self.noise = prepare_search(
-            outputs, binning.bin_edges, binning.stats, rows.bins, growth, size, self.sampler.sample, self.search
-        )
+        return size
+
+    def grow(self, booster: "Booster", growth: Growth, sample: FitSample, size: int) -> bool:
+        """Grow a tree's splits. There is no tree if the sample is empty or already fitted perfectly."""
+        outputs, binning, bins = booster.loss.traits.outputs, booster.binning, booster.history.rows.bins
+        self.noise = prepare_search(outputs, binning.bin_edges, binning.stats, bins, growth, size, sample, self.search)
         if not 0 < self.noise < math.inf:
             return False
         grow_splits(outputs, binning.bin_edges.categorical, growth, size, self.search, self.grower, self.tree)
         return True
 
     def shrink(self, booster: "Booster", turn: Round) -> Array:
-        self.outputs = booster.loss.traits.outputs
-        shrink_values(self.outputs, turn.plan.growth, self.noise, self.sampler.sample, self.grower, self.tree)
-        self.update = ForestUpdate(booster.ensemble.forest, turn.evicted, 1 - turn.decay, self.tree, FIRST_TREE)
+        outputs = booster.loss.traits.outputs
+        shrink_values(outputs, turn.plan.growth, self.noise, self.sampler.sample, self.grower, self.tree)
+        self.hold(booster, turn, self.tree, FIRST_TREE)
         return self.tree.intercept
 
+    def hold(self, booster: "Booster", turn: Round, new: Forest, added: Array) -> None:
+        self.outputs = booster.loss.traits.outputs
+        self.update = ForestUpdate(booster.ensemble.forest, turn.evicted, 1 - turn.decay, new, added)
+
     def apply(self, booster: "Booster", begin: int, sums: Array) -> None:
-        apply_update(self.outputs, self.update, booster.history.rows.bins, begin, sums, np.empty(CHUNK, np.uint8))
+        rows, update = booster.history.rows, self.update
+        if len(update.evicted) and (slopes := booster.ensemble.slopes):
+            slopes.undoing(update.evicted).add_rows(rows.values, rows.bins, begin, sums)
+        apply_update(self.outputs, update, rows.bins, begin, sums, np.empty(CHUNK, np.uint8))
+        if self.new_slopes:
+            self.new_slopes.add_rows(rows.values, rows.bins, begin, sums)
 
     def accept(self, booster: "Booster") -> None:
-        booster.ensemble.add_tree(self.update, booster.binning.stats.importance)
+        booster.ensemble.add_trees(self.update, self.new_slopes, booster.binning.stats.importance)
         del self.update  # or it would keep an outgrown forest alive
 
     def allocate(self, size: int, chosen: int, n_columns: int, n_bins: int, n_leaves: int, n_outputs: int) -> None:
