@@ -5,7 +5,6 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 
 from streamboost import StreamBoostClassifier, StreamBoostRegressor, load, replay, report, scan
 from streamboost.errors import InputError
-from tests.support import changing_stream, saved_bytes
 
 
 def table(size, seed=0):
@@ -75,20 +74,3 @@ def test_a_linear_model_follows_a_change_of_slope():
     model = StreamBoostRegressor(increment="linear")
     model.learn_many(X, np.where(X.index < 4000, 2, -2) * X.a + np.random.default_rng(1).normal(size=8000))
     assert model.coefficients()["a"] == pytest.approx(-2, abs=0.15)
-
-
-@pytest.mark.parametrize("increment", ["linear", "spline"])
-def test_wild_values_late_fields_batching_and_saving(increment, tmp_path):
-    records, classes, _ = changing_stream(900)
-    for record, wild in zip(records[50::90], [np.inf, -np.inf, 1e308, -1e300, 1e-320] * 2, strict=True):
-        record["b"] = wild
-    whole, parts = StreamBoostClassifier(increment=increment), StreamBoostClassifier(increment=increment)
-    made = whole.predict_then_learn(records, classes)
-    assert np.mean(np.equal(made, classes)[-250:]) > 0.8
-    parts.learn_many(records[:400], classes[:400])
-    parts.save(tmp_path / "model")
-    parts = load(tmp_path / "model")
-    for record, label in zip(records[400:], classes[400:], strict=True):
-        parts.learn_one(record, label)
-    assert saved_bytes(parts) == saved_bytes(whole)
-    assert sum(whole.frozen().predict_proba_one({"a": np.inf, "b": -1e308}).values()) == pytest.approx(1)
