@@ -108,8 +108,7 @@ class Booster:
     def rebin(self, picks: Array) -> None:
         ensemble, binning = self.ensemble, self.binning
         moved = binning.rebin(self.history, picks, [ensemble.forest, *ensemble.snapshots])
-        if ensemble.parts:
-            ensemble.rebin_parts(binning.bin_edges, binning.stats.moments)
+        if ensemble.rebin_parts(binning.bin_edges, binning.stats.moments):
             moved[:] = True
         if moved.any():
             self.rescore(self.history.kept.start + np.flatnonzero(moved))

@@ -353,7 +353,7 @@ class BoostedEngine:
         return self.freeze(self.booster.ensemble.gated(self.booster.level.value))
 
     def freeze(self, trees: Forest, share: float = 1.0, anchors: Anchors | None = None) -> FrozenBoosted:
-        parts = tuple(part.scaled(share) for part in self.booster.ensemble.parts)
+        parts = self.booster.ensemble.steady_parts(trees, share)
         return FrozenBoosted(self.task, self.loss, self.booster.binning.copy_edges(), trees, parts, anchors)
 
     def to_arrays(self) -> Arrays:
@@ -380,7 +380,9 @@ class BoostedEngine:
         booster.ensemble.restore(saved, binning.n_columns)
         n_outputs = booster.ensemble.n_outputs
         require(self.classify or n_outputs == 1, "a regression has several outputs")
-        booster.ensemble.parts = restore_parts(self.options, saved, binning.bin_edges.categorical, n_outputs)
+        booster.ensemble.parts = restore_parts(
+            self.options, saved, binning.bin_edges.categorical, booster.ensemble.forest
+        )
         booster.loss = restore_loss(choose_loss(self.options, self.classify, n_outputs), saved)
         booster.history.restore(saved, n_outputs, self.classify)
         booster.timeline.restore(saved)

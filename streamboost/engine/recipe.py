@@ -87,7 +87,7 @@ def sample_share(options: Options, n: int) -> float:
 
 
 def stream_trees(options: Options, learned: int) -> int:
-    return max(int(96 * stability(learned) * options.effort**0.6), 16)
+    return max(int(96 * stability(learned) * options.effort**0.6), 16) * options.trees_per_proposal
 
 
 def neighbour_window(options: Options, n_outputs: int) -> int:
@@ -114,7 +114,8 @@ def scan_l2(n: int) -> float:
 
 def scan_trees(options: Options) -> int:
     """A fixed λ may be small, and then needs as many trees as it takes."""
-    return 5000 if options.recipe == "paper" or options.shrinkage else max(int(300 * options.effort), 16)
+    usual = max(int(300 * options.effort), 16) * options.trees_per_proposal
+    return 5000 if options.recipe == "paper" or options.shrinkage else usual
 
 
 def scan_holdouts(options: Options, size: int) -> tuple[int, int]:

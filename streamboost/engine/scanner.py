@@ -140,7 +140,7 @@ class ScanPolicy:
 
     def max_trees(self) -> int:
         options = self.options
-        return recipe.max_trees(options.memory_mb, self.booster.ensemble.n_outputs, recipe.scan_trees(options))
+        return recipe.max_trees(options.memory_mb, self.booster.ensemble.leaf_width, recipe.scan_trees(options))
 
     def boost_until(self, wanted: int, patience: int, progress: Callable[[int], None] | None) -> None:
         """Boost until there are enough trees, or until ΔJ has been consistently negative."""

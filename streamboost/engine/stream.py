@@ -56,7 +56,7 @@ class StreamPolicy:
         decay = 0.0 if options.recipe == "paper" else DECAY * self.step_size(n) / recipe.stability(n)
         decay /= 3 if self.history.counters.n_squashed else 1
         wanted = recipe.stream_trees(options, self.history.learned)
-        most = recipe.max_trees(options.memory_mb, ensemble.n_outputs, wanted)
+        most = recipe.max_trees(options.memory_mb, ensemble.leaf_width, wanted)
         return Round(plan, slice(end - counters.fresh, end), decay, ensemble.due_for_eviction(most))
 
     def plan(self, lag: int) -> ProposalPlan:

@@ -118,6 +118,33 @@ def floats(typing: Any, lanes: Any) -> Any:
 
 
 @primitive
+def cast(typing: Any, lanes: Any, like: Any) -> Any:
+    """From float32 to float64 or back: to the type of the scalar `like`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        convert = builder.fpext if like.bitwidth > lanes.dtype.bitwidth else builder.fptrunc
+        return convert(values[0], context.get_value_type(signature.return_type))
+
+    return Lanes(like, lanes.width)(lanes, like), emit
+
+
+@primitive
+def gather(typing: Any, array: Any, indices: Any) -> Any:
+    """Loads from as many places as there are lanes."""
+    one = Lanes(array.dtype, 1)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        result = ir.Constant(context.get_value_type(signature.return_type), None)
+        for at in map(INDEX, range(indices.width)):
+            index = builder.extract_element(values[1], at)
+            entry = builder.load(address(context, builder, one(array, indices.dtype), (values[0], index), one), align=1)
+            result = builder.insert_element(result, builder.extract_element(entry, INDEX(0)), at)
+        return result
+
+    return Lanes(array.dtype, indices.width)(array, indices), emit
+
+
+@primitive
 def saturating_add(typing: Any, left: Any, right: Any) -> Any:
     """Unsigned sums that stop at the largest value. LLVM knows this pattern as one instruction."""
 

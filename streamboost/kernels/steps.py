@@ -97,7 +97,7 @@ def score(outputs: Outputs, state: StepState, record: Array, at: int, swept: boo
     else:
         walk(state.forest, counters.ensemble.n_trees, scratch.bins, at, scratch.reached)
     sum_terms(outputs, counters, state.forest, state.tracker, scratch, record)
-    add_parts(state.parts, record, scratch.bins[:, at], scratch.terms[0, :, VALUE])
+    add_parts(state.parts, record, scratch.bins[:, at], scratch.reached[0], scratch.terms[0, :, VALUE])
     find_id_terms(outputs, counters, state.tracker, scratch, record)
     for place in range(u(RELATIVE), u(counters.tracker.n_focus)):
         entry = state.tracker.focus[place]

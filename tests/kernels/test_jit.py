@@ -48,8 +48,8 @@ model.learn_many(X, X[:, 0] * X[:, 1] > 0)
 model.save(sys.argv[1])
 """
 BOUNDS = """
-import sys, numpy, pytest
-from streamboost import StreamBoostDensity, StreamBoostRegressor
+import sys, numpy, pandas, pytest
+from streamboost import StreamBoostDensity, StreamBoostRegressor, sklearn
 from streamboost.http.plain import warm_up_drafts
 from streamboost.kernels.layout import BinEdges
 from streamboost.kernels.forest import bin_rows
@@ -67,6 +67,11 @@ for options in ({"interval": 0.9}, {"increment": "spline"}):
     if model.interval:
         model.predict_interval_many(records[:70])
         model.learn_many(records[:90], amounts[:90])
+for kind in ("local", "bagged"):  # scanned, which spares compiling the per-record loop again
+    scanner = sklearn.StreamBoostRegressor(increment=kind)
+    frozen = scanner.fit(pandas.DataFrame(records), amounts).learner_.frozen()
+    frozen.explain_many(records[-70:])
+    frozen.predict_one(records[-1])
 model = StreamBoostRegressor(entities=["city", "a"], text=["city"])
 model.predict_then_learn([{**x, "city": x["city"] * (n % 90)} for n, x in enumerate(records)], amounts, delay=7)
 frozen = model.frozen()
