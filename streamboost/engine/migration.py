@@ -10,6 +10,7 @@ from streamboost.kernels.layout import (
     BLEND,
     BLENDED_SCORE,
     CONSTANT_SCORE,
+    PLANE_SCORE,
     RECEIPT,
     REPEAT,
     STEADY_SCORE,
@@ -30,7 +31,9 @@ def upgraded(saved: Mapping[str, Array], blank_counters: Arrays) -> Arrays:
     if saved["clock.lead"][0] < 0:
         tracker.mix[COEFFICIENTS, [BLEND, REPEAT]] = 0, 1
     receipts = resized(saved["waiting.receipts"], RECEIPT, 2)
-    receipts[..., [BLENDED_SCORE, CONSTANT_SCORE]] = receipts[..., [TRACKED_SCORE, STEADY_SCORE]]
-    new = {f"tracker.{name}": getattr(tracker, name) for name in ("mix", "anchors", "constant")}
+    receipts[..., [BLENDED_SCORE, CONSTANT_SCORE, PLANE_SCORE]] = receipts[
+        ..., [TRACKED_SCORE, STEADY_SCORE, STEADY_SCORE]
+    ]
+    new = {f"tracker.{name}": getattr(tracker, name) for name in ("plane", "mix", "anchors", "constant")}
     new["history.delays"] = np.zeros(length_of(saved, "history.labels", 1), np.float32)
     return {**blank_counters, **saved, **new, "waiting.receipts": receipts}

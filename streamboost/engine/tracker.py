@@ -48,6 +48,7 @@ def empty_tracker(n_outputs: int) -> TrackerArrays:
         focus=np.zeros(MAX_FOCUS, FOCUS),
         input_terms=np.zeros((INPUTS, padded_outputs(n_outputs), TERMS), np.float32),
         linear=np.zeros((n_outputs, 2 + INPUTS, INPUTS), np.float32),
+        plane=np.zeros((n_outputs, 2 + INPUTS, INPUTS), np.float32),
         blend=np.zeros((2 + SIGNALS, SIGNALS)),
         quantised=np.zeros((MAX_FOCUS, 2 * MAX_WINDOW + 32), np.uint16),
         id_terms=empty_id_terms(n_outputs),
@@ -89,6 +90,7 @@ class Tracker:
         self.arrays = old._replace(
             input_terms=with_new_class(old.input_terms, 1, padded_outputs(n_outputs)),
             linear=resized(old.linear[:0] if was_binary else old.linear, n_outputs),
+            plane=resized(old.plane[:0] if was_binary else old.plane, n_outputs),
             id_terms=empty_id_terms(n_outputs),
             residuals=with_new_class(old.residuals, 1, n_outputs),
             memories=memories,
@@ -105,8 +107,9 @@ class Tracker:
     def forget_weights(self, forest: Forest) -> None:
         """What was learned under another scale of the loss would outweigh the present for a long time."""
         arrays = self.arrays
-        for array in (arrays.input_terms, arrays.linear, arrays.blend, arrays.id_terms, forest.leaves[..., SLOW:]):
+        for array in (arrays.input_terms, arrays.linear, arrays.plane, arrays.blend, arrays.id_terms):
             array[:] = 0
+        forest.leaves[..., SLOW:] = 0
         self.restart_mix()
         self.counters.squares = self.counters.curvature = self.counters.tracked = 0
 

@@ -42,7 +42,7 @@ SEASONS = {
     layout.WEEK_OF_YEAR: "in this week of the year",
 }
 ANCHORS = [  # of the main entity. The linear score comes after them
-    *((ALWAYS, statistic) for statistic in (FORECAST, LAST, RECENT, SLOW, MEAN)),
+    *((ALWAYS, statistic) for statistic in (FORECAST, LAST, RECENT, MEAN)),
     *((season, LAST) for season in SEASONS),
     (layout.HOUR_OF_WEEK, RECENT),
 ]

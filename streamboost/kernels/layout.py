@@ -31,7 +31,7 @@ STEP = np.dtype([("action", "i8"), ("row", "i8"), ("slot", "i8"), ("time", "f8")
 NOT_HOLDING, UNDECIDED = -2, -1  # in place of the slowest class
 TICK = 64  # labels between two looks for those that are ripe
 
-# A receipt holds, for each output, the tracker's signals, the labels learned by then (0 in the warm-up), and five
+# A receipt holds, for each output, the tracker's signals, the labels learned by then (0 in the warm-up), and six
 # scores. The first output's also has the record's number among those that have waited, and its time.
 SIGNALS = 16
 (
@@ -53,11 +53,11 @@ SIGNALS = 16
     NEAREST_RESIDUALS,
 ) = range(SIGNALS)
 INFORMED, TREES_SCORE, STEADY_SCORE, TRACKED_SCORE, BLENDED_SCORE, CONSTANT_SCORE = range(SIGNALS, SIGNALS + 6)
-NUMBER, SINCE, RECEIPT = range(CONSTANT_SCORE + 1, CONSTANT_SCORE + 4)
+PLANE_SCORE, NUMBER, SINCE, RECEIPT = range(CONSTANT_SCORE + 1, CONSTANT_SCORE + 5)
 
 # The experts of the mix. A frozen predictor has those from STEADY on. Anchors are columns that forecast the label.
 EXPERTS = 16
-BLEND, REPEAT, STEADY, TREES, CONSTANT, FIRST_ANCHOR = range(6)
+BLEND, REPEAT, PLANE, STEADY, TREES, CONSTANT, FIRST_ANCHOR = range(7)
 OFFSET = EXPERTS - 1  # no expert, but a free term
 N_ANCHORS = OFFSET - FIRST_ANCHOR
 
@@ -182,7 +182,8 @@ LABEL_SUM, LAST, SLOW_MEAN, FAST_MEAN, MEMORIES = 0, 1, 2, 3, 4
 class TrackerArrays(NamedTuple):
     focus: Array  # (MAX_FOCUS,) FOCUS: the most useful columns
     input_terms: Array  # (INPUTS, outputs as in the leaves, TERMS) float32
-    linear: Array  # (outputs, 2 + INPUTS, INPUTS) float32: see `blend`
+    linear: Array  # (outputs, 2 + INPUTS, INPUTS) float32: see `linear`
+    plane: Array  # the same
     blend: Array  # (2 + SIGNALS, SIGNALS) float64: see `blend`
     quantised: Array  # (MAX_FOCUS, 2 * MAX_WINDOW and a little more) uint16: see `neighbours`
     id_terms: Array  # (a power of two, 2 + outputs) float32: see `terms`

@@ -44,9 +44,10 @@ from streamboost.kernels.layout import (
 from streamboost.kernels.loss import CompiledLoss, count_outputs, row_loss, target, to_means
 from streamboost.kernels.outliers import NEGLIGIBLE, winsorise
 from streamboost.kernels.simd import is_same, u, uniform
-from streamboost.kernels.tracker.blend import blended, calmness, update_blend, update_linear
+from streamboost.kernels.tracker.blend import blended, calmness, update_blend
 from streamboost.kernels.tracker.focus import follow_columns
-from streamboost.kernels.tracker.mix import mixed_score, update_mix
+from streamboost.kernels.tracker.linear import has_plane, update_linear
+from streamboost.kernels.tracker.mix import gather_experts, mixed_score, update_mix
 from streamboost.kernels.tracker.neighbours import quantise, store_quantised
 from streamboost.kernels.tracker.signals import remember, write_signals
 from streamboost.kernels.tracker.terms import find_id_terms, sum_terms, update_id_terms, update_terms
@@ -160,7 +161,14 @@ def is_informed(counters: Counters, receipt: Array) -> bool:
 
 @helper
 def track(
-    loss: CompiledLoss, outputs: Outputs, state: StepState, record: Array, label: float, weight: float, receipt: Array
+    loss: CompiledLoss,
+    outputs: Outputs,
+    state: StepState,
+    record: Array,
+    label: float,
+    weight: float,
+    receipt: Array,
+    is_late: bool,
 ) -> None:
     counters, scratch, tracker = state.counters[0], state.scratch, state.tracker
     update_terms(loss, outputs, counters, state.forest, tracker, scratch, label, weight)
@@ -169,8 +177,9 @@ def track(
         relevant = weight * receipt[0, INFORMED] / counters.history.learned  # a far younger model erred in other ways
         relevant *= calmness(counters)
         update_blend(loss, outputs, counters, tracker.blend, receipt, scratch.means, label, relevant)
-        update_mix(loss, outputs, counters, tracker, scratch, record, receipt, label, relevant)
-    update_linear(loss, outputs, counters, tracker, scratch, label, weight)
+        update_mix(loss, outputs, counters, tracker, scratch, record, receipt, is_late, label, relevant)
+    for alone in range(1 + has_plane(counters)):
+        update_linear(loss, outputs, counters, tracker, alone, scratch, label, weight)
     update_id_terms(loss, outputs, tracker.id_terms, scratch, label, weight)
     follow_columns(tracker.focus, scratch.inputs)
 
@@ -210,7 +219,7 @@ def learn(
             incurred = weight * row_loss(loss, outputs, label, scratch.means, 0)
             monitor_loss(drift, state.losses, incurred, stream.horizon, labels.classifies, counters.slots)
         if counters.tracker.tracking:
-            track(loss, outputs, state, record, label, weight, receipt)
+            track(loss, outputs, state, record, label, weight, receipt, step.action == RELEASE)
     for place in range(u(RELATIVE), u(counters.tracker.n_focus)):
         store_quantised(state.tracker, place, history.learned, scratch.quantised[place])
     if believed:
@@ -312,7 +321,8 @@ def run_steps(
                 write_signals(loss, outputs, counters, state.rows, state.tracker, scratch, distance)
                 for k in range(width):
                     receipt[k, BLENDED_SCORE] = blended(state.tracker.blend, receipt, k)
-                    mixed = mixed_score(loss, outputs, counters, state.tracker, scratch, record, receipt, k)
+                    gather_experts(loss, outputs, counters, state.tracker, k, record, receipt[k], scratch.gaps[k])
+                    mixed = mixed_score(state.tracker.mix, scratch, receipt, k)
                     receipt[k, TRACKED_SCORE] = mixed + counters.labels.shift
             for k in range(width):
                 scores[done, 0, k], scores[done, 1, k] = receipt[k, TRACKED_SCORE], receipt[k, STEADY_SCORE]

@@ -1,4 +1,4 @@
-"""The tracker's two linear models: one on the record's values, and the blend of all the signals.
+"""The blend of the tracker's signals.
 
 The tracked score is the steady score plus a weighted sum of the signals. The weights are learned online, by Newton's
 method with forgetting. Each record adds its quadratic to a recent loss, of which only the HESSIAN and the SLOPES at
@@ -9,7 +9,7 @@ the present COEFFICIENTS are kept, as the rows of one array. With one signal, sq
       2            2           2 * 0.5        -1      0 - 1 * 2     4 + 2 * 2   2 / 8      0.75
 
 That is least squares on both records, though neither was kept. With many signals no matrix is inverted: each record
-moves half of the coefficients, one by one. The ridge holds the weight of a useless signal near 0.
+moves a third of the coefficients, one by one. The ridge holds the weight of a useless signal near 0.
 
 `inputs` are lanes as wide as a row of the array.
 """
@@ -20,21 +20,17 @@ from streamboost.kernels.counters import Counters
 from streamboost.kernels.drift import HALF_LATE
 from streamboost.kernels.jit import helper
 from streamboost.kernels.layout import (
-    INPUTS,
     RECEIPT,
     SIGNALS,
-    SLOW,
     STEADY_SCORE,
-    VALUE,
     Array,
     Outputs,
-    Scratch,
-    TrackerArrays,
 )
 from streamboost.kernels.loss import CompiledLoss, count_outputs, pick, target, to_means
-from streamboost.kernels.simd import clip, count, group_sums, lane, load, store, u
+from streamboost.kernels.simd import count, group_sums, lane, load, store, u
 
 COEFFICIENTS, SLOPES, HESSIAN = 0, 1, 2
+TURNS = 3  # records in which each coefficient moves once
 
 
 @helper
@@ -54,10 +50,10 @@ def observe(model: Array, inputs: Any, values: Array, gradient: float, hessian: 
 
 @helper
 def descend(model: Array, like: Any, size: int, turn: int, ridge: float) -> None:
-    """Minimise along every other coordinate. What that leaves undone stays in the slopes, for later turns."""
+    """Minimise along some of the coordinates. What that leaves undone stays in the slopes, for later turns."""
     width = count(like)
     slopes = load(model, u(SLOPES) * width, like)
-    for row in range(u(turn % 2), u(size), u(2)):
+    for row in range(u(turn) % u(TURNS), u(size), u(TURNS)):
         stiffness = model[u(HESSIAN) + row, row] * 1.0001 + ridge
         if stiffness > 0:
             move = (lane(slopes, row) + ridge * model[COEFFICIENTS, row]) * (-1 / stiffness)
@@ -66,8 +62,6 @@ def descend(model: Array, like: Any, size: int, turn: int, ridge: float) -> None
     store(model, u(SLOPES) * width, slopes)
 
 
-ONE, TREES_INPUT, FIRST_COLUMN = 0, 1, 2
-LINEAR_MEMORY, LINEAR_RIDGE = 0.9995, 10.0
 BLEND_MEMORY, BLEND_RIDGE = 2500.0, 8.0  # the first in labels
 BLEND_DELAYS = 200  # within one delay a signal is right or wrong for all records at once, so it is judged over many
 TURBULENT = 3.0  # times the usual squared error
@@ -95,46 +89,10 @@ def calmness(counters: Counters) -> float:
 
 
 @helper
-def linear_inputs(counters: Counters, scratch: Scratch, output: int) -> Any:
-    """The standardised values are in the scratch already. This adds the trees' total, so that it can be scaled."""
-    unit = counters.labels.spread**0.5 if counters.labels.translates else 2.0
-    total = scratch.terms[0, output, VALUE] + scratch.terms[0, output, SLOW]
-    scratch.inputs[TREES_INPUT] = clip(total / unit, 8.0) if unit > 0 else 0.0
-    return load(scratch.inputs, 0, INPUTS)
-
-
-@helper
 def bounded_derivatives(loss: CompiledLoss, counters: Counters, wanted: float, mean: float) -> tuple[float, float]:
     """The gradient and Hessian, such that one surprise cannot cause a huge Newton step."""
     gradient, hessian = loss.gradient(wanted, mean), loss.hessian(wanted, mean)
     return gradient, hessian if counters.labels.translates else max(hessian, 0.1 * abs(gradient))
-
-
-@helper
-def update_linear(
-    loss: CompiledLoss,
-    outputs: Outputs,
-    counters: Counters,
-    tracker: TrackerArrays,
-    scratch: Scratch,
-    label: float,
-    weight: float,
-) -> None:
-    width, means, size = (
-        count_outputs(outputs, tracker.memories),
-        scratch.means,
-        FIRST_COLUMN + counters.tracker.n_focus,
-    )
-    for k in range(width):
-        means[k] = scratch.receipt[k, STEADY_SCORE] + evaluate(tracker.linear[k], linear_inputs(counters, scratch, k))
-    to_means(loss, outputs, means, 1, width)
-    ridge = LINEAR_RIDGE * (counters.tracker.curvature if counters.labels.translates else 0.25)
-    for k in range(width):
-        gradient, hessian = bounded_derivatives(loss, counters, target(outputs, label, k), means[k])
-        if not pick(outputs, 0, 1) or abs(gradient) > 2 * SETTLED:
-            model, inputs = tracker.linear[k], linear_inputs(counters, scratch, k)
-            observe(model, inputs, scratch.inputs[:size], weight * gradient, weight * hessian, LINEAR_MEMORY)
-            descend(model, inputs, size, counters.history.learned, ridge)
 
 
 @helper

@@ -14,7 +14,8 @@ from streamboost.kernels.layout import (
     HistoryRows,
     TrackerArrays,
 )
-from streamboost.kernels.tracker.blend import COEFFICIENTS, FIRST_COLUMN, HESSIAN, SLOPES
+from streamboost.kernels.tracker.blend import COEFFICIENTS, HESSIAN, SLOPES
+from streamboost.kernels.tracker.linear import FIRST_COLUMN
 from streamboost.kernels.tracker.neighbours import quantise, store_quantised
 
 
@@ -24,9 +25,10 @@ def clear_place(tracker: TrackerArrays, place: int) -> None:
     for k in range(len(tracker.linear)):
         for term in range(TERMS):
             tracker.input_terms[at, k, term] = 0
-        tracker.linear[k, COEFFICIENTS, at] = tracker.linear[k, SLOPES, at] = 0
-        for other in range(INPUTS):
-            tracker.linear[k, HESSIAN + at, other] = tracker.linear[k, HESSIAN + other, at] = 0
+        for model in (tracker.linear[k], tracker.plane[k]):
+            model[COEFFICIENTS, at] = model[SLOPES, at] = 0
+            for other in range(INPUTS):
+                model[HESSIAN + at, other] = model[HESSIAN + other, at] = 0
 
 
 @helper

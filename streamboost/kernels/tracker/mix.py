@@ -30,6 +30,8 @@ from streamboost.kernels.layout import (
     LAST_LABEL,
     N_ANCHORS,
     OFFSET,
+    PLANE,
+    PLANE_SCORE,
     REPEAT,
     STEADY,
     STEADY_SCORE,
@@ -47,6 +49,7 @@ from streamboost.kernels.tracker.blend import (
     HESSIAN,
     SETTLED,
     SLOPES,
+    TURNS,
     bounded_derivatives,
     evaluate,
     noise_of,
@@ -91,8 +94,9 @@ def anchor_pull(
 
 @helper
 def borrowed(mix: Array) -> float:
-    """The weight of the experts that are not the trees'."""
-    return 1 - mix[COEFFICIENTS, BLEND] - mix[COEFFICIENTS, STEADY] - mix[COEFFICIENTS, TREES]
+    """The weight of the experts that are not fitted to the loss itself."""
+    weights = mix[COEFFICIENTS]
+    return 1 - weights[BLEND] - weights[PLANE] - weights[STEADY] - weights[TREES]
 
 
 @helper
@@ -116,12 +120,14 @@ def gather_experts(
     record: Array,
     receipt: Array,
     gaps: Array,
-) -> Any:
+) -> None:
     """Each expert's distance from the steady score, for one output."""
     anchors = tracker.anchors[output]
     steady, constant = receipt[STEADY_SCORE], receipt[CONSTANT_SCORE]
     gaps[BLEND], gaps[REPEAT] = receipt[BLENDED_SCORE] - steady, receipt[LAST_LABEL] * (not counters.labels.classifies)
     gaps[STEADY], gaps[TREES], gaps[CONSTANT] = 0.0, receipt[TREES_SCORE] - steady, constant - steady
+    reach = 2 * counters.labels.peak if counters.labels.translates else MAX_PULL
+    gaps[PLANE] = clip(receipt[PLANE_SCORE] - steady, reach)
     gaps[OFFSET] = borrowed(tracker.mix) if counters.labels.classifies and pick(outputs, 1, 0) else 0.0
     for anchor in range(N_ANCHORS):
         gaps[FIRST_ANCHOR + anchor] = 0.0
@@ -130,30 +136,24 @@ def gather_experts(
             gaps[FIRST_ANCHOR + anchor] = anchor_pull(loss, outputs, counters.labels, anchor, value, constant, steady)
     if counters.slots.lag > HALF_LATE:
         restrain_blend(counters, gaps)
-    return load(gaps, 0, EXPERTS)
 
 
 @helper
-def mixed_score(
-    loss: CompiledLoss,
-    outputs: Outputs,
-    counters: Counters,
-    tracker: TrackerArrays,
-    scratch: Scratch,
-    record: Array,
-    receipt: Array,
-    output: int,
-) -> float:
-    gaps = gather_experts(loss, outputs, counters, tracker, output, record, receipt[output], scratch.gaps[output])
-    return receipt[output, STEADY_SCORE] + evaluate(tracker.mix, gaps)
+def mixed_score(mix: Array, scratch: Scratch, receipt: Array, output: int) -> float:
+    return receipt[output, STEADY_SCORE] + evaluate(mix, load(scratch.gaps, u(output) * u(EXPERTS), EXPERTS))
+
+
+@helper
+def add_weight(mix: Array, expert: int, amount: float) -> None:
+    mix[COEFFICIENTS, expert] += amount
+    change = load(mix, (HESSIAN + expert) * EXPERTS, EXPERTS) * amount
+    store(mix, SLOPES * EXPERTS, load(mix, SLOPES * EXPERTS, EXPERTS) + change)
 
 
 @helper
 def shift_weight(mix: Array, giver: int, taker: int, amount: float) -> None:
-    mix[COEFFICIENTS, giver] -= amount
-    mix[COEFFICIENTS, taker] += amount
-    change = load(mix, (HESSIAN + taker) * EXPERTS, EXPERTS) - load(mix, (HESSIAN + giver) * EXPERTS, EXPERTS)
-    store(mix, SLOPES * EXPERTS, load(mix, SLOPES * EXPERTS, EXPERTS) + change * amount)
+    add_weight(mix, giver, -amount)
+    add_weight(mix, taker, amount)
 
 
 @helper
@@ -174,9 +174,7 @@ def improve(mix: Array, first: int, ridge: float) -> None:
         shift_weight(mix, giver, taker, min((greatest - least) / curvature, mix[COEFFICIENTS, giver]))
     if mix[HESSIAN + OFFSET, OFFSET] > 0:
         move = -(mix[SLOPES, OFFSET] + ridge * mix[COEFFICIENTS, OFFSET]) / (mix[HESSIAN + OFFSET, OFFSET] + ridge)
-        mix[COEFFICIENTS, OFFSET] += move
-        change = load(mix, (HESSIAN + OFFSET) * EXPERTS, EXPERTS) * move
-        store(mix, SLOPES * EXPERTS, load(mix, SLOPES * EXPERTS, EXPERTS) + change)
+        add_weight(mix, OFFSET, move)
 
 
 @helper
@@ -188,14 +186,17 @@ def update_mix(
     scratch: Scratch,
     record: Array,
     receipt: Array,
+    is_late: bool,
     label: float,
     weight: float,
 ) -> None:
-    """All classes share one set of weights."""
+    """All classes share one set of weights. Unless the label `is_late`, the scratch holds the experts already."""
     width, means = count_outputs(outputs, receipt), scratch.means
     keep = 1 - 1 / (MIX_MEMORY + MIX_DELAYS * counters.slots.lag)
     for k in range(width):
-        means[k] = mixed_score(loss, outputs, counters, tracker, scratch, record, receipt, k)
+        if is_late:
+            gather_experts(loss, outputs, counters, tracker, k, record, receipt[k], scratch.gaps[k])
+        means[k] = mixed_score(tracker.mix, scratch, receipt, k)
     to_means(loss, outputs, means, 1, width)
     for k in range(width):
         wanted = target(outputs, label, k)
@@ -204,7 +205,8 @@ def update_mix(
             gaps = scratch.gaps[k]
             observe(tracker.mix, load(gaps, 0, EXPERTS), gaps, weight * gradient, weight * hessian, keep)
             keep = 1.0
-    improve(tracker.mix, BLEND, MIX_RIDGE * noise_of(counters))
+    if counters.history.learned % TURNS == 0:
+        improve(tracker.mix, BLEND, MIX_RIDGE * noise_of(counters))
 
 
 @kernel

@@ -5,6 +5,7 @@ import numpy as np
 from streamboost.kernels.counters import Counters, LabelCounters
 from streamboost.kernels.jit import helper
 from streamboost.kernels.layout import (
+    CONSTANT_SCORE,
     FAST,
     FAST_MEAN,
     FAST_MEAN_RESIDUAL,
@@ -23,6 +24,7 @@ from streamboost.kernels.layout import (
     NEAR_RESIDUALS,
     NEAREST_LABELS,
     NEAREST_RESIDUALS,
+    PLANE_SCORE,
     RECEIPT,
     RELATIVE,
     SECOND_OPINION,
@@ -40,7 +42,8 @@ from streamboost.kernels.layout import (
 )
 from streamboost.kernels.loss import CompiledLoss, pick, target, to_means
 from streamboost.kernels.simd import full, lane, load, store, u
-from streamboost.kernels.tracker.blend import COEFFICIENTS, HESSIAN, evaluate, linear_inputs, noise_of
+from streamboost.kernels.tracker.blend import COEFFICIENTS, HESSIAN, evaluate, noise_of
+from streamboost.kernels.tracker.linear import has_plane, linear_inputs
 from streamboost.kernels.tracker.neighbours import NEAREST, find_neighbours, weigh_neighbours
 
 CLEAR = 25.0  # squared standard errors
@@ -123,7 +126,7 @@ def write_signals(
     receipt, width = scratch.receipt, u(len(scratch.receipt)) if pick(outputs, 0, 1) else u(1)
     for k in range(width):
         store(receipt, k * u(RECEIPT), full(0.0, SIGNALS))
-        scratch.means[k] = receipt[k, STEADY_SCORE]
+        scratch.means[k] = receipt[k, PLANE_SCORE] = receipt[k, STEADY_SCORE]
     if not counters.tracker.tracking or counters.tracker.tracked < 2:
         return
     to_means(loss, outputs, scratch.means, 1, width)
@@ -132,7 +135,10 @@ def write_signals(
         signals[FAST_TERM] = counters.tracker.fast_scale * terms[FAST]
         signals[FASTER_TERM] = counters.tracker.faster_scale * terms[FASTER]
         signals[SLOW_TERM] = terms[SLOW]
-        signals[LINEAR] = evaluate(tracker.linear[k], linear_inputs(counters, scratch, k))
+        signals[LINEAR] = evaluate(tracker.linear[k], linear_inputs(counters, scratch, k, 0))
+        if has_plane(counters):
+            plane = evaluate(tracker.plane[k], linear_inputs(counters, scratch, k, 1))
+            signals[PLANE_SCORE] = signals[CONSTANT_SCORE] + plane
         last = target(outputs, counters.tracker.last_label, k)
         signals[LAST_LABEL] = loss.residual(last, mean)
         signals[LAST_LABEL_LINKED] = linked(loss, counters.labels, last, mean)

@@ -25,7 +25,7 @@ from streamboost.kernels.layout import (
 )
 from streamboost.kernels.loss import CompiledLoss, count_outputs, pick, target, to_means
 from streamboost.kernels.simd import clip, count, f32, full, group_sums, lane, load, mix, store, u
-from streamboost.kernels.tracker.blend import FIRST_COLUMN, ONE, TREES_INPUT
+from streamboost.kernels.tracker.linear import FIRST_COLUMN, ONE, TREES_INPUT
 
 SLOW_RATE, FAST_RATE, FASTER_RATE = 0.025, 0.04, 0.8
 FORGETTING = 0.001  # per record, as a share of the rate
