@@ -4,9 +4,10 @@ TABLES holds airlines, flights, covtype and credit_default as Parquet files with
 needs it, and `small` needs --streams. Models train on the first 80% of a table. Loss is log loss or RMSE.
 """
 
+import argparse
 import functools
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from common import blocks, geometric_mean, linear, parser_of, peak_memory, seconds, show, timed
+from numpy.typing import ArrayLike
 from peers import Data, new_lightgbm, predictions_of, scores, text_fields, with_categories
 from sklearn import ensemble
 from threadpoolctl import threadpool_limits
@@ -27,8 +29,18 @@ TEST_ROWS, N_FILES, HGB_CATEGORIES, SMALL_MEMORY_MB = 200_000, 20, 255, 8
 Rows = Iterator[dict[str, Any]]
 
 
-def loss(data: Data, predicted: Any) -> float:
+def loss(data: Data, predicted: ArrayLike) -> float:
     return scores(data, predicted)["log_loss" if data.n_classes else "error"]
+
+
+def loss_of_scan(model: Any, test: Data) -> float:
+    if not test.n_classes:
+        return loss(test, model.predict_many(test.X))
+    return loss(test, model.predict_proba_many(test.X).reindex(columns=range(test.n_classes)))
+
+
+def write(train: Data, path: Path) -> None:
+    train.X.assign(target=train.y).to_parquet(path, index=False, use_dictionary=text_fields(train.X))
 
 
 def for_hgb(X: pd.DataFrame) -> pd.DataFrame:
@@ -40,7 +52,7 @@ def for_hgb(X: pd.DataFrame) -> pd.DataFrame:
 class Benchmark:
     """Each method that yields rows is a part, and its docstring is the title of its table."""
 
-    def __init__(self, given: Any, folder: Path) -> None:
+    def __init__(self, given: argparse.Namespace, folder: Path) -> None:
         self.given, self.folder, self.path = given, folder, folder / "train.parquet"
         for classes in (0, 2, 3):  # loads the kernels
             test = self.split(self.made_up(linear(500, classes=classes or 2))._replace(n_classes=classes))
@@ -64,27 +76,22 @@ class Benchmark:
         rows = slice(self.given.rows // 5)
         return self.read(*names) or {name: data.rows(rows) for name, data in self.generated.items()}
 
-    def write(self, train: Data) -> None:
-        train.X.assign(target=train.y).to_parquet(self.path, index=False, use_dictionary=text_fields(train.X))
-
     def split(self, data: Data) -> Data:
         """Write the training file, and return the test rows."""
         size = len(data.y) - min(len(data.y) // 5, TEST_ROWS)
-        self.write(data.rows(slice(size)))
+        write(data.rows(slice(size)), self.path)
         return data.rows(slice(size, None))
 
-    def scan(self, test: Data, **options: Any) -> Any:
+    def scan(self, test: Data, **options: object) -> Any:
         task = "classification" if test.n_classes else "regression"
         return scan(self.path, target="target", task=task, **{"threads": self.given.threads} | options)
 
-    def ours(self, test: Data, **options: Any) -> tuple[float, float]:
+    def ours(self, test: Data, **options: object) -> tuple[float, float]:
         """The loss, and the seconds from file to model."""
         model, taken = timed(self.scan, test, **options)
-        if not test.n_classes:
-            return loss(test, model.predict_many(test.X)), taken
-        return loss(test, model.predict_proba_many(test.X).reindex(columns=range(test.n_classes))), taken
+        return loss_of_scan(model, test), taken
 
-    def fit(self, model: Any, prepare: Any) -> Any:
+    def fit(self, model: Any, prepare: Callable[[pd.DataFrame], pd.DataFrame]) -> Any:
         X = pd.read_parquet(self.path)
         y = X.pop("target")
         return model.fit(prepare(X), y)
@@ -133,7 +140,7 @@ class Benchmark:
             for memory_mb in (256, SMALL_MEMORY_MB):
                 test = self.split(data)
                 shuffled, _ = self.ours(test, memory_mb=memory_mb)
-                self.write(data.rows(np.argsort(data.y[: -len(test.y)], kind="stable")))
+                write(data.rows(np.argsort(data.y[: -len(test.y)], kind="stable")), self.path)
                 ordered, _ = self.ours(test, memory_mb=memory_mb)
                 losses = {"shuffled": shuffled, "sorted": ordered, "ratio": ordered / shuffled}
                 yield {"table": name, "memory_mb": memory_mb} | losses
@@ -144,7 +151,7 @@ class Benchmark:
             for memory_mb in (SMALL_MEMORY_MB, 4 * SMALL_MEMORY_MB):
                 test = self.split(data)
                 whole, _ = self.ours(test, memory_mb=memory_mb)
-                self.write(data.rows(slice((len(data.y) - len(test.y)) // 10)))
+                write(data.rows(slice((len(data.y) - len(test.y)) // 10)), self.path)
                 tenth, _ = self.ours(test, memory_mb=memory_mb)
                 losses = {"first tenth": tenth, "all": whole, "ratio": whole / tenth}
                 yield {"table": name, "memory_mb": memory_mb} | losses
@@ -190,7 +197,7 @@ class Benchmark:
         yield {"table": name, "one": one, "two": two, "gain": one / two, "same loss": str(loss_one == loss_two)}
 
 
-def each(call: Any, inputs: Any) -> list[Any]:
+def each(call: Callable[..., object], inputs: Iterable[object]) -> list[object]:
     return list(map(call, inputs))
 
 

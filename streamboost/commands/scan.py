@@ -1,7 +1,7 @@
 """One pass over files of any size and order, under the engine's scan policy."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import chain
@@ -103,7 +103,7 @@ class Scan:
         self.summary: dict[str, Any] = {}
         self.started = time.monotonic()
 
-    def read(self, transform: Transform | None, client: Any) -> Any:
+    def read(self, transform: Transform | None, client: Any) -> Generator[Batch, None, None]:
         if client is None:
             function = for_one_run(transform)
             return (transformed(batch, function) for batch in self.files.read({}))

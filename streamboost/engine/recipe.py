@@ -68,6 +68,16 @@ def caution(n: int, lag: float) -> float:
     return lag / (lag + HALF_LATE) * n / (n + 20_000)
 
 
+def trust(n: int, lag: float) -> float:
+    """From 0 to 1, in smooth increments. If labels are late, they gain on the newest by following what will not last."""
+    return n / (n + 300) / (1 + (lag / 500) ** 2)
+
+
+def handover(n: int, caution: float) -> float:
+    """On a long horizon the trees hold fine detail, which took long to learn and which no basis could take over."""
+    return 0.35 * (1 - caution) * 3000 / (n + 3000)
+
+
 def n_fresh(n: int) -> int:
     return max(16, int(0.03 * n))
 
@@ -94,38 +104,6 @@ def neighbour_window(options: Options, n_outputs: int) -> int:
     """Among many classes, each has fewer examples in a window."""
     usual = MAX_WINDOW // 2 if n_outputs == 1 else MAX_WINDOW
     return min(max(int(usual * options.effort**0.5), 128), MAX_WINDOW)
-
-
-# Scans, where n is the size of the fit buffer. A careful stage follows the first.
-
-
-def scan_sample(n: int, careful: bool) -> float:
-    return min(0.7 * n, min(8000 + 0.27 * n, 120_000) * (3 if careful else 1))
-
-
-def scan_shrinkage(n: int, careful: bool) -> float:
-    return min(0.12 * (n / 10_000) ** 0.2, 0.17) * (0.4 if careful else 1)
-
-
-def scan_l2(n: int) -> float:
-    """A factor. A large table has more leaves, and so more that fit only noise."""
-    return min(max(n / 25_000, 1), 4)
-
-
-def scan_trees(options: Options) -> int:
-    """A fixed λ may be small, and then needs as many trees as it takes."""
-    usual = max(int(300 * options.effort), 16) * options.trees_per_proposal
-    return 5000 if options.recipe == "paper" or options.shrinkage else usual
-
-
-def scan_holdouts(options: Options, size: int) -> tuple[int, int]:
-    """The numbers of reserved and of validation rows."""
-    n_reserved = min(size // 25, 20_000) if size >= 200 else 0
-    if options.recipe == "paper":
-        return n_reserved, 0
-    if options.validation_fraction:
-        return n_reserved, int(options.validation_fraction * size)
-    return n_reserved, min(max(size // 10, min(size // 3, 30)), 30_000)
 
 
 # How `memory_mb` is shared out.

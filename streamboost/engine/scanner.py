@@ -1,13 +1,13 @@
 """The policy for files: keep a weighted sample, propose as the file goes by, and stop once it has ended."""
 
-import math
 from collections import deque
 from collections.abc import Callable
 
 import numpy as np
 
-from streamboost.engine import recipe
+from streamboost.engine import recipe, scan_recipe
 from streamboost.engine.booster import Booster
+from streamboost.engine.chooser import Chooser
 from streamboost.engine.ensemble import NO_TREES
 from streamboost.engine.level import replace_wild_labels
 from streamboost.engine.protocols import ProposalPlan, Reserved, Round
@@ -17,12 +17,14 @@ from streamboost.kernels.layout import Array
 from streamboost.kernels.sample import Sampling
 from streamboost.kernels.simd import fill_uniform
 from streamboost.kernels.steps import MAX_WEIGHT_RATIO
+from streamboost.losses.base import means_of
+from streamboost.losses.squared import Squared
 from streamboost.options import Options
 
 HISTORY_SHARE = 0.75
 PAIRED = 50_000  # from so many rows on, two trees at a time are fitted to the same model, so two threads can share them
-PATIENCE = 20  # ΔJ is consistently negative when so many in a row add up to less than nothing
 TREES_PER_BLOCK, SCOUTS = 12, 4
+HASTY = 4  # the patience of a stage whose end matters little
 MAX_SHIFT = 0.1  # of the labels' mean, or of a class's share, in standard deviations
 SETTLED_SHARE = 0.8  # the rest of the rows are newcomers, and make a block
 SLICE = 16_384  # rows copied at once, which keeps scratch small and in the cache
@@ -36,6 +38,9 @@ class ScanPolicy:
         self.paper = options.recipe == "paper"
         self.ended, self.careful, self.first_means = False, False, np.zeros(0)
         self.rounds, self.started, self.constant = 0, False, np.zeros(0)
+        self.used = 0.0  # the share of the most trees that it has
+        self.depths = Chooser([1.0] * len(scan_recipe.DEPTHS), scan_recipe.MAX_SHALLOW, sharpness=2)
+        self.travelled = 0.0  # the sum of the accepted proposals' λ
 
     def max_rows(self, n_columns: int, n_outputs: int) -> int:
         return recipe.max_rows(self.options.memory_mb, n_columns + 1, n_outputs, HISTORY_SHARE)
@@ -67,34 +72,43 @@ class ScanPolicy:
             history.count(done - before)
             if len(taken) == room:
                 self.settle(int(SETTLED_SHARE * self.limit))
-                self.boost_until(min(self.booster.ensemble.size + TREES_PER_BLOCK, self.max_trees() // 2), 4, None)
+                n_more = int(TREES_PER_BLOCK * self.thoroughness())
+                self.boost_until(min(self.booster.ensemble.size + n_more, self.max_trees() // 2), HASTY, None)
 
     def finish(self, progress: Callable[[int], None] | None) -> Reserved:
         booster, self.ended = self.booster, True
         if booster.history.end:
             self.settle(booster.history.end)
-            if not self.paper:  # the first trees show where the bins should be finer
-                self.boost_until(min(booster.ensemble.size + SCOUTS, self.max_trees()), PATIENCE, progress)
-                self.rebin()
-            self.boost_until(self.max_trees(), PATIENCE, progress)
-            if not self.paper:
-                self.careful = True
-                self.boost_until(self.max_trees(), PATIENCE, progress)
-            # Trees overfit rows that stand for many, so then only those held out can show the right total.
-            is_weighted = not (self.reservoir.strata.is_uniform or booster.loss.traits.classifies)
-            if self.reservoir.settled < PAIRED and not (self.paper or self.options.validation_fraction or is_weighted):
-                # A small table cannot spare its validation rows for good.
-                self.reservoir.release()
-                self.careful = False
-                for _ in range(booster.ensemble.size // 3):
-                    booster.boost(self)
+            self.boost_to_the_end(progress)
             self.restore_odds()
-            end = self.reservoir.fit.start if is_weighted else self.reservoir.settled
-            self.balance(slice(self.reservoir.n_reserved, end))
+            self.balance()
         rows, reserved = booster.history.rows, slice(self.reservoir.n_reserved)
         scores = booster.level.value + booster.ensemble.intercept + rows.sums[reserved]
         labels, values = booster.level.value + rows.labels[reserved], rows.values[: booster.binning.n_columns, reserved]
         return Reserved(scores, labels, rows.weights[reserved].copy(), values.T)
+
+    def boost_to_the_end(self, progress: Callable[[int], None] | None) -> None:
+        """Boost with the usual steps, then with careful ones on larger samples, and last on the validation rows too."""
+        ensemble, reservoir, most = self.booster.ensemble, self.reservoir, self.max_trees()
+        patience = scan_recipe.patience(self.thoroughness())
+        if self.paper:
+            self.boost_until(most, patience, progress)
+            return
+        gives_back = not (reservoir.needs_held_out or self.options.validation_fraction)
+        n_given = gives_back * (reservoir.validation.stop - reservoir.validation.start)
+        spared, stretch = scan_recipe.last_stretch(n_given / reservoir.settled, self.thoroughness())
+        gated = most - int(spared * most)
+        self.boost_until(min(ensemble.size + SCOUTS, gated), patience, progress)
+        self.rebin()  # the first trees show where the bins should be finer
+        self.boost_until(gated, patience, progress)
+        if ensemble.size < gated:
+            self.careful = True
+            self.boost_until(gated, patience, progress)
+            self.careful = ensemble.size >= gated  # a stage that only ran out of trees goes on
+        if gives_back:
+            reservoir.give_back()
+            wanted = ensemble.size + int(stretch * self.travelled / self.step()) if ensemble.size < gated else most
+            self.boost_until(min(wanted, most), HASTY, progress)
 
     def restore_odds(self) -> None:
         """Trees learn classes best from the sample as it is, whose odds are off by the ratio of the chances."""
@@ -104,11 +118,35 @@ class ScanPolicy:
             intercept += shifts if len(intercept) > 1 else shifts[1] - shifts[0]
             rows.weights[: self.reservoir.settled] *= strata.factors(rows.labels[: self.reservoir.settled])
 
-    def balance(self, which: slice) -> None:
-        """Trees on a log scale fall short of the mean of a heavy tail. Make the predicted total of some rows right."""
-        loss, rows, intercept = self.booster.loss, self.booster.history.rows, self.booster.ensemble.intercept
-        if loss.traits.balanced and (total := (rows.weights[which] * rows.labels[which]).sum()):
-            intercept += np.log(total / (rows.weights[which] * loss.predictions(intercept + rows.sums[which])).sum())
+    def balance(self) -> None:
+        """Move the intercept until the mean prediction is the mean label, where trees are known to miss it.
+
+        On a log scale they fall short of a heavy tail, which all rows show. Only the validation rows show the error of
+        fitting a regression's weighted rows, or features that had seen fewer labels than they will have from now on.
+        Those rows are a sample, so their gap counts only as far as it beats its noise.
+        """
+        loss, rows, reservoir = self.booster.loss, self.booster.history.rows, self.reservoir
+        intercept, traits = self.booster.ensemble.intercept, loss.traits
+        seen = slice(reservoir.n_reserved, reservoir.settled)
+        is_biased = reservoir.last_are_truest or reservoir.needs_held_out
+        is_sampled = is_biased and reservoir.validation.stop > reservoir.validation.start
+        if not (traits.balanced or (is_sampled and (traits.classifies or isinstance(loss, Squared)))):
+            return
+        which = reservoir.validation if is_sampled else seen
+        shares = (rows.weights[which] / rows.weights[which].sum())[:, None]
+
+        def predicted() -> Array:
+            return means_of(loss, intercept + rows.sums[which])
+
+        means = predicted()
+        present = (shares * means).sum(axis=0)
+        gaps = self.booster.history.label_sums(seen) / rows.weights[seen].sum() - present
+        noise = is_sampled * ((shares * (means - present)) ** 2).sum(axis=0)
+        wanted = present + gaps * (np.maximum(gaps**2 - noise, 0) / np.maximum(gaps**2, np.finfo(float).tiny))
+        for _ in range(8 if traits.classifies else 1):  # a probability follows its score less than in full
+            with np.errstate(divide="ignore", invalid="ignore"):  # a class, or any claim, may be absent
+                shifts = np.vectorize(loss.link)(wanted) - np.vectorize(loss.link)((shares * predicted()).sum(axis=0))
+            intercept += np.where(np.isfinite(shifts), shifts, 0)
 
     def settle(self, size: int) -> None:
         """Step 2, for a block of rows: route them to their buffers."""
@@ -116,7 +154,7 @@ class ScanPolicy:
         if reservoir.settled:
             reservoir.admit()
         else:
-            reservoir.shuffle(size, *recipe.scan_holdouts(self.options, size))
+            reservoir.shuffle(size, self.options)
         reservoir.cap_weights()
         if not booster.loss.traits.classifies:
             replace_wild_labels(booster.history.rows.labels[reservoir.validation.start : reservoir.fit.stop])
@@ -136,23 +174,28 @@ class ScanPolicy:
         spread = np.sqrt(np.abs(means * (1 - means))) if classifies else history.rows.labels[fit].std()
         if len(means) != len(self.first_means) or (np.abs(means - self.first_means) > MAX_SHIFT * spread).any():
             self.booster.clear()
-            self.first_means, self.constant = means, np.zeros(0)
+            self.first_means, self.constant, self.travelled = means, np.zeros(0), 0.0
 
     def max_trees(self) -> int:
-        options = self.options
-        return recipe.max_trees(options.memory_mb, self.booster.ensemble.leaf_width, recipe.scan_trees(options))
+        return scan_recipe.most_trees(self.options, self.booster.ensemble.leaf_width)
+
+    def thoroughness(self) -> float:
+        return scan_recipe.thoroughness(self.options, self.max_trees())
 
     def boost_until(self, wanted: int, patience: int, progress: Callable[[int], None] | None) -> None:
         """Boost until there are enough trees, or until ΔJ has been consistently negative."""
         booster, recent = self.booster, deque[float](maxlen=patience)
         while booster.ensemble.size < wanted and (len(recent) < patience or sum(recent) > 0):
-            if not booster.prefetched and (not self.started or self.rounds % 8 == 0):
-                self.refit()
-            if self.reservoir.settled >= PAIRED and not self.paper and not booster.prefetched:
-                self.start()
-                booster.prefetch(self.plan(self.rounds + 2))
+            if not booster.prefetched:  # a prefetched plan must stay as it was made
+                self.used = booster.ensemble.size / self.max_trees()
+                if not self.started or self.rounds % 8 == 0:
+                    self.refit()
+                if self.reservoir.settled >= PAIRED and not self.paper:
+                    booster.prefetch(self.plan(self.rounds + 2))
             proposal = booster.boost(self)
             recent.append(proposal.delta_j if proposal else 0.0)
+            self.depths.record(proposal)
+            self.travelled += self.step() * (recent[-1] > 0)
             if progress:
                 progress(booster.ensemble.n_trees)
         booster.drop_prefetched()
@@ -181,6 +224,11 @@ class ScanPolicy:
             self.plan(self.rounds), self.reservoir.fit if self.paper else self.reservoir.validation, 0.0, NO_TREES
         )
 
+    def step(self) -> float:
+        """λ. It is small while the file goes by, or the first blocks would leave nothing for the later ones."""
+        fit, careful = self.reservoir.fit, self.careful or not (self.ended or self.paper)
+        return scan_recipe.shrinkage(self.options, fit.stop - fit.start, careful, self.max_trees(), self.used)
+
     def plan(self, number: int) -> ProposalPlan:
         options, booster, fit = self.options, self.booster, self.reservoir.fit
         seed, n = recipe.seed_of(options, number), fit.stop - fit.start
@@ -191,27 +239,23 @@ class ScanPolicy:
             sampling = Sampling(seed + 7, fit.start, fit.start, fit.stop, 1.0, 0.0)
         else:
             # The rows are in random order, so each stretch of them is a uniform sample.
-            size = recipe.scan_sample(n, self.careful)
+            size = scan_recipe.sample_size(n, self.careful)
             stretches = max(int(n / (3 * size)), 1)
             begin, end = (fit.start + n * (number % stretches + side) // stretches for side in (0, 1))
             sampling = Sampling(seed + 7, begin, end, end, size / (end - begin), recipe.gradient_focus(options))
-        # Steps are small while the file goes by, or the first blocks would leave nothing for the later ones.
-        shrinkage = recipe.scan_shrinkage(n, self.careful or not (self.ended or self.paper))
-        n_leaves = 0 if self.paper else math.sqrt(n) / 2
-        n_bins = 64 if n < 20_000 else 128
-        growth = recipe.growth(
-            options, booster.loss, seed=seed, n_bins=n_bins, n_leaves=n_leaves, shrinkage=shrinkage, thorough=True
-        )
-        growth = growth if self.paper else growth._replace(l2=growth.l2 * recipe.scan_l2(n))
-        n_columns = recipe.columns_to_search(options, booster.binning.n_usable, 32)
-        return ProposalPlan(booster.choose_kind(number), sampling, growth, n_columns)
+        n_columns = scan_recipe.columns_to_search(options, booster.binning.n_usable, self.thoroughness())
+        # Where few trees fit, no place can be spared for a shallow one, unless the labels are too rare for deep ones.
+        may_choose = self.max_trees() >= scan_recipe.USUAL_TREES or self.reservoir.needs_held_out
+        depth = scan_recipe.DEPTHS[self.depths.turn(max(number - self.rounds - 1, 0)) * may_choose]
+        growth = scan_recipe.growth(options, booster.loss, n, n_columns, seed=seed, depth=depth, step=self.step())
+        return ProposalPlan(0, sampling, growth, n_columns)
 
 
 class Reservoir:
     """A weighted sample of a file's rows, kept in the history. `Strata` says which rows stay.
 
     The rows are in random order: reserved ones, then the validation buffer, the fit buffer, and newcomers.
-    A newcomer takes the place, and so the role, of a row that it displaces. No row changes its role.
+    A newcomer takes the place, and so the role, of a row that it displaces. No row changes its role until the end.
     """
 
     def __init__(self, booster: Booster, seed: int) -> None:
@@ -219,10 +263,26 @@ class Reservoir:
         self.strata = Strata(booster.loss.traits.classifies)
         self.priorities = np.zeros(0)
         self.validation = self.fit = slice(0, 0)
+        self.last_are_truest = False  # see `adopt`
 
     @property
     def settled(self) -> int:
         return self.fit.stop
+
+    @property
+    def needs_held_out(self) -> bool:
+        """Where labels are rare, and no ratio of chances corrects the trees, only unseen rows show the right total."""
+        return not self.strata.is_uniform and (self.last_are_truest or not self.strata.classifies)
+
+    def adopt(self, strata: Strata) -> bool:
+        """Expect a whole sample that was drawn by `strata`, in the order in which its rows have taught the features.
+
+        The last rows' features are most like those of later records, so these are held out. Returns False if there are
+        rows already, which had other chances.
+        """
+        if not self.history.end:
+            self.strata, self.last_are_truest = strata, True
+        return self.strata is strata
 
     def factors(self, labels: Array) -> Array | float:
         """What the rows' weights are multiplied by. Those of classes wait until the scan has ended."""
@@ -271,10 +331,14 @@ class Reservoir:
         for last in first - 1 + np.flatnonzero(ordered[first:] > ratio * means[first - 1 : -1])[:1]:
             np.minimum(weights, ordered[last] * factors, out=weights)
 
-    def shuffle(self, size: int, n_reserved: int, n_validation: int) -> None:
+    def shuffle(self, size: int, options: Options) -> None:
         """Settle the first rows, which gives them their roles."""
         order = np.flatnonzero(~self.outranked(size))
-        np.random.default_rng(self.seed).shuffle(order)
+        n_reserved, n_validation = scan_recipe.holdouts(options, size, self.needs_held_out)
+        n_last = (n_reserved + n_validation) * self.last_are_truest
+        order = np.roll(order, n_last)
+        for part in (order[:n_last], order[n_last:]):
+            np.random.default_rng(self.seed).shuffle(part)
         self.move(order, slice(len(order)), len(order))
         self.validation = slice(n_reserved, n_reserved + n_validation)
         self.fit = slice(self.validation.stop, len(order))
@@ -299,16 +363,13 @@ class Reservoir:
             rows.bins[:n_columns, some] = bins
         booster.rescore(places)
 
-    def release(self) -> None:
-        """Let the validation rows be fitted, and hold out as many others in their place."""
-        old, end = self.validation, self.fit.stop
-        self.validation = slice(end - (old.stop - old.start), end)
-        self.fit = slice(old.start, self.validation.start)
-        self.history.rows.held_out[self.validation] = True
+    def give_back(self) -> None:
+        """Let the validation rows be fitted too. From now on the gate sees only whether a proposal fits them."""
+        self.fit = slice(self.validation.start, self.fit.stop)
 
     @property
     def n_reserved(self) -> int:
-        return min(self.validation.start, self.fit.start)
+        return self.validation.start
 
     def shrink(self, size: int) -> None:
         """Keep `size` rows, because each now takes more memory."""

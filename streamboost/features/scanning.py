@@ -8,6 +8,7 @@ import numpy as np
 from streamboost.encoding.records import SPAN_ROWS, Records
 from streamboost.engine import Engine
 from streamboost.engine.arrays import resized
+from streamboost.engine.engine import BoostedEngine
 from streamboost.engine.strata import Strata
 from streamboost.features.features import NO_STRINGS, Features
 from streamboost.kernels.features.steps import RETRACE, TRACE
@@ -119,6 +120,8 @@ class ScannedRows:
         rows, is_weighted = np.arange(self.size), not self.strata.is_uniform
         if self.features.active:
             rows = self.by_priority(rows)
+            if isinstance(self.engine, BoostedEngine) and self.engine.begin_scan().reservoir.adopt(self.strata):
+                is_weighted = False  # the engine undoes the chances itself
         for matrix, held in self.learn(rows):
             weights = held["weight"] * (self.strata.factors(held["label"]) if is_weighted else 1)
             self.engine.absorb(matrix, held["label"].copy(), weights, held["priority"].copy())

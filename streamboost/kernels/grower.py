@@ -123,14 +123,13 @@ def grow_splits(
         if leaves[new].depth < growth.max_depth:
             size, other = histograms[0].size, leaves[leaf].end - leaves[leaf].begin
             small = new if leaves[new].end - leaves[new].begin <= other else leaf
-            if small != new:  # the parent's histogram is in the left leaf's place, and must go to the larger's
-                for at in range(0, size, 16):
-                    store(histograms, new * size + at, load(histograms, leaf * size + at, 16))
-            build_histogram(zeros, search, grower, small)
-            large = leaf + new - small
-            for at in range(0, size if new else 0, 16):  # the root has no parent
-                rest = load(histograms, large * size + at, 16) - load(histograms, small * size + at, 16)
-                store(histograms, large * size + at, rest)
+            build_histogram(zeros, search, grower, small, histograms[new])
+            # The parent's histogram is in the left leaf's place. The root has no parent.
+            for at in range(u(0), u(size if new else 0), u(16)):
+                counted = load(histograms, u(new * size) + at, 16)
+                rest = load(histograms, u(leaf * size) + at, 16) - counted
+                store(histograms, u(small * size) + at, counted)
+                store(histograms, u((leaf + new - small) * size) + at, rest)
             for side in range(2 if new else 1):
                 mass = find_split(zeros, growth, search, grower, new if side else leaf, root_mass)
                 root_mass = root_mass if new else mass

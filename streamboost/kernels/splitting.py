@@ -252,9 +252,9 @@ def best_set(
 
 
 @helper
-def build_histogram(zeros: Any, search: SplitSearch, grower: Grower, leaf: int) -> None:
+def build_histogram(zeros: Any, search: SplitSearch, grower: Grower, leaf: int, histogram: Array) -> None:
     """Add each of the leaf's rows to its bin of every column. `zeros` is one row's channels, for their number."""
-    histogram, wide, channels = grower.histograms[leaf], tile(zeros, GROUP), count(zeros)
+    wide, channels = tile(zeros, GROUP), count(zeros)
     for at in range(u(0), u(histogram.size), count(wide)):
         store(histogram, at, wide)
     per_group, order, binned = u(histogram.shape[1]) * count(wide), grower.order[0], search.binned

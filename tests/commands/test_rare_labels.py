@@ -48,16 +48,18 @@ def test_rare_claims_are_kept_in_a_regression():
     (train, _), (test, truth) = table(1_200_000), table(100_000, 1)
     train.assign(y=train.y * 50.0).to_parquet("a.parquet")
     model = scan("a.parquet", target="y", loss="poisson", memory_mb=8)
-    assert_near_the_truth(model.predict_many(test).to_numpy().clip(0, 49) / 50, truth, 1.04, 0.2)
+    assert_near_the_truth(model.predict_many(test).to_numpy().clip(0, 49) / 50, truth, 1.04, 0.1)
 
 
-def test_rare_positives_are_kept_where_ids_have_features():
-    (train, _), (test, truth) = table(600_000), table(100_000, 1)
+@pytest.mark.parametrize(("loss", "memory_mb"), [(None, 16), ("poisson", 16), (None, 256)])
+def test_the_mean_of_rare_positives_is_right_where_ids_have_features(loss, memory_mb):
+    (train, _), (test, truth) = table(400_000), table(100_000, 1)
     for each in (train, test):
         each["shop"] = (each.pop("a") * 100).astype(int).astype(str)
     train.to_parquet("a.parquet")
-    model = scan("a.parquet", target="y", entities=["shop"], memory_mb=16)
-    assert_near_the_truth(model.predict_proba_many(test)[1].to_numpy(), truth, 1.09, 0.25)
+    model = scan("a.parquet", target="y", entities=["shop"], memory_mb=memory_mb, **{"loss": loss} if loss else {})
+    made = model.predict_many(test).clip(0, 0.99) if loss else model.predict_proba_many(test)[1]
+    assert_near_the_truth(made.to_numpy(), truth, 1.1, 0.08)
 
 
 @pytest.mark.parametrize("classifies", [True, False])

@@ -3,6 +3,7 @@ import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from threadpoolctl import threadpool_limits
 
+from streamboost.engine import recipe
 from streamboost.engine.booster import Booster
 from streamboost.engine.scanner import TREES_PER_BLOCK
 
@@ -69,13 +70,13 @@ def test_batches_and_threads_change_no_bit(kit):
 
 @pytest.mark.parametrize("n", [3000, 150_000])
 def test_reserved_rows_are_seen_by_no_tree_and_no_gate(kit, monkeypatch, n):
-    boost, seen = Booster.boost, np.zeros(n, bool)
+    boost, seen, are_apart = Booster.boost, np.zeros(n, bool), []
 
     def watched(booster, policy):
         proposal, reservoir = boost(booster, policy), policy.reservoir
         for rows in (reservoir.fit, reservoir.validation):
             seen[booster.history.rows.weights[rows].astype(int) - n] = True
-        assert reservoir.fit.start >= reservoir.validation.stop or reservoir.validation.start >= reservoir.fit.stop
+        are_apart.append(reservoir.fit.start >= reservoir.validation.stop)
         return proposal
 
     monkeypatch.setattr(Booster, "boost", watched)
@@ -84,6 +85,49 @@ def test_reserved_rows_are_seen_by_no_tree_and_no_gate(kit, monkeypatch, n):
     reserved = engine.finish_scan()
     assert len(reserved.labels) > 100
     assert not seen[reserved.weights.astype(int) - n].any()
+    assert are_apart == sorted(are_apart, reverse=True) and 0.75 < np.mean(are_apart) < 1  # given back only at the end
+
+
+def checkerboard(n, seed):
+    X = np.random.default_rng(seed).random((n, 4))
+    X[:, 3] = 0
+    return X, np.sin(9 * X[:, 0]) * np.sin(9 * X[:, 1]) + X[:, 2]
+
+
+def error_of(kit, X, y, test, **options):
+    return np.std(scanned(kit, X, y, 0, **options)[0].frozen().predict(test[0])[:, 0] - test[1])
+
+
+def test_effort_lowers_the_error_even_where_memory_has_no_room_for_more_trees(kit):
+    (X, y), test = checkerboard(4000, 0), checkerboard(10_000, 1)
+    y += np.random.default_rng(0).normal(0, 0.2, len(y))
+    assert error_of(kit, X, y, test, effort=4) < 0.98 * error_of(kit, X, y, test)
+    assert error_of(kit, X, y, test, effort=4, memory_mb=8) <= error_of(kit, X, y, test, memory_mb=8)
+
+
+def test_the_validation_rows_are_learned_in_the_end_unless_their_share_was_given(kit):
+    X, y = checkerboard(3000, 0)
+    errors = []
+    for options in ({}, {"validation_fraction": 0.1}):
+        engine, reserved = scanned(kit, X, y, 0, **options)
+        rows, held = engine.booster.history.rows, slice(len(reserved.labels), len(reserved.labels) + 300)
+        errors.append(np.std(rows.labels[held] - rows.sums[held, 0]))
+    assert errors[0] < 0.95 * errors[1]
+
+
+def test_the_gate_chooses_deep_trees_for_interactions_more_than_for_a_sum(kit):
+    X, y = checkerboard(8000, 0)
+    shares = []
+    for labels in (y, X.sum(axis=1) + np.random.default_rng(0).normal(0, 0.5, len(y))):
+        engine, _ = scanned(kit, X, labels, 0)
+        shares.append(np.mean(engine.booster.ensemble.forest.n_leaves[: engine.n_trees] > 16))
+    assert shares[0] > 1.3 * shares[1]
+
+
+def test_where_few_trees_fit_all_are_deep_and_every_place_is_used(kit):
+    ensemble = scanned(kit, *checkerboard(8000, 0), 0, memory_mb=8)[0].booster.ensemble
+    assert ensemble.n_trees == recipe.max_trees(8, 1, 1000)
+    assert ensemble.forest.n_leaves[: ensemble.n_trees].min() > 16
 
 
 def test_it_stops_by_itself_and_sooner_on_noise(kit):
