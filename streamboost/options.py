@@ -128,8 +128,8 @@ class Parameters:
     """Seed of the routing and sampling."""
     loss: Annotated[str | None, Check("the name of a loss", lambda v: isinstance(v, str))] = None
     """The loss to minimise, such as huber, quantile:0.9, poisson, tweedie:1.5, survival or density."""
-    increment: Annotated[str, choice("tree", "linear", "spline", "local", "bagged")] = "tree"
-    """What each proposal adds: a tree, linear terms, splines, a tree with linear leaves, or a bag of trees."""
+    increment: Annotated[str, choice("auto", "tree", "linear", "spline", "mars", "neural", "local", "bagged")] = "auto"
+    """What each proposal adds. With auto, trees and MARS terms both propose, as often as each has earned."""
     interval: Annotated[float | None, number(above=0, most=0.998)] = None
     """Also predict an interval with this coverage, such as 0.9."""
     quantiles: Annotated[list[float] | None, LEVELS] = None

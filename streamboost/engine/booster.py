@@ -8,6 +8,7 @@ import numpy as np
 from streamboost.engine.arrays import resized
 from streamboost.engine.background import BackgroundJob
 from streamboost.engine.binning import CELLS, Binning
+from streamboost.engine.chooser import Chooser
 from streamboost.engine.ensemble import Ensemble, sum_trees
 from streamboost.engine.history import History
 from streamboost.engine.level import Level
@@ -20,6 +21,7 @@ from streamboost.losses.base import Adaptive, Loss
 
 MANY_ROWS = 200_000  # enough to be worth sharing between two threads
 NOISE_JUMP = 4.0
+MAX_OTHER_KINDS = 0.25  # of the turns, which is about half of the work. Trees alone can fit anything
 
 
 class Booster:
@@ -31,6 +33,7 @@ class Booster:
         self.loss, self.new_increments, self.threaded = loss, new_increments, threaded
         self.prefetched: tuple[ProposalPlan, BackgroundJob[bool]] | None = None
         self.clear_scratch()
+        self.chooser = Chooser([each.work for each in self.increments], MAX_OTHER_KINDS)
         parts = tuple(part for each in self.increments for part in each.new_parts(np.zeros(0, bool), 1))
         self.history, self.binning = History(counters.history), Binning()
         self.ensemble, self.level = Ensemble(counters.ensemble, parts), Level(counters.labels, loss.traits)
@@ -82,9 +85,6 @@ class Booster:
     def record(self, delta_j: float, standard_error: float) -> Proposal:
         proposal = Proposal(self.history.learned, delta_j, standard_error, delta_j > 0)
         return self.timeline.add_proposal(proposal, self.binning.stats.importance)
-
-    def choose_kind(self, round_number: int) -> int:
-        return round_number % len(self.increments)
 
     def prefetch(self, plan: ProposalPlan) -> None:
         """Start on a plan that a later round will ask for, from the model as it is now."""

@@ -42,7 +42,9 @@ class LogDensity:
 
 def contrast_options(options: Options) -> Options:
     """For the engine that tells real rows from synthetic ones. They alternate, which a tracker would notice."""
-    return replace(options, loss=None, interval=None, tracker=False, memory_mb=max(options.memory_mb // 2, 8))
+    return replace(
+        options, loss=None, interval=None, tracker=False, increment="tree", memory_mb=max(options.memory_mb // 2, 8)
+    )
 
 
 class BaseDensity:

@@ -363,7 +363,14 @@ class BoostedEngine:
         counters["ripening"]["size"], counters["ripening"]["n_dated"] = self.ripening.count()
         arrays = counter_views(counters) | loss_arrays(self.loss) | self.slots.to_arrays(self.n_columns)
         arrays |= self.ripening.to_arrays(self.n_columns)
-        for owner in (booster.binning, booster.ensemble, booster.history, booster.timeline, self.tracker):
+        for owner in (
+            booster.binning,
+            booster.ensemble,
+            booster.history,
+            booster.timeline,
+            booster.chooser,
+            self.tracker,
+        ):
             arrays |= owner.to_arrays()
         return plain(arrays | stream.alarm.to_arrays() | stream.snapshots.to_arrays())
 
@@ -386,6 +393,7 @@ class BoostedEngine:
         booster.loss = restore_loss(choose_loss(self.options, self.classify, n_outputs), saved)
         booster.history.restore(saved, n_outputs, self.classify)
         booster.timeline.restore(saved)
+        booster.chooser.restore(saved)
         self.stream.restore(saved)
         self.slots.restore(saved, binning.n_columns, n_outputs)
         self.tracker.restore(saved, binning.n_columns, n_outputs)

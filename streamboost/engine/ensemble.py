@@ -1,5 +1,6 @@
 """The accepted increments."""
 
+import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
@@ -89,9 +90,7 @@ def carry_slopes(parts: Parts, trees: Array, forest: Forest) -> Parts:
 def read_parts(increments: list[Increment], saved: Mapping[str, Array], categorical: Array, forest: Forest) -> Parts:
     """Those that go with a forest which has been restored."""
     parts = tuple(part for each in increments for part in each.new_parts(categorical, len(forest.intercept)))
-    for part in (parts := carry_slopes(parts, NO_TREES, forest)):
-        part.restore(saved)
-    return parts
+    return tuple(part.restored(saved) for part in carry_slopes(parts, NO_TREES, forest))
 
 
 def part_arrays(parts: Iterable[ModelPart]) -> Arrays:
@@ -156,6 +155,16 @@ class Ensemble:
         """An increment has been added to one of the parts."""
         self.counters.n_others += 1
 
+    def replace_part(self, new: ModelPart, keep: float) -> None:
+        """It takes the place of its kind, and all other increments keep a share of their values."""
+        if keep != 1:
+            self.forest.leaves[: self.n_trees, ..., VALUE] *= keep
+            self.forest.gains[: self.n_trees] *= keep
+            for part in self.parts:
+                part.decay(keep)
+        self.parts = tuple(new if type(part) is type(new) else part for part in self.parts)
+        self.count_other()
+
     def clear(self) -> None:
         self.select(NO_TREES, 0)
         self.parts = tuple(part.scaled(0.0) for part in self.parts)
@@ -173,6 +182,8 @@ class Ensemble:
     def add_trees(self, change: ForestUpdate, new_slopes: Slopes | None, importance: Array) -> None:
         """They take the slots of the evicted ones, or else new slots."""
         evicted, n_new = change.evicted, len(change.added)
+        for part in self.parts:
+            part.decay(change.keep)
         if len(evicted) > n_new:
             staying = np.delete(np.arange(self.n_trees), evicted[n_new:])
             self.select(staying, len(staying))
@@ -187,11 +198,9 @@ class Ensemble:
             self.ranks[slot] = rank = self.counters.rank
             self.counters.rank = rank + 1
             if slopes := self.slopes:
-                slopes.put(slot, new_slopes, keep)
+                slopes.put(slot, new_slopes)
         if new_slopes:
             importance[: len(new_slopes.strengths)] += new_slopes.strengths
-        if change.keep != 1 and len(self.parts) > bool(self.slopes):
-            self.parts = tuple(part if isinstance(part, Slopes) else part.scaled(change.keep) for part in self.parts)
 
     def select(self, trees: Array, n_slots: int) -> None:
         self.forest = Forest._make(
@@ -231,9 +240,9 @@ class Ensemble:
 
     def rebin_parts(self, bin_edges: BinEdges, moments: Array) -> bool:
         """Returns whether any of them has changed."""
-        if depend_on_bins := len(self.parts) > bool(self.slopes):
-            self.change_parts(lambda part: part.rebinned(bin_edges, moments))
-        return depend_on_bins
+        before = self.parts
+        self.change_parts(lambda part: part.rebinned(bin_edges, moments))
+        return any(map(operator.is_not, before, self.parts))
 
     def add_class(self, score: float) -> None:
         n_outputs, leaves = max(self.n_outputs + 1, 3), self.forest.leaves

@@ -165,6 +165,7 @@ class ProposalPlan(NamedTuple):
     sampling: Sampling  # where the fit buffer is, and how it is sampled
     growth: Growth
     n_columns: int  # how many are searched
+    handover: float = 0.0  # the share of the trees that a smooth increment is to take over
 
 
 class Round(NamedTuple):
@@ -195,6 +196,9 @@ class ModelPart(CompiledPart, Protocol):
     def by_field(self, values: Array, bins: Array, fields: Array, n_fields: int) -> Array:
         """Its (fields, rows, outputs) contributions, given each column's field."""
 
+    def decay(self, keep: float) -> None:
+        """Keep a share of itself, in place."""
+
     def scaled(self, factor: float) -> Self:
         """A copy that shares no changing array."""
 
@@ -206,12 +210,14 @@ class ModelPart(CompiledPart, Protocol):
 
     def to_arrays(self) -> Arrays: ...
 
-    def restore(self, saved: Mapping[str, Array]) -> None:
-        """Fill in a new part of the right shape."""
+    def restored(self, saved: Mapping[str, Array]) -> Self:
+        """The saved part, given a new one for as many columns and outputs."""
 
 
 class Increment(Protocol):
     """Makes proposals of one kind, and holds the latest. Nothing in it is state: that is in the ensemble."""
+
+    work: float  # of a proposal, in units of a tree's
 
     def new_parts(self, categorical: Array, n_outputs: int) -> tuple[ModelPart, ...]:
         """Where the ensemble is to keep those that are accepted."""

@@ -42,10 +42,12 @@ class Slopes(SlopeArrays):
         """For a forest that has the same trees in the same slots."""
         return self._replace(splits=forest.splits, sets=forest.sets, n_leaves=forest.n_leaves)
 
-    def put(self, slot: int, new: "Slopes | None", keep: float) -> None:
-        """Decay all trees, and give a slot the slopes of a new one, or none."""
+    def decay(self, keep: float) -> None:
         self.weights[:] *= keep
         self.strengths[:] *= keep
+
+    def put(self, slot: int, new: "Slopes | None") -> None:
+        """Give a slot the slopes of a new tree, or none."""
         for name in BY_TREE:
             getattr(self, name)[slot] = getattr(new, name)[0] if new else 0
         if new:
@@ -92,8 +94,9 @@ class Slopes(SlopeArrays):
     def to_arrays(self) -> Arrays:
         return under("slopes", {name: getattr(self, name) for name in (*BY_TREE, "strengths")})
 
-    def restore(self, saved: Mapping[str, Array]) -> None:
+    def restored(self, saved: Mapping[str, Array]) -> Self:
         restore(self.to_arrays(), saved)
         columns = self.columns[self.weights != 0]
         require((columns >= 0) & (columns < len(self.strengths)), "a slope reads no column")
         require(self.strengths >= 0, "the slopes do not fit")
+        return self

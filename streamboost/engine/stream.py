@@ -28,7 +28,7 @@ MAX_HISTORY = 262_144
 HISTORY_SHARE = 0.3
 # From this horizon on, a tree is fitted on the rows before its block, so that it can grow while the block arrives.
 LONG_HORIZON = 24_576
-SHRINKAGE, DECAY = 0.25, 0.03
+SHRINKAGE, DECAY = 0.2, 0.022
 PICKS = 4096  # rows from which the bins are adapted
 
 
@@ -67,6 +67,7 @@ class StreamPolicy:
         sampling = Sampling(seed + 7, end - lag - n, end - fresh, end - lag, share, recipe.gradient_focus(options))
         if self.history.counters.n_squashed:
             sampling = sampling._replace(unit=self.history.mean_weight)
+        caution = recipe.caution(n, self.counters.block_lag)
         growth = recipe.growth(
             options,
             booster.loss,
@@ -75,10 +76,11 @@ class StreamPolicy:
             n_leaves=0.9 * math.sqrt(n),
             shrinkage=SHRINKAGE * self.step_size(n),
             thorough=False,
-            caution=recipe.caution(n, self.counters.block_lag),
+            caution=caution,
         )
         n_columns = recipe.columns_to_search(options, booster.binning.n_usable, 24)
-        return ProposalPlan(booster.choose_kind(number), sampling, growth, n_columns)
+        kind = booster.chooser.turn()
+        return ProposalPlan(kind, sampling, growth, n_columns, recipe.handover(n, caution) if kind else 0.0)
 
     def n_fresh(self, n: int) -> int:
         """Where rows are squashed, few are hard, and the gate needs more to see any."""
@@ -198,6 +200,7 @@ class StreamPolicy:
 
     def boost(self) -> None:
         proposal = self.booster.boost(self)
+        self.booster.chooser.record(proposal, recipe.trust(self.counters.horizon, self.counters.block_lag))
         gain = proposal.delta_j / proposal.standard_error if proposal and proposal.standard_error > 0 else 0.0
         self.counters.recent_gain = 0.9 * self.counters.recent_gain + 0.1 * min(max(gain, -3), 3)
 

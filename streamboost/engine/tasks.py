@@ -17,7 +17,7 @@ def resolve_task(options: Options, task: str) -> Task:
     if task == "density" or (task == "regression" and options.loss == "density"):
         if options.loss not in (None, "density"):
             raise OptionError(f"a density has its own loss, not {options.loss!r}")
-        if options.increment != "tree":
+        if options.increment not in ("auto", "tree"):
             raise OptionError("a density is learned by trees, since its reference already has a curve for each field")
         return "density"
     if task not in ("classification", "regression"):

@@ -47,6 +47,8 @@ class Refit(NamedTuple):
 class AdditiveIncrement:
     """Nothing decays or is evicted, because each proposal refits the curves that it touches."""
 
+    work = 20.0
+
     def __init__(self, smooth: bool) -> None:
         self.smooth, self.sampler = smooth, RowSampler()
 

@@ -34,6 +34,9 @@ class Curves(CurveArrays):
             add_curves(self, np.flatnonzero(fields == field), values, bins, 0, sums[field])
         return sums
 
+    def decay(self, keep: float) -> None:
+        self.heights[:] *= keep
+
     def scaled(self, factor: float) -> Self:
         return self._replace(heights=factor * self.heights + 0.0, strengths=self.strengths.copy())  # never -0.0
 
@@ -64,11 +67,12 @@ class Curves(CurveArrays):
     def to_arrays(self) -> Arrays:
         return under("curves", self._asdict())
 
-    def restore(self, saved: Mapping[str, Array]) -> None:
+    def restored(self, saved: Mapping[str, Array]) -> Self:
         categorical = self.categorical.copy()
         restore(self.to_arrays(), saved, unbounded=("curves.points",))
         require((self.categorical == categorical) & (self.strengths >= 0), "the curves do not fit")
         require(self.points[:, MISSING_BIN] == np.inf, "a curve has too many points")
+        return self
 
 
 def _with_ends(edges: Array, centre: float, spread: float) -> Array:

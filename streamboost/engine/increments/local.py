@@ -32,14 +32,14 @@ class LocalIncrement(TreeIncrement):
         n_inputs, self.new_slopes = min(int(np.count_nonzero(is_input)), SLOPES), None
         if n_inputs:
             self.new_slopes, stats = Slopes.flat(self.tree, binning.n_columns), stats._replace(usable=is_input)
-            read_inputs(plan.growth, stats, n_inputs, rows.values, sample.rows[:size], self.work, self.new_slopes)
-            fit_root(plan.growth, sample, self.every_row[:size], self.work)
+            read_inputs(plan.growth, stats, n_inputs, rows.values, sample.rows[:size], self.scratch, self.new_slopes)
+            fit_root(plan.growth, sample, self.every_row[:size], self.scratch)
         return self.grow(booster, plan.growth, sample, size)
 
     def allocate(self, size: int, chosen: int, n_columns: int, n_bins: int, n_leaves: int, n_outputs: int) -> None:
         super().allocate(size, chosen, n_columns, n_bins, n_leaves, n_outputs)
         self.every_row = np.arange(size, dtype=np.uint32)
-        self.work = SlopeScratch(
+        self.scratch = SlopeScratch(
             keys=np.empty(n_columns),
             inputs=np.empty((size, SLOPES), np.float32),
             sums=np.empty((2 * MAX_LEAVES, LINES, SLOPES)),
@@ -50,7 +50,7 @@ class LocalIncrement(TreeIncrement):
     def shrink(self, booster: "Booster", turn: Round) -> Array:
         change, growth = super().shrink(booster, turn), turn.plan.growth
         if new := self.new_slopes:
-            fit_leaves(growth, self.noise, self.sampler.sample, self.grower, self.tree, self.work, new)
+            fit_leaves(growth, self.noise, self.sampler.sample, self.grower, self.tree, self.scratch, new)
             new.weights[0] = growth.shrinkage
-            new.strengths[:] = np.bincount(new.columns[0], self.work.gains, len(new.strengths))
+            new.strengths[:] = np.bincount(new.columns[0], self.scratch.gains, len(new.strengths))
         return change

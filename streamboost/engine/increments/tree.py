@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 class TreeIncrement:
     """Its scratch is reused for as long as its shape serves."""
 
+    work = 1.0
+
     def __init__(self) -> None:
         self.sampler = RowSampler()
         self.search_shape: tuple[int, ...] = ()
