@@ -19,7 +19,7 @@ import lightgbm
 import numpy as np
 import pandas as pd
 from common import geometric_mean, parser_of, show
-from sklearn import ensemble, linear_model, metrics, pipeline, preprocessing, tree
+from sklearn import ensemble, linear_model, metrics, neural_network, pipeline, preprocessing, tree
 
 from streamboost import StreamBoostClassifier, StreamBoostRegressor, sklearn
 
@@ -64,6 +64,10 @@ def iterated_bagging(X: np.ndarray, y: np.ndarray) -> Any:
         stages, y = [*stages, bag], y - bag.oob_prediction_
 
 
+def hinges(X: np.ndarray) -> np.ndarray:
+    return np.hstack([np.maximum(side * (X - knot), 0) for knot in (-0.5, 0, 0.5) for side in (1, -1)])
+
+
 class Sum(NamedTuple):
     stages: list[Any]
 
@@ -81,6 +85,27 @@ PLANTED = {
         5000,
         "ridge on splines",
         pipeline.make_pipeline(preprocessing.SplineTransformer(8), linear_model.RidgeCV()).fit,
+    ),
+    "mars": Planted(
+        "products of hinges",
+        lambda x: (
+            8 * np.maximum(x[0] - 0.2, 0) * np.maximum(x[1] + 0.4, 0) + 4 * np.maximum(-x[2], 0) * x[3] + 2 * x[4]
+        ),
+        5000,
+        "orthogonal matching pursuit on products of hinges",
+        pipeline.make_pipeline(
+            preprocessing.FunctionTransformer(hinges),
+            preprocessing.PolynomialFeatures(interaction_only=True),
+            preprocessing.StandardScaler(),
+            linear_model.OrthogonalMatchingPursuitCV(max_iter=40, cv=3),
+        ).fit,
+    ),
+    "neural": Planted(
+        "two ridges",
+        lambda x: 3 * np.tanh(np.linspace(-1.5, 1.5, FIELDS) @ x) + 2 * np.sin(x[:5].sum(axis=0)),
+        5000,
+        "scikit-learn's `MLPRegressor`",
+        neural_network.MLPRegressor((64,), alpha=0.1, learning_rate_init=0.005, max_iter=1000, random_state=0).fit,
     ),
     "local": Planted(
         "planes that meet",
@@ -155,9 +180,9 @@ ORDINARY = {"streams": stream_error, "tables": table_loss, "late": late_loss}
 
 
 def ratios(measure: Callable[[Path, str], float], paths: list[Path], kinds: list[str]) -> Iterator[Row]:
-    for kind in ("tree", *kinds):  # so that no kind's time includes loading its code
+    for kind in ("auto", *kinds):  # so that no kind's time includes loading its code
         measure(min(paths, key=lambda path: path.stat().st_size), kind)
-    found = np.array([[late_benchmark.with_cpu(measure, path, kind) for kind in ("tree", *kinds)] for path in paths])
+    found = np.array([[late_benchmark.with_cpu(measure, path, kind) for kind in ("auto", *kinds)] for path in paths])
     losses, seconds = found[:, 1:, 0] / found[:, :1, 0], found[:, 1:, 1] / found[:, :1, 1]
     rows = dict(zip((path.stem for path in paths), losses, strict=True))
     rows |= {"geometric mean": list(map(geometric_mean, losses.T)), "CPU time": list(map(geometric_mean, seconds.T))}

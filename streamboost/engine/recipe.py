@@ -69,7 +69,7 @@ def caution(n: int, lag: float) -> float:
 
 
 def trust(n: int, lag: float) -> float:
-    """From 0 to 1, in smooth increments. If labels are late, they gain on the newest by following what will not last."""
+    """From 0 to 1, in smooth increments. With late labels, they gain by following what will not last."""
     return n / (n + 300) / (1 + (lag / 500) ** 2)
 
 

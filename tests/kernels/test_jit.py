@@ -67,7 +67,7 @@ for options in ({"interval": 0.9}, {"increment": "spline"}):
     if model.interval:
         model.predict_interval_many(records[:70])
         model.learn_many(records[:90], amounts[:90])
-for kind in ("local", "bagged"):  # scanned, which spares compiling the per-record loop again
+for kind in ("local", "bagged", "neural"):  # scanned, which spares compiling the per-record loop again
     scanner = sklearn.StreamBoostRegressor(increment=kind)
     frozen = scanner.fit(pandas.DataFrame(records), amounts).learner_.frozen()
     frozen.explain_many(records[-70:])

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from streamboost.engine.arrays import resized
 from streamboost.engine.increments.basis import Basis, standardise
 from streamboost.engine.increments.sample import RowSampler
 from streamboost.engine.protocols import ModelPart, ProposalPlan, Round
@@ -41,6 +42,8 @@ class Problem(NamedTuple):
     standard: Array  # (1 + inputs, rows and padding)
     targets: Array  # (outputs, rows)
     weights: Array  # (rows,): they sum to 1
+    mass: float  # what they summed to
+    noise: float
     merits: Array  # (inputs,): how promising each is
     random: np.random.Generator
 
@@ -65,70 +68,66 @@ class Expansion(ABC):
         return (Basis.blank(0, 0, n_outputs, self.rounding, len(categorical)),)
 
     def fit(self, booster: "Booster", plan: ProposalPlan) -> bool:
-        rows, old, growth, sampling = booster.history.rows, booster.ensemble.part(Basis), plan.growth, plan.sampling
+        step = min(plan.growth.shrinkage * self.size.step, 1.0)
+        if (problem := self.pose(booster, plan, step)) is None:
+            return False
+        projections, n_old = self.candidates(problem)
+        n_new = self.size.n_new + len(problem.merits) * (not n_old)  # the first proposal may take every line
+        bar = max(plan.growth.significance, 1.0) * step**2 * len(problem.targets) ** 0.7 / problem.mass
+        ridge = RIDGE * booster.loss.traits.l2 / problem.mass
+        rule = Selection(n_old, n_new, self.size.n_units, ridge, TO_ENTER * bar, TO_STAY * bar)
+        (self.new, self.shift), self.handover = select(problem, projections, rule), plan.handover
+        return bool(problem.start.n_units or self.new.n_units)
+
+    def pose(self, booster: "Booster", plan: ProposalPlan, step: float) -> Problem | None:
+        rows, old, sampling = booster.history.rows, booster.ensemble.part(Basis), plan.sampling
         sampling = sampling._replace(share=self.size.n_rows / max(sampling.end - sampling.begin, 1), focus=0.0)
         n, width = self.sampler.draw(booster.loss, rows, booster.ensemble.intercept, sampling), len(old.weights)
-        sample, step = self.sampler.sample, min(growth.shrinkage * self.size.step, 1.0)
+        sample, which = self.sampler.sample, self.sampler.sample.rows[:n]
         gradients = sample.gradients[: n * width].reshape(n, width).T.astype(float, order="C")
-        hessians, which = sample.hessians[: n * width].reshape(n, width).T.astype(float, order="C"), sample.rows[:n]
+        hessians = sample.hessians[: n * width].reshape(n, width).T.astype(float, order="C")
         squares, curvature = np.square(gradients).sum(), hessians.sum()
         if n < MIN_ROWS or not (0 < squares < math.inf and curvature > 0 and booster.binning.n_usable):
-            return False
+            return None
         weights = hessians.max(axis=0)  # all classes share one system, which must overshoot for none
         weights += DAMPING * weights.sum() / sample.weights[:n].sum() * sample.weights[:n]
-        np.maximum(weights, np.abs(gradients).max(axis=0) * (step / growth.max_step) + 1e-300, out=weights)
+        np.maximum(weights, np.abs(gradients).max(axis=0) * (step / plan.growth.max_step) + 1e-300, out=weights)
 
-        random, present = np.random.default_rng(growth.seed), np.zeros((n, width), np.float32)
         merits = np.sqrt(booster.binning.stats.importance[: len(old.strengths)] + 0.03 * old.strengths)
         merits += 0.35 * merits.mean() + 1e-9
+        random = np.random.default_rng(plan.growth.seed)
         inputs = self.choose_inputs(booster, old, which, merits, random)
-        standard, projections = (
-            standardise(inputs, rows.values, which),
-            np.zeros((1 + len(inputs), *old.projections.shape[1:]), np.float32),
-        )
-        projections[: len(old.projections)] = old.projections
+        standard, present = standardise(inputs, rows.values, which), np.zeros((n, width), np.float32)
         old.add_standardised(standard, present)
-        noise, total = math.sqrt(squares / curvature), weights.sum()
+        noise, mass = math.sqrt(squares / curvature), weights.sum()
         targets = ((present + plan.handover * (rows.sums[which] - present)).T - step * gradients / weights) / noise
+        projections = resized(old.projections, 1 + len(inputs))
         start = old._replace(inputs=inputs, projections=projections, weights=old.weights / np.float32(noise))
         if len(inputs) >= 2 * self.size.n_columns:
-            projections[1 + np.argsort(reach_of_inputs(start)[: len(old.inputs)], kind="stable")[:SPARE_INPUTS]] = 0
-        problem = Problem(start, standard, targets, weights / total, merits[inputs["column"]], random)
-
-        bar = max(growth.significance, 1.0) * step**2 * width**0.7 / total
-        projections, n_old = self.candidates(problem)
-        n_new = self.size.n_new + len(inputs) * (not n_old)
-        rule = Selection(
-            n_old, n_new, self.size.n_units, RIDGE * booster.loss.traits.l2 / total, TO_ENTER * bar, TO_STAY * bar
-        )
-        self.new, shift = select(problem, projections, rule)
-        self.new.weights[:] *= noise
-        self.new.strengths[:] *= total
-        self.shift, self.handover = noise * shift, plan.handover
-        return bool(len(old.means) or len(self.new.means))
+            reach = (np.square(old.projections[1:]).sum(axis=1) * np.square(start.weights).sum(axis=0)).sum(axis=1)
+            projections[1 + reach.argsort(kind="stable")[:SPARE_INPUTS]] = 0
+        return Problem(start, standard, targets, weights / mass, mass, noise, merits[inputs["column"]], random)
 
     def choose_inputs(
         self, booster: "Booster", old: Basis, which: Array, merits: Array, random: np.random.Generator
     ) -> Array:
         """The old inputs, and new ones for some columns. A column that has drifted far gets a second."""
-        stats, inputs = booster.binning.stats, old.inputs.tolist()
+        stats, categorical, inputs = booster.binning.stats, booster.binning.bin_edges.categorical, old.inputs.tolist()
         usable = stats.usable.nonzero()[0]
         columns = usable[(random.exponential(size=len(usable)) / merits[usable]).argsort()[: self.size.n_columns]]
-        examples = booster.history.rows.values[columns, which[random.integers(len(which), size=len(columns))]]
-        is_category, asked = (
-            booster.binning.bin_edges.categorical[columns],
-            {(c, str(v)) for c, v, s in inputs if not s},
-        )
-        asks = is_category | np.isnan(examples)
-        if self.size.reads_codes:
-            n_values = stats.occupied[columns].sum(axis=1)
-            asks |= (examples == np.floor(examples)) & (n_values > 3) & (n_values < MAX_CODES)
         scales = {column: (centre, scale) for column, centre, scale in inputs if scale}  # the newest of each
         for column, (centre, spread) in zip(columns.tolist(), stats.moments[columns].tolist(), strict=True):
             was, scale = scales.get(column, (0.0, 0.0))
             is_served = abs(was - centre) * scale < 1.5 and 0.4 < scale * spread < 2.5
-            if spread > MIN_SPREAD and not (is_served or booster.binning.bin_edges.categorical[column]):
+            if spread > MIN_SPREAD and not (is_served or categorical[column]):
                 inputs.append((column, centre, 1 / spread))
+
+        examples = booster.history.rows.values[columns, which[random.integers(len(which), size=len(columns))]]
+        asks = categorical[columns] | np.isnan(examples)
+        if self.size.reads_codes:
+            n_values = stats.occupied[columns].sum(axis=1)
+            asks |= (examples == np.floor(examples)) & (n_values > 3) & (n_values < MAX_CODES)
+        asked = {(column, str(value)) for column, value, scale in inputs if not scale}  # as text, NaN equals itself
         questions = zip(columns[asks].tolist(), examples[asks].tolist(), strict=True)
         inputs += [(column, value, 0.0) for column, value in questions if (column, str(value)) not in asked]
         return np.array(inputs[: 2 * self.size.n_columns], INPUT)
@@ -150,12 +149,8 @@ class Expansion(ABC):
         importance[: len(strengths)] += (1 - IMPORTANCE_MEMORY) * strengths
 
 
-def reach_of_inputs(basis: Basis) -> Array:
-    return (np.square(basis.projections[1:]).sum(axis=1) * np.square(basis.weights).sum(axis=0)).sum(axis=1)
-
-
 def select(problem: Problem, projections: Array, rule: Selection) -> tuple[Basis, Array]:
-    """The best basis of these units, and the mean of each target."""
+    """The best basis of these units, and the change of the intercept."""
     start, n_units, (n_outputs, n_rows) = problem.start, projections.shape[2], problem.targets.shape
     lines = np.zeros((n_units + n_outputs + 1, problem.standard.shape[1]), np.float32)
     write_units(projections, start.rounding, problem.standard, lines[:n_units])
@@ -170,7 +165,7 @@ def select(problem: Problem, projections: Array, rule: Selection) -> tuple[Basis
     used = squares.any(axis=1)
     new = Basis.blank(int(used.sum()), len(kept), n_outputs, start.rounding, len(start.strengths))
     new.inputs[:], new.projections[..., : len(kept)] = start.inputs[used], projections[np.append(True, used)][..., kept]
-    new.means[: len(kept)], new.weights[:, : len(kept)] = means[kept], best.T
+    new.means[: len(kept)], new.weights[:, : len(kept)] = means[kept], problem.noise * best.T
     explained = (squares / squares.sum(axis=0) * (best * products[kept]).sum(axis=1)).sum(axis=1)
-    new.strengths[:] = np.bincount(start.inputs["column"], explained, len(new.strengths)).clip(0)
-    return new, means[n_units:].astype(float)
+    new.strengths[:] = np.bincount(start.inputs["column"], problem.mass * explained, len(new.strengths)).clip(0)
+    return new, problem.noise * means[n_units:].astype(float)
