@@ -58,7 +58,7 @@ class Snapshots:
 
     def take(self, horizon: int) -> None:
         ensemble = self.booster.ensemble
-        if horizon >= WORTH_KEEPING and ensemble.size:
+        if horizon >= WORTH_KEEPING and ensemble.n_trees:
             self.forests.append(ensemble.steady(self.booster.level.value))
             self.parts.append(ensemble.steady_parts(self.forests[-1]))
             self.horizons.append(horizon)

@@ -16,7 +16,7 @@ PLANTED = {
     "mars": lambda X: 8 * (X[:, 0] - 0.2).clip(0) * (X[:, 1] + 0.4).clip(0) + 4 * (-X[:, 2]).clip(0) * X[:, 3],
     "neural": lambda X: 3 * np.tanh(X @ np.linspace(-1.5, 1.5, 10)) + 2 * np.sin(X[:, :5].sum(axis=1)),
 }
-PLANTED["auto"] = PLANTED["mars"]
+PLANTED["auto"] = lambda X: X @ np.linspace(-2, 2, 10)
 
 
 @pytest.mark.parametrize(
