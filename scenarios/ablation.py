@@ -58,6 +58,7 @@ def parts() -> Iterator[tuple[str, Any]]:
     for name, signals in SIGNALS.items():
         yield f"… {name}", without_signals(signals)
     yield "… the neighbours", patch.object(recipe, "neighbour_window", lambda *_: 0)
+    yield "MARS terms", patch.object(recipe, "trust", lambda *_: 0.0)
     yield "the alarm", after(DriftAlarm, "__init__", lambda _, alarm, *rest: setattr(alarm.counters, "alarming", 0))
     yield "snapshots", patch.object(Snapshots, "take", lambda *_: None)
     yield "the decay", patch.object(stream, "DECAY", 0.0)

@@ -43,8 +43,8 @@ The ratio is to the best peer on that stream, picked in hindsight. LightGBM is r
 The best peer of a stream that is listed in the folder's `peers.csv` comes from that file alone.
 
 Rates are records a second on one thread, all from one run. The batch is `predict_then_learn` on the whole stream as a
-pandas frame. The loop of `predict_one` and `learn_one`, River's ARF and Vowpal Wabbit (VW) are timed on the first
-{TIMED_RECORDS:,} records.
+pandas frame. The loop of `predict_one` and `learn_one`, River's ARF and its Rust Hoeffding tree are timed on the first
+{TIMED_RECORDS:,} records. Vowpal Wabbit (VW) reads the whole stream from a text file with its own driver, and its seconds are CPU time.
 
 ![Error against speed](images/benchmark.png)
 """
@@ -126,12 +126,18 @@ def accuracy(data: Data, result: pd.Series, errors: pd.Series, cache: Cache) -> 
 def speed(data: Data, batch: float) -> dict[str, float]:
     first = data.rows(slice(TIMED_RECORDS))
     records, labels = first.records(), first.y.tolist()
-    loop, arf, vw = (
+    loop, arf, tree = (
         len(labels) / seconds(lambda new=new: one_by_one(new(data), records, labels))
-        for new in (new_model, peers.new_arf, peers.Wabbit)
+        for new in (new_model, peers.new_arf, peers.new_hoeffding_tree)
     )
-    ratios = {"batch ÷ ARF": batch / arf, "batch ÷ VW": batch / vw, "loop ÷ ARF": loop / arf}
-    return {"batch": batch, "loop": loop, "ARF": arf, "VW": vw} | ratios
+    vw = peers.native_vw_rate(data)
+    ratios = {
+        "batch ÷ ARF": batch / arf,
+        "batch ÷ VW": batch / vw,
+        "loop ÷ ARF": loop / arf,
+        "loop ÷ tree": loop / tree,
+    }
+    return {"batch": batch, "loop": loop, "ARF": arf, "tree": tree, "VW": vw} | ratios
 
 
 def with_means(table: pd.DataFrame, columns: Any) -> list[dict[str, Any]]:

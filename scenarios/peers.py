@@ -1,5 +1,7 @@
 """The learners that streamboost is compared with, and the one way in which all are scored."""
 
+import tempfile
+import time
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -8,7 +10,7 @@ import numpy as np
 import pandas as pd
 import vowpalwabbit
 from common import one_by_one
-from river import forest
+from river import forest, tree
 
 MOST_CLASSES = 100
 WINDOW, REFIT_EVERY = 10_000, 1000
@@ -101,26 +103,51 @@ def new_arf(data: Data) -> Any:
     return kind(seed=1, nominal_attributes=text_fields(data.X) or None)
 
 
+def new_hoeffding_tree(data: Data) -> Any:
+    """River's fastest learner, which is written in Rust."""
+    return tree.HoeffdingTreeClassifier(nominal_attributes=text_fields(data.X) or None)
+
+
 class Wabbit:
     """Vowpal Wabbit's linear learner, with River's two calls."""
 
     def __init__(self, data: Data) -> None:
         self.n_classes = data.n_classes
-        task = {0: "", 2: "--loss_function logistic"}.get(self.n_classes, f"--oaa {self.n_classes}")
-        self.workspace = vowpalwabbit.Workspace(task, quiet=True)
+        self.task = {0: "", 2: "--loss_function logistic"}.get(self.n_classes, f"--oaa {self.n_classes}")
+        self.workspace = vowpalwabbit.Workspace(self.task, quiet=True)
 
-    def predict_one(self, record: dict[str, Any]) -> float:
-        self.line = "| " + " ".join(
+    @staticmethod
+    def features(record: dict[str, Any]) -> str:
+        return "| " + " ".join(
             f"f{n}={value.encode().hex()}" if isinstance(value, str) else f"f{n}:{value:g}"
             for n, value in enumerate(record.values())
             if value == value  # not NaN
         )
+
+    def label(self, label: float) -> float:
+        return 2 * label - 1 if self.n_classes == 2 else label + bool(self.n_classes)
+
+    def predict_one(self, record: dict[str, Any]) -> float:
+        self.line = self.features(record)
         answer = self.workspace.predict(self.line)
         return answer > 0 if self.n_classes == 2 else answer - bool(self.n_classes)
 
     def learn_one(self, _: dict[str, Any], label: float) -> None:
         """Of the record that was just predicted."""
-        self.workspace.learn(f"{2 * label - 1 if self.n_classes == 2 else label + bool(self.n_classes)} {self.line}")
+        self.workspace.learn(f"{self.label(label)} {self.line}")
+
+
+def native_vw_rate(data: Data) -> float:
+    """Records for each CPU second of its own driver, which reads a text file and tests then trains on each line."""
+    wabbit = Wabbit(data)
+    with tempfile.NamedTemporaryFile("w") as file:
+        file.writelines(
+            f"{wabbit.label(y)} {wabbit.features(x)}\n" for x, y in zip(data.records(), data.y, strict=True)
+        )
+        file.flush()
+        began = time.process_time()
+        vowpalwabbit.Workspace(arg_list=["-d", file.name, "--quiet", *wabbit.task.split()]).finish()
+        return len(data.y) / (time.process_time() - began)
 
 
 def river_arf(data: Data) -> list[Any]:
