@@ -44,7 +44,7 @@ The best peer of a stream that is listed in the folder's `peers.csv` comes from 
 
 Rates are records a second on one thread, all from one run. The batch is `predict_then_learn` on the whole stream as a
 pandas frame. The loop of `predict_one` and `learn_one`, River's ARF and its Rust Hoeffding tree are timed on the first
-{TIMED_RECORDS:,} records. Vowpal Wabbit (VW) reads the whole stream from a text file with its own driver, and its seconds are CPU time.
+{TIMED_RECORDS:,} records. Vowpal Wabbit (VW) reads the whole stream from a text file with its own driver, in CPU time.
 
 ![Error against speed](images/benchmark.png)
 """
