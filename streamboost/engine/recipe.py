@@ -70,7 +70,7 @@ def caution(n: int, lag: float) -> float:
 
 def trust(n: int, lag: float) -> float:
     """From 0 to 1, in smooth increments. With late labels, they gain by following what will not last."""
-    return n / (n + 300) / (1 + (lag / 500) ** 2)
+    return n / (n + 300) / (1 + (lag / 100) ** 2)
 
 
 def handover(n: int, caution: float) -> float:

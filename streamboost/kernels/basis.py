@@ -96,14 +96,27 @@ def write_units(projections: Array, rounding: float, standard: Array, units: Arr
 
 
 @kernel
-def add_units(basis: BasisArrays, units: Array, totals: Array, sums: Array) -> None:
-    """Add the weighted (units, rows) `units` to the (rows or fewer, outputs) `sums`. `totals` is scratch."""
+def add_units(basis: BasisArrays, units: Array, terms: Array, sums: Array) -> None:
+    """Add the weighted (units, rows) `units` to the (rows or fewer, outputs) `sums`.
+
+    `terms` is (UNITS_AT_ONCE, ROWS_AT_ONCE) scratch. They are added in pairs, as `add_record` does, so that a row gets
+    the same bits alone as in a batch.
+    """
     n_rows = u(units.shape[1])
     for first in range(u(0), u(len(sums)), u(ROWS_AT_ONCE)):
         for k in range(u(len(basis.weights))):
-            total = full(f32(0), ROWS_AT_ONCE)
-            for unit in range(u(len(units))):
-                total = total + (load(units, unit * n_rows + first, total) - basis.means[unit]) * basis.weights[k, unit]
-            store(totals, 0, total)
-            for at in range(min(u(ROWS_AT_ONCE), u(len(sums)) - first)):
-                sums[first + at, k] += totals[at]
+            for block in range(0, len(units), UNITS_AT_ONCE):
+                size, gap = min(UNITS_AT_ONCE, len(units) - block), 1
+                for unit in range(block, block + size):
+                    centred = load(units, u(unit) * n_rows + first, ROWS_AT_ONCE) - basis.means[unit]
+                    store(terms, (unit - block) * ROWS_AT_ONCE, centred * basis.weights[k, unit])
+                while gap < size:
+                    for at in range(0, (size - gap) * ROWS_AT_ONCE, 2 * gap * ROWS_AT_ONCE):
+                        store(
+                            terms,
+                            at,
+                            load(terms, at, ROWS_AT_ONCE) + load(terms, at + gap * ROWS_AT_ONCE, ROWS_AT_ONCE),
+                        )
+                    gap *= 2
+                for row in range(min(u(ROWS_AT_ONCE), u(len(sums)) - first)):
+                    sums[first + row, k] += terms[0, row]

@@ -6,6 +6,7 @@ import pytest
 from streamboost.engine import restore_engine
 from streamboost.engine.booster import Booster
 from streamboost.engine.increments import KINDS
+from streamboost.engine.increments.sample import RowSampler
 
 TASKS = pytest.mark.parametrize("n_classes", [0, 2, 4])
 
@@ -64,20 +65,18 @@ def test_delta_j_equals_a_plain_recomputation(kit, monkeypatch, n_classes):
 
     monkeypatch.setattr(Booster, "estimate", watched)
     X, y = kit.make_data(4000, n_classes)
-    kit.learn(kit.make_engine(n_classes, effort=0.1, block_size=25), X, y, 1 + np.arange(len(y)) % 3)
+    kit.learn(kit.make_engine(n_classes, increment="tree", effort=0.1, block_size=25), X, y, 1 + np.arange(len(y)) % 3)
     assert set(evictions) == {0, 1}
 
 
 @pytest.mark.parametrize("options", [{}, {"block_size": 200}, {"pasting": "block"}, {"validation_fraction": 0.2}])
-def test_no_tree_is_ever_fitted_on_a_row_before_that_row_has_judged(kit, monkeypatch, options):
-    propose, estimate, fitted, judges = Booster.propose, Booster.estimate, set(), set()
+def test_nothing_is_ever_fitted_on_a_row_before_that_row_has_judged(kit, monkeypatch, options):
+    draw, estimate, fitted, judges = RowSampler.draw, Booster.estimate, set(), set()
 
-    def watch_fit(booster, plan):
-        increment = propose(booster, plan)
-        if increment:
-            size = max(leaf["end"] for leaf in increment.grower.leaves[: increment.tree.n_leaves[0]])
-            fitted.update(booster.history.rows.values[2, increment.sampler.sample.rows[:size]].tolist())
-        return increment
+    def watch_fit(sampler, loss, rows, intercept, sampling):
+        size = draw(sampler, loss, rows, intercept, sampling)
+        fitted.update(rows.values[2, sampler.sample.rows[:size]].tolist())
+        return size
 
     def watch_gate(booster, increment, intercept, validation):
         rows = booster.history.rows
@@ -86,7 +85,7 @@ def test_no_tree_is_ever_fitted_on_a_row_before_that_row_has_judged(kit, monkeyp
         judges.update(held)
         return estimate(booster, increment, intercept, validation)
 
-    monkeypatch.setattr(Booster, "propose", watch_fit)
+    monkeypatch.setattr(RowSampler, "draw", watch_fit)
     monkeypatch.setattr(Booster, "estimate", watch_gate)
     X, y = kit.make_data(40_000, 2)
     y[5000:] = 1 - y[5000:]

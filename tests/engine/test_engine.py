@@ -104,7 +104,7 @@ def test_a_label_that_follows_at_once_is_as_good_as_immediate(kit, n_classes):
 def test_cached_sums_and_frozen_scores_equal_a_plain_walk_of_the_trees(kit, n_classes):
     X, y = eventful(kit, 12_000, n_classes)
     X[:, 3] = np.where(np.arange(len(y)) % 2, X[:, 3], np.arange(len(y)) // 10)  # categories come and go
-    engine = kit.make_engine(n_classes, tracker=False)
+    engine = kit.make_engine(n_classes, increment="tree", tracker=False)
     kit.learn(engine, X, y)
     frozen, saved = engine.frozen(), engine.to_arrays()
     assert len(engine.categories(3)) == 254

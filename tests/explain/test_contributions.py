@@ -21,7 +21,7 @@ ODD = [{}, {"a": math.inf, "city": "Atlantis"}, {"b": None, "city": None, "late"
 
 
 def trained(kind, labels, **options):
-    model = kind(seed=1, **options)
+    model = kind(seed=1, increment="tree", **options)  # other kinds are in engine/increments
     model.learn_many(RECORDS, labels)
     return model
 

@@ -17,7 +17,7 @@ L2 = 0.01
 
 def grow(X, y, categorical, n_leaves, n_classes=0):
     """One tree on all rows and columns. Returns each split's rows and sides, and the gradients and Hessians."""
-    engine = new_engine(Options(), "classification" if n_classes else "regression")
+    engine = new_engine(Options(increment="tree"), "classification" if n_classes else "regression")
     engine.add_columns(categorical)
     for _ in range(2, n_classes):
         engine.add_class()

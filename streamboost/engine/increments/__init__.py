@@ -28,7 +28,7 @@ KINDS: dict[str, tuple[Callable[[], Increment], ...]] = {
 
 
 def new_increments(options: Options) -> list[Increment]:
-    is_plain = options.increment == "auto" and options.recipe == "paper"
+    is_plain = options.increment == "auto" and (options.recipe == "paper" or options.pasting == "block")
     return [kind() for kind in KINDS["tree" if is_plain else options.increment]]
 
 

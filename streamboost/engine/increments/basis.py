@@ -51,7 +51,7 @@ class Basis(BasisArrays):
     def add_standardised(self, standard: Array, sums: Array) -> None:
         units = np.empty((self.n_units, standard.shape[1]), np.float32)
         write_units(self.projections, self.rounding, standard, units)
-        add_units(self, units, np.empty(ROWS_AT_ONCE, np.float32), sums)
+        add_units(self, units, np.empty((UNITS_AT_ONCE, ROWS_AT_ONCE), np.float32), sums)
 
     def add_rows(self, values: Array, bins: Array, begin: int, sums: Array) -> None:
         for first in range(0, len(sums) if len(self.means) else 0, ROWS):

@@ -23,6 +23,7 @@ DAMPING = 0.2  # of the mean Hessian is added to each row's, or the fit would be
 RIDGE = 0.4
 TO_ENTER, TO_STAY = 0.55, 0.33  # in units of a tree's significance
 MAX_CODES, MIN_SPREAD = 64, 1e-150
+STRENGTH_ROWS = 256
 SPARE_INPUTS = 4  # that a full basis gives up, to try others
 
 
@@ -77,7 +78,7 @@ class Expansion(ABC):
         ridge = RIDGE * booster.loss.traits.l2 / problem.mass
         rule = Selection(n_old, n_new, self.size.n_units, ridge, TO_ENTER * bar, TO_STAY * bar)
         (self.new, self.shift), self.handover = select(problem, projections, rule), plan.handover
-        return bool(problem.start.n_units or self.new.n_units)
+        return True
 
     def pose(self, booster: "Booster", plan: ProposalPlan, step: float) -> Problem | None:
         rows, old, sampling = booster.history.rows, booster.ensemble.part(Basis), plan.sampling
@@ -87,16 +88,17 @@ class Expansion(ABC):
         gradients = sample.gradients[: n * width].reshape(n, width).T.astype(float, order="C")
         hessians = sample.hessians[: n * width].reshape(n, width).T.astype(float, order="C")
         squares, curvature = np.square(gradients).sum(), hessians.sum()
-        if n < MIN_ROWS or not (0 < squares < math.inf and curvature > 0 and booster.binning.n_usable):
+        if n < MIN_ROWS or not (0 < squares < math.inf and curvature > 0):
             return None
         weights = hessians.max(axis=0)  # all classes share one system, which must overshoot for none
         weights += DAMPING * weights.sum() / sample.weights[:n].sum() * sample.weights[:n]
         np.maximum(weights, np.abs(gradients).max(axis=0) * (step / plan.growth.max_step) + 1e-300, out=weights)
 
         merits = np.sqrt(booster.binning.stats.importance[: len(old.strengths)] + 0.03 * old.strengths)
-        merits += 0.35 * merits.mean() + 1e-9
+        merits += 0.35 * merits.sum() / max(len(merits), 1) + 1e-9
         random = np.random.default_rng(plan.growth.seed)
-        inputs = self.choose_inputs(booster, old, which, merits, random)
+        if not len(inputs := self.choose_inputs(booster, old, which, merits, random)):
+            return None
         standard, present = standardise(inputs, rows.values, which), np.zeros((n, width), np.float32)
         old.add_standardised(standard, present)
         noise, mass = math.sqrt(squares / curvature), weights.sum()
@@ -157,8 +159,7 @@ def select(problem: Problem, projections: Array, rule: Selection) -> tuple[Basis
     lines[n_units:-1, :n_rows], lines[-1, :n_rows] = problem.targets, np.sqrt(problem.weights)
     means, table = np.empty(n_units + n_outputs, np.float32), np.empty((n_units, n_units + n_outputs))
     cross_products(lines, means, table)
-    products, chosen = table[:, n_units:].copy(), np.zeros(n_units, bool)
-    select_units(rule, table, chosen)
+    select_units(rule, table, chosen := np.zeros(n_units, bool))
     squares = np.square(projections[1:]).sum(axis=1)
     kept = np.flatnonzero(chosen & (means[:n_units] > 0) & squares.any(axis=0))
     best, squares = table[kept, n_units:], squares[:, kept]
@@ -166,6 +167,12 @@ def select(problem: Problem, projections: Array, rule: Selection) -> tuple[Basis
     new = Basis.blank(int(used.sum()), len(kept), n_outputs, start.rounding, len(start.strengths))
     new.inputs[:], new.projections[..., : len(kept)] = start.inputs[used], projections[np.append(True, used)][..., kept]
     new.means[: len(kept)], new.weights[:, : len(kept)] = means[kept], problem.noise * best.T
-    explained = (squares / squares.sum(axis=0) * (best * products[kept]).sum(axis=1)).sum(axis=1)
-    new.strengths[:] = np.bincount(start.inputs["column"], problem.mass * explained, len(new.strengths)).clip(0)
+    # Rows count alike here. Weighted by their Hessians, only the doubtful ones would, among which fields cancel out.
+    some = slice(0, n_rows, n_rows // STRENGTH_ROWS + 1)
+    heights = lines[kept, some] / (lines[-1, some] + 1e-15)
+    heights -= heights.mean(axis=1, keepdims=True)
+    totals = np.einsum("uk,ur->kr", best, heights)
+    by_unit = (np.einsum("ur,kr->uk", heights, totals) * best).sum(axis=1) * problem.mass / heights.shape[1]
+    by_input = (squares / squares.sum(axis=0) * by_unit).sum(axis=1)
+    new.strengths[:] = np.bincount(start.inputs["column"], by_input, len(new.strengths)).clip(0)
     return new, problem.noise * means[n_units:].astype(float)

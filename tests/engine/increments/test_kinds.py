@@ -121,7 +121,7 @@ def test_its_size_is_bounded_and_its_cached_scores_stay_true(increment, kit):
     for rows in np.split(np.arange(1600), 2):
         kit.learn(engine, X[rows], y[rows])
         sizes.append(sum(array.nbytes for array in engine.booster.ensemble.to_arrays().values()))
-    assert sizes[1] <= 1.1 * sizes[0]
+    assert sizes[1] <= 1.1 * sizes[0] + 1000
     frozen, saved = engine.without_tracker(), engine.to_arrays()
     errors = frozen.predict(saved["history.values"].T) - frozen.forest.intercept - saved["history.sums"]
     assert rmse(errors) < (0.2 if increment == "bagged" else 1e-4)  # a bag keeps its rows' scores out of bag

@@ -57,7 +57,7 @@ def test_a_rule_gives_the_slopes_in_the_fields_own_units():
 
 
 def test_it_shares_a_model_with_plain_trees(kit, monkeypatch):
-    monkeypatch.setitem(KINDS, "tree", KINDS["tree"] + KINDS["local"])
+    monkeypatch.setitem(KINDS, "auto", KINDS["tree"] + KINDS["local"])
     X, y = kit.make_data(3000, 0)
     engine = kit.make_engine(0, effort=0.05, block_size=25, tracker=False)
     kit.learn(engine, X, y)
