@@ -72,7 +72,7 @@ def run_scan(
     refuse_overwriting(source.paths, model=settings.model, dead_letters=settings.dead_letters)
     path = require_local(settings.model, "a checkpoint") if settings.model else None
     job = Scan(source, settings, learning, watch or (lambda _: None))
-    job.state.settings |= remembered({"transform": transform})
+    job.state.settings |= remembered({"transform": transform, "default_label": settings.default_label})
     with ExitStack() as stack:
         if path:
             stack.enter_context(lock(path))
@@ -118,19 +118,18 @@ class Scan:
         return self.reader.read({})
 
     def _threshold(self) -> Thresholds:
-        return Thresholds.of_model(self.settings.target, self.model)
+        return Thresholds.of_model(self.settings.target, self.model, self.settings.default_label)
 
     def absorb(self, batches: Iterator[Batch]) -> Model:
-        lookahead = Lookahead(
-            self.settings, self.options, self.roles.named, stated_task(self.settings.task, self.options)
-        )
+        stated, default = stated_task(self.settings.task, self.options), self.settings.default_label
+        lookahead = Lookahead(self.settings, self.options, self.roles.named, stated, default)
         batches = lookahead.read(batches, ended=lambda: True)
         if lookahead.choice is None:
             self.rejects.end()
             raise InputError("the files hold no records")
         self.model = model = Model(self.options, lookahead.choice.task)
         self.state.evidence = lookahead.choice.evidence
-        reader = BatchReader(model, self.roles, self.state)
+        reader = BatchReader(model, self.roles, self.state, default)
         # Workers' values are checked only where they are sampled, so the samples need a tally of their own.
         sampled = RejectHandler(self.settings.max_set_aside, quiet=True)
         formats: dict[str, FieldFormat] = {}
@@ -150,6 +149,7 @@ class Scan:
         model.encoder.adopt(formats)  # only now, since each file was made plain on its own
         if not model.n_absorbed:
             raise InputError(f"no record has a label in {self.settings.target!r}")
+        reader.check_classes(model.encoder.records - model.n_absorbed)
         return model
 
     def finish(self, model: Model) -> None:

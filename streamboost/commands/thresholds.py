@@ -19,15 +19,16 @@ RARE_SLACK = 1.2  # the engine's counts are estimates
 BLANK, AMOUNT = "", float("inf")  # stand for no label, and for all of a regression's but 0
 
 
-def labels_of(columns: Mapping[str, Column], target: str | None) -> tuple[list[Label], np.ndarray]:
+def labels_of(columns: Mapping[str, Column], target: str | None, blank: Label) -> tuple[list[Label], np.ndarray]:
     """The distinct labels, and each row's place among them. One place stands for all rows if there is no target."""
     spelled = next((name for name in columns if folded(name) == folded(target or "")), target)
     if spelled is None or (column := pick(columns, spelled)) is None:
-        return [AMOUNT], np.zeros(1, np.intp)
+        return [AMOUNT if blank == BLANK else blank], np.zeros(1, np.intp)
     values, places = (cells := FieldValues(column)).distinct()
     if len(values) > MAX_LABELS:
-        return [0, AMOUNT], (cells.read(NUMBER).numbers != 0).astype(np.intp)
-    return [class_key(text) if text else BLANK for text in map(to_text, values)], places
+        numbers = cells.read(NUMBER).numbers
+        return [0, AMOUNT], ((np.nan_to_num(numbers) if blank == 0 else numbers) != 0).astype(np.intp)
+    return [class_key(text) if text else blank for text in map(to_text, values)], places
 
 
 def lowest(priorities: np.ndarray, count: float) -> float:
@@ -41,19 +42,21 @@ class Thresholds(NamedTuple):
     target: str | None
     by_label: dict[Label, float]
     other: float = 1.0
+    blank: Label = BLANK  # what a row without a label counts as
 
     @classmethod
-    def of_model(cls, target: str | None, model: Model | None) -> "Thresholds":
+    def of_model(cls, target: str | None, model: Model | None, default_label: str | None) -> "Thresholds":
+        blank = class_key(text) if (text := to_text(default_label)) else BLANK
         if model is None:
-            return cls(target, {})
+            return cls(target, {}, blank=blank)
         thresholds = model.engine.sample_thresholds.tolist()
         if model.classes is None:
-            return cls(target, {0: thresholds[0]}, thresholds[1])
+            return cls(target, {0: thresholds[0]}, thresholds[1], blank)
         by_class = dict(zip(map(class_key, model.classes), thresholds, strict=False))
-        return cls(target, {BLANK: min(thresholds), **by_class})
+        return cls(target, {BLANK: min(thresholds), **by_class}, blank=blank)
 
     def of_rows(self, columns: Mapping[str, Column]) -> np.ndarray:
-        labels, places = labels_of(columns, self.target)
+        labels, places = labels_of(columns, self.target, self.blank)
         return np.array([self.by_label.get(label, self.other) for label in labels])[places]
 
     def lowered(self, parts: Sequence[tuple[Mapping[str, Column], np.ndarray]], capacity: int) -> "Thresholds":
@@ -63,7 +66,7 @@ class Thresholds(NamedTuple):
         """
         found = defaultdict[Label, list[np.ndarray]](list)
         for columns, priorities in parts:
-            labels, places = labels_of(columns, self.target)
+            labels, places = labels_of(columns, self.target, self.blank)
             places = np.broadcast_to(places, priorities.shape)
             ends = np.bincount(places, minlength=len(labels)).cumsum()
             for label, some in zip(labels, np.split(priorities[places.argsort()], ends), strict=False):
@@ -75,7 +78,7 @@ class Thresholds(NamedTuple):
         of_amounts = max(common, lowest(amounts, room))
         if AMOUNT in groups or len(groups) > MAX_LABELS:
             of_zeros = min(common, self.by_label.get(0, self.other))
-            return Thresholds(self.target, {0: of_zeros}, min(of_amounts, self.other))
+            return self._replace(by_label={0: of_zeros}, other=min(of_amounts, self.other))
         by_label = {BLANK: common} | {
             label: max(of_amounts if label != 0 else common, lowest(some, room / max(len(groups) - 1, 1)))
             for label, some in groups.items()

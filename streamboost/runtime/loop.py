@@ -170,7 +170,7 @@ class Run(Generic[Settings]):
                 model.flush()
             failure = self._failure(reader, learned)
             if self.ended and self.new_records and not failure:
-                reader.check_classes(may_refuse=self.replays)
+                reader.check_classes(model.encoder.records - model.n_learned if self.replays else 0)
             if not failure or self.committed or self.settings.late_roles:  # or a file could not be read again
                 self.commit()
         if failure:

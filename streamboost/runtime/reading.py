@@ -159,15 +159,15 @@ class BatchReader:
     def trouble(self) -> str | None:
         return "records have stopped bringing labels" if self.is_silent else self.model.join.trouble
 
-    def check_classes(self, may_refuse: bool) -> None:
+    def check_classes(self, n_blanks: int) -> None:
         """At the end of the input. One class is an error where blanks plainly stand for the other."""
         model, target = self.model, self.roles.named.get("target")
         if model.classes is None or len(model.classes) != 1:
             return
-        (only,), n_blanks = model.classes, model.encoder.records - model.n_learned
+        (only,) = model.classes
         finding = f"every label in {target!r} is {quoted(only)}"
         is_unexplained = self.default_label is None and model.join.rules.mode == BY_COUNT
-        if may_refuse and is_unexplained and class_key(only) and n_blanks >= MIN_UNLABELLED:
+        if is_unexplained and class_key(only) and n_blanks >= MIN_UNLABELLED:
             raise InputError(
                 f"{finding} and {n_blanks:,} records have none, so the model would always answer {quoted(only)}. If "
                 "only positives are labelled, name the other class with --default-label, and begin a new model. If "

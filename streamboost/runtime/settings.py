@@ -176,6 +176,8 @@ class ScanOptions(LearningOptions):
     """Save the model here."""
     force: Annotated[bool, SWITCH] = False
     """Overwrite a model that is there already."""
+    default_label: Annotated[str | None, LABEL] = None
+    """The label of a record that has none, as where only frauds are reported. By default it is left out."""
     dead_letters: Annotated[Path | None, PATH] = None
     """Keep unusable records here. By default they go beside the model."""
 

@@ -105,3 +105,15 @@ def test_a_malformed_address_is_a_plain_error():
     pq.write_table(make_table(10, 0), "a.parquet")
     with pytest.raises(OptionError, match="tcp://HOST:PORT"):
         scan("a.parquet", target="y", client="a:b:c")
+
+
+@pytest.mark.parametrize("blank", [0, 1])
+def test_workers_sample_blanks_as_their_default_label(client, blank):
+    table = make_table(150_000, 0).drop_columns("y")
+    y = (table["x0"].to_numpy() > 2).astype(int)
+    options = {"target": "y", "memory_mb": 8, "client": client}
+    for name, labels in (("filled", pa.array(y)), ("blanks", pa.array(y, mask=y == blank))):
+        pq.write_table(table.append_column("y", labels), f"{name}.parquet", row_group_size=25_000)
+    filled, blanks = scan("filled.parquet", **options), scan("blanks.parquet", default_label=blank, **options)
+    assert blanks.scan_summary["learned"] == filled.scan_summary["learned"] < 150_000
+    assert blanks.scan_summary["log_loss"] == filled.scan_summary["log_loss"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from streamboost import consume, load, replay
+from streamboost import consume, load, replay, scan
 from streamboost.errors import InputError, OptionError
 
 
@@ -53,3 +53,12 @@ def test_a_topic_s_blanks_get_no_default(rows, write):
         consume("topic", bootstrap_servers="unused", model="m")
     with pytest.raises(OptionError, match="--default-label is for late labels"):
         consume("topic", bootstrap_servers="unused", target="y", default_label=0, model="new")
+
+
+def test_a_scan_does_the_same_and_hands_its_default_on(rows, write):
+    path, record = write("a.csv", only_positives(rows)), {key: value for key, value in rows[0].items() if key != "y"}
+    with pytest.raises(InputError, match="every label in 'y' is 1 and 533 records have none"):
+        scan(path, target="y", model="m")
+    blanks, filled = scan(path, target="y", default_label="0", model="m"), scan(write("b.csv", rows), target="y")
+    assert blanks.predict_proba_one(record) == filled.predict_proba_one(record)
+    assert replay(write("c.csv", only_positives(rows[:50])), model="m")["learned"] == 650
