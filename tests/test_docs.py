@@ -51,7 +51,7 @@ def test_the_tutorial_runs_and_shows_what_it_says(tmp_path, monkeypatch, capsys)
     [rows] = re.findall(r"```text\n(id,.*?)```", text, re.DOTALL)
     assert set(rows.splitlines()) < set(Path("payments.csv").read_text().splitlines())
     assert "streamboost beats every baseline" in printed["replay"]
-    assert re.search(r"importance\ncard: amount against its usual", printed["inspect"])
+    assert re.search(r"importance\n(.*\n)?card: amount against its usual", printed["inspect"])
     assert "ours.csv is better than mine.csv." in printed["compare"]
     usual, large, report, after_the_report = answers
     assert usual["proba_1"] < 0.02 and large["proba_1"] > 0.5 and report == {"accepted": 1}

@@ -21,7 +21,7 @@ from streamboost.losses.base import Adaptive, Loss
 
 MANY_ROWS = 200_000  # enough to be worth sharing between two threads
 NOISE_JUMP = 4.0
-MAX_OTHER_KINDS = 0.25  # of the turns, which is about half of the work. Trees alone can fit anything
+OTHER_KINDS_SHARE = 0.04, 0.25  # of the turns. The most is about half of the work
 
 
 class Booster:
@@ -33,7 +33,7 @@ class Booster:
         self.loss, self.new_increments, self.threaded = loss, new_increments, threaded
         self.prefetched: tuple[ProposalPlan, BackgroundJob[bool]] | None = None
         self.clear_scratch()
-        self.chooser = Chooser([each.work for each in self.increments], MAX_OTHER_KINDS)
+        self.chooser = Chooser([each.work for each in self.increments], OTHER_KINDS_SHARE)
         parts = tuple(part for each in self.increments for part in each.new_parts(np.zeros(0, bool), 1))
         self.history, self.binning = History(counters.history), Binning()
         self.ensemble, self.level = Ensemble(counters.ensemble, parts), Level(counters.labels, loss.traits)

@@ -9,7 +9,7 @@ from streamboost.engine.timeline import Proposal
 from streamboost.kernels.layout import Array
 
 RATE = 0.15  # of a kind's running mean of ΔJ
-FLOOR = 0.1  # in standard errors. It is added to what each has earned, so that none is given up for good
+FLOOR = 0.1  # in standard errors. It is added to what each has earned, since less is only noise
 WORST, BEST = -3.0, 6.0  # what one proposal can count for
 AHEAD = 2  # turns are fixed so many rounds early, because a proposal may be fitted while another is judged
 
@@ -20,9 +20,9 @@ class Chooser:
     With shares of 0.8 and 0.2, the credits reach (0.8, 0.2), (0.6, 0.4) and (0.4, 0.6), so the turns go 0, 0, 1.
     """
 
-    def __init__(self, works: Sequence[float], max_others: float, sharpness: float = 1) -> None:
-        """`max_others` is the share of the turns that all kinds but the first may have."""
-        self.works, self.max_others, self.sharpness = works, max_others, sharpness
+    def __init__(self, works: Sequence[float], bounds: tuple[float, float], sharpness: float = 1) -> None:
+        """Each kind but the first has a share within `bounds`, so that none is given up for good."""
+        self.works, self.bounds, self.sharpness = works, bounds, sharpness
         self.earned, self.credits = [0.0] * len(works), [0.0] * len(works)
         self.turns, self.usual_error = [0] * AHEAD, 0.0
 
@@ -40,8 +40,8 @@ class Chooser:
         self.earned[kind] += RATE * (gain - self.earned[kind])
         merits = ((max(earned, 0) + FLOOR) / work for earned, work in zip(self.earned, self.works, strict=True))
         first, *others = (merit**self.sharpness for merit in merits)
-        whole = max(first + sum(others), sum(others) / self.max_others)
-        shares = [trust * other / whole for other in others]
+        least, most = self.bounds
+        shares = [trust * min(max(other / (first + sum(others)), least), most) for other in others]
         self.credits = [credit + share for credit, share in zip(self.credits, [1 - sum(shares), *shares], strict=True)]
         self.turns.append(self.credits.index(max(self.credits)))
         self.credits[self.turns[-1]] -= 1

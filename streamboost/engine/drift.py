@@ -14,6 +14,7 @@ from streamboost.options import Options
 
 MAX_SNAPSHOTS = 4
 WORTH_KEEPING = 2000  # the least horizon
+MAX_PART_BYTES = 2**19  # of a model with no trees, whose copies the memory budget does not count
 CLEARLY_BETTER = 0.8
 
 
@@ -58,7 +59,8 @@ class Snapshots:
 
     def take(self, horizon: int) -> None:
         ensemble = self.booster.ensemble
-        if horizon >= WORTH_KEEPING and ensemble.n_trees:
+        is_small = sum(array.nbytes for array in part_arrays(ensemble.parts).values()) < MAX_PART_BYTES
+        if horizon >= WORTH_KEEPING and (ensemble.n_trees or (ensemble.size and is_small)):
             self.forests.append(ensemble.steady(self.booster.level.value))
             self.parts.append(ensemble.steady_parts(self.forests[-1]))
             self.horizons.append(horizon)

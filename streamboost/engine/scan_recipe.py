@@ -10,7 +10,7 @@ from streamboost.options import Options
 
 USUAL_TREES = 340
 # The gate chooses between these. Simple, noisy data so gets many shallow trees, which fit less of the noise.
-DEPTHS, MAX_SHALLOW = (24, 4), 0.9
+DEPTHS, SHALLOW_SHARE = (24, 4), (0.1, 0.9)
 HISTOGRAM_SHARE = 0.05  # of the memory, which the rows and the trees leave
 
 

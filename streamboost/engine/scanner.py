@@ -39,7 +39,7 @@ class ScanPolicy:
         self.ended, self.careful, self.first_means = False, False, np.zeros(0)
         self.rounds, self.started, self.constant = 0, False, np.zeros(0)
         self.used = 0.0  # the share of the most trees that it has
-        self.depths = Chooser([1.0] * len(scan_recipe.DEPTHS), scan_recipe.MAX_SHALLOW, sharpness=2)
+        self.depths = Chooser([1.0] * len(scan_recipe.DEPTHS), scan_recipe.SHALLOW_SHARE, sharpness=2)
         self.travelled = 0.0  # the sum of the accepted proposals' λ
 
     def max_rows(self, n_columns: int, n_outputs: int) -> int:

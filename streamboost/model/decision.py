@@ -12,6 +12,7 @@ from streamboost.encoding.predictions import Predictions
 from streamboost.encoding.values import quoted
 from streamboost.engine import RELEASE
 from streamboost.engine.arrays import Arrays, require, restore
+from streamboost.engine.protocols import Engine, FrozenEngine
 from streamboost.engine.steps import learns
 from streamboost.errors import OptionError
 from streamboost.threshold import Threshold
@@ -77,12 +78,11 @@ class Decision:
     def __init__(self, given: object, classes: list[Label] | None) -> None:
         if classes is None:
             raise OptionError("threshold is for a classification of two classes")
-        self.rule, self.classes = Threshold.parse(given), classes
+        self.given, self.rule, self.classes = given, Threshold.parse(given), classes
         self.adapts = False  # whether records that are only predicted count towards the rate
         self._has_warned = False
         self.counts = np.zeros(2)  # of the first labels
-        # A frozen predictor has no fast tracker, so its scores need a threshold of their own.
-        self.rates = [AlertRate(self.rule.value) for _ in range(2 * self.rule.is_rate)]
+        self.rate = AlertRate(self.rule.value) if self.rule.is_rate else None
 
     def check(self, classes: Sequence[Label]) -> None:
         """Before a batch brings more classes."""
@@ -95,11 +95,11 @@ class Decision:
 
     @property
     def threshold(self) -> float:
-        return self.rates[0].threshold if self.rates else self.rule.value
+        return self.rate.threshold if self.rate else self.rule.value
 
     @property
     def is_moving(self) -> bool:
-        return bool(self.rates) or self.counts.sum() < SETTLING
+        return bool(self.rate) or self.counts.sum() < SETTLING
 
     @property
     def positive(self) -> int | None:
@@ -111,7 +111,7 @@ class Decision:
             return positive_codes(self.classes[:2], counts)
         return np.full(len(counts), int(class_key(self.classes[1]) == class_key(self.rule.positive)))
 
-    def follow(self, steps: np.ndarray, tracked: np.ndarray, steady: np.ndarray, n_classes: int) -> np.ndarray:
+    def follow(self, steps: np.ndarray, tracked: np.ndarray, n_classes: int) -> np.ndarray:
         """The code that is chosen at each step that predicts, or NaN."""
         counts, asked, chosen = self.counts[None], steps["action"] != RELEASE, np.full(len(steps), np.nan)
         if (room := SETTLING - self.counts.sum()) > 0:
@@ -121,18 +121,16 @@ class Decision:
             self.counts += added.sum(axis=0)
         if n_classes == 2:
             positives = self._positives(counts)
-            own, frozen = (np.where(positives, each[asked, 1], each[asked, 0]) for each in (tracked, steady))
-            alerts = self.rates[0].follow(own) if self.rates else own >= self.rule.value
+            own = np.where(positives, tracked[asked, 1], tracked[asked, 0])
+            alerts = self.rate.follow(own) if self.rate else own >= self.rule.value
             chosen[asked] = np.where(alerts, positives, 1 - positives)
-            if self.rates:
-                self.rates[1].follow(frozen)
         return chosen
 
     def start_from(self, label_counts: np.ndarray, probabilities: np.ndarray) -> None:
         """For a model that learned without this threshold, from what it predicts for its latest records."""
         self.counts[:] = label_counts[:2]
-        for rate in self.rates if (positive := self.positive) is not None else ():
-            rate.start_from(probabilities[:, positive])
+        if self.rate and self.positive is not None:
+            self.rate.start_from(probabilities[:, self.positive])
 
     def choose(self, probabilities: Sequence[float]) -> Label:
         """For one record. The probabilities are by code."""
@@ -141,7 +139,7 @@ class Decision:
 
     def _passes(self, scores: float | np.ndarray) -> bool | np.ndarray:
         """Under a rate a tie is no alert, or a model that cannot tell records apart would raise one for each."""
-        return scores > self.threshold if self.rates else scores >= self.threshold
+        return scores > self.threshold if self.rate else scores >= self.threshold
 
     def decide(self, made: Predictions) -> Predictions:
         """For records that are only predicted."""
@@ -149,25 +147,31 @@ class Decision:
             return made
         place = sorted_codes(self.classes).index(positive)
         scores = made.values[:, place]
-        alerts = self.rates[0].follow(scores) if self.adapts and self.rates else self._passes(scores)
+        alerts = self.rate.follow(scores) if self.adapts and self.rate else self._passes(scores)
         return replace(made, chosen=np.where(alerts, place, 1 - place))
 
-    def to_arrays(self, frozen: bool = False) -> Arrays:
+    def to_arrays(self) -> Arrays:
         arrays = {"counts": self.counts, "rate": np.array([self.rule.value * self.rule.is_rate])}
-        for at, rate in enumerate(self.rates[1:] if frozen else self.rates):
-            arrays |= {f"scores{at}": rate.scores, f"state{at}": rate.state}
+        arrays |= {"scores": self.rate.scores, "state": self.rate.state} if self.rate else {}
         arrays["positive"] = np.array([-1 if self.positive is None else self.positive])
         return {name: array.copy() for name, array in arrays.items()}
+
+    def frozen_arrays(self, learner: Engine, frozen: FrozenEngine) -> Arrays:
+        """A frozen predictor's scores are less spread than the learner's, so its rate starts from its own."""
+        own = Decision(self.given, self.classes)
+        rows = learner.recent_values(len(self.rate.scores)) if self.rate else np.empty((0, frozen.n_columns))
+        own.start_from(self.counts, frozen.loss.predictions(frozen.predict(rows)))
+        return own.to_arrays()
 
     def restore(self, saved: Mapping[str, np.ndarray]) -> bool:
         """Returns False if what was saved belongs to another threshold."""
         if "counts" not in saved:
             return False
         restore({"counts": self.counts}, saved)
-        arrays = self.to_arrays(frozen="state1" not in saved)
+        arrays = self.to_arrays()
         if not all(np.array_equal(arrays[name], saved.get(name, ())) for name in ("rate", "positive")):
             return False
-        for at, rate in enumerate(self.rates[: 1 + ("state1" in saved)]):
-            restore({f"scores{at}": rate.scores, f"state{at}": rate.state}, saved)
-            require(0 <= rate.state[0] < 2**52, "its threshold")
+        if self.rate:
+            restore({"scores": self.rate.scores, "state": self.rate.state}, saved)
+            require(0 <= self.rate.state[0] < 2**52, "its threshold")
         return True

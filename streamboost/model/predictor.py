@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import numpy as np
@@ -12,6 +12,7 @@ from streamboost.encoding.encoder import Encoder
 from streamboost.encoding.fields import FieldFormat, checked_formats
 from streamboost.encoding.schema import Schema
 from streamboost.engine import FrozenEngine, restore_frozen
+from streamboost.engine.protocols import Engine
 from streamboost.errors import ModelFileError, OptionError
 from streamboost.explain.methods import ExplainerMixin
 from streamboost.features import Features, Plan
@@ -96,7 +97,7 @@ class Predictor(BaseModel, ExplainerMixin):
         header.features, features = model.features.plan, model.features.to_arrays(frozen=True)
         header.profile = Profile.of(model, engine, dict(shares)) if explains else Profile()
         intervals = quantiles.to_arrays() if quantiles else {}
-        decision = model.decision.to_arrays(frozen=True) if model.decision else {}
+        decision = model.decision.frozen_arrays(cast(Engine, model.engine), engine) if model.decision else {}
         sections = {"engine": engine.to_arrays(), "features": features, "intervals": intervals, "decision": decision}
         is_own = not explains and model.task != "density"  # whose engine shares the learner's reference
         return cls(Contents.of(header, **sections), (model.options, engine) if is_own else None)

@@ -264,7 +264,7 @@ class Scorecard:
     ) -> np.ndarray | None:
         bounds = self.intervals.follow(steps, tracked) if self.intervals else None
         if self.decision:
-            notes[:, DECISION] = self.decision.follow(steps, tracked, steady, n_classes)
+            notes[:, DECISION] = self.decision.follow(steps, tracked, n_classes)
             self.context.positive_code = self.decision.positive
         self._score([self.metrics, *self._followers], steps, tracked, steady, n_classes, notes, bounds)
         return bounds
@@ -327,7 +327,7 @@ class Scorecard:
         notes, n_classes = blank_notes(len(steps)), len(self.labels.classes)
         if self.decision:
             self.decision.start_from(own.label_counts, predictions)
-            notes[:, DECISION] = self.decision.follow(steps, predictions, predictions, n_classes)
+            notes[:, DECISION] = self.decision.follow(steps, predictions, n_classes)
             metrics.context.positive_code = self.context.positive_code = self.decision.positive
         self._score([metrics], steps, predictions, predictions, n_classes, notes, bounds)
         return metrics

@@ -16,10 +16,10 @@ def share_of_second(chooser, gains, trust=1.0):
 
 def test_turns_follow_the_gain_for_each_unit_of_work():
     first, second = 2 + FLOOR, (3 + FLOOR) / 4
-    assert share_of_second(Chooser([1, 4], 0.9), [2, 3]) == pytest.approx(second / (first + second), abs=0.01)
+    assert share_of_second(Chooser([1, 4], (0, 1)), [2, 3]) == pytest.approx(second / (first + second), abs=0.01)
 
 
 def test_a_kind_that_loses_is_still_tried_and_one_that_wins_is_capped():
-    assert 0 < share_of_second(Chooser([1, 4], 0.25), [1, -2]) < 0.04
-    assert share_of_second(Chooser([1, 4], 0.25), [0, 5]) == pytest.approx(0.25, abs=0.01)
-    assert share_of_second(Chooser([1, 4], 0.25), [0, 5], trust=0.0) == 0
+    assert share_of_second(Chooser([1, 4], (0.05, 0.25)), [1, -2]) == pytest.approx(0.05, abs=0.01)
+    assert share_of_second(Chooser([1, 4], (0.05, 0.25)), [0, 5]) == pytest.approx(0.25, abs=0.01)
+    assert share_of_second(Chooser([1, 4], (0.05, 0.25)), [0, 5], trust=0.0) == 0

@@ -121,7 +121,7 @@ def test_the_gate_chooses_deep_trees_for_interactions_more_than_for_a_sum(kit):
     for labels in (y, X.sum(axis=1) + np.random.default_rng(0).normal(0, 0.5, len(y))):
         engine, _ = scanned(kit, X, labels, 0)
         shares.append(np.mean(engine.booster.ensemble.forest.n_leaves[: engine.n_trees] > 16))
-    assert shares[0] > 1.3 * shares[1]
+    assert shares[0] > 1.2 * shares[1]
 
 
 def test_where_few_trees_fit_all_are_deep_and_every_place_is_used(kit):

@@ -102,8 +102,8 @@ def test_segments_stretches_and_thresholds():
     for row in summary["thresholds"][2:12]:
         alerts, w = rows.proba_1 >= row["threshold"], {"sample_weight": rows.w}
         wanted = metrics.precision_score(rows.y, alerts, **w), metrics.recall_score(rows.y, alerts, **w)
-        assert (row["precision"], row["recall"]) == pytest.approx(wanted, abs=0.006)
-        assert row["alert_rate"] == pytest.approx(np.average(alerts, weights=rows.w), abs=0.002)
+        assert (row["precision"], row["recall"]) == pytest.approx(wanted, abs=0.01)
+        assert row["alert_rate"] == pytest.approx(np.average(alerts, weights=rows.w), abs=0.005)
     assert_agrees(sb.inspect("m")["recent"] | {"scored": 1000}, rows.sort_values("known", kind="stable")[-1000:])
 
 

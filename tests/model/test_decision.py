@@ -53,7 +53,7 @@ def test_a_predictor_that_serves_a_stream_holds_the_rate_too():
     X, y = stream(4000)
     model = sb.StreamBoostClassifier(threshold="top:5%")
     model.learn_many(X, y)
-    assert model.frozen().predict_many(X).mean() == pytest.approx(0.05, abs=0.02)
+    assert model.frozen().predict_many(X).mean() == pytest.approx(0.05, abs=0.012)
     before = model.predict_many(X)
     stream(12_000, drift=1)[0].to_csv("new.csv", index=False)
     for each, options, rate in (

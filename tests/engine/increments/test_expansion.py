@@ -16,12 +16,10 @@ PLANTED = {
     "mars": lambda X: 8 * (X[:, 0] - 0.2).clip(0) * (X[:, 1] + 0.4).clip(0) + 4 * (-X[:, 2]).clip(0) * X[:, 3],
     "neural": lambda X: 3 * np.tanh(X @ np.linspace(-1.5, 1.5, 10)) + 2 * np.sin(X[:, :5].sum(axis=1)),
 }
-PLANTED["auto"] = lambda X: X @ np.linspace(-2, 2, 10)
 
 
-@pytest.mark.parametrize(
-    ("kind", "way"), [*itertools.product(PLANTED, ["partial_fit"]), ("mars", "fit"), ("neural", "fit")]
-)
+@pytest.mark.parametrize("way", ["fit", "partial_fit"])
+@pytest.mark.parametrize("kind", PLANTED)
 def test_it_recovers_its_own_kind_of_function_better_than_plain_trees(kind, way):
     rng, truth = np.random.default_rng(0), PLANTED[kind]
     X, test = rng.uniform(-1, 1, (2, 4000, 10))
@@ -29,6 +27,16 @@ def test_it_recovers_its_own_kind_of_function_better_than_plain_trees(kind, way)
     models = [getattr(sklearn.StreamBoostRegressor(increment=each), way)(X, y) for each in (kind, "tree")]
     own, plain = (np.std(model.predict(test) - truth(test)) for model in models)
     assert own < 0.8 * plain
+
+
+def test_the_default_fits_a_slope_better_than_plain_trees():
+    rng, slopes, errors = np.random.default_rng(0), np.linspace(-2, 2, 10), []
+    X, test = rng.uniform(-1, 1, (2, 4000, 10))
+    y = X @ slopes + rng.normal(0, 0.5, 4000)
+    for model in (StreamBoostRegressor(), StreamBoostRegressor(increment="tree")):
+        model.learn_many(X, y)
+        errors.append(np.std(model.frozen().predict_many(test) - test @ slopes))
+    assert errors[0] < 0.7 * errors[1]
 
 
 def test_mars_gets_many_turns_on_a_smooth_signal_and_few_on_a_checkerboard():

@@ -108,7 +108,7 @@ def test_a_concept_that_changes_and_returns(increment, kit):
     y[2500:5000] *= -1
     engine = kit.make_engine(0, increment=increment, effort=0.25)
     kit.learn(engine, X[:4500], y[:4500])
-    assert engine.timeline.n_alarms and bool(engine.stream.snapshots.horizons) == bool(engine.n_trees)
+    assert engine.timeline.n_alarms and engine.stream.snapshots.horizons
     resumed = restore_engine(engine.options, engine.task, engine.to_arrays())
     made = kit.learn(engine, X[4500:], y[4500:])
     assert np.array_equal(made, kit.learn(resumed, X[4500:], y[4500:]))
