@@ -105,7 +105,9 @@ PLANTED = {
         lambda x: 3 * np.tanh(np.linspace(-1.5, 1.5, FIELDS) @ x) + 2 * np.sin(x[:5].sum(axis=0)),
         5000,
         "scikit-learn's `MLPRegressor`",
-        neural_network.MLPRegressor((64,), alpha=0.1, learning_rate_init=0.005, max_iter=1000, random_state=0).fit,
+        neural_network.MLPRegressor(
+            hidden_layer_sizes=64, alpha=0.1, learning_rate_init=0.005, max_iter=1000, random_state=0
+        ).fit,
     ),
     "local": Planted(
         "planes that meet",
