@@ -8,14 +8,14 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import msgspec
 import numpy as np
 from river import base
 
+from streamboost.aliases import AnyRecord, Column, Frame, Value
 from streamboost.encoding import frames
-from streamboost.encoding.fields import AnyRecord
 from streamboost.encoding.predictions import Predictions
 from streamboost.encoding.records import Records
 from streamboost.errors import ModelFileError, OptionError
@@ -67,7 +67,7 @@ class Bag(base.Estimator):
     def learn_one(self, x: AnyRecord, y: object, w: float = 1.0, **outcomes: object) -> None:
         self.learn_many([x], [y], [w], **{name: [value] for name, value in outcomes.items()})
 
-    def learn_many(self, X: Any, y: Any, w: Any = None, **outcomes: Any) -> None:
+    def learn_many(self, X: Frame, y: Column, w: Column = None, **outcomes: Column) -> None:
         with self._lock:
             for member in self.members:
                 encoded = member.read(X, y, w, **outcomes)  # bad rows fail here, before the first member has changed
@@ -77,35 +77,37 @@ class Bag(base.Estimator):
                 for piece in member.model.pieces(encoded):
                     member.model.learn(piece)
 
-    def predict_one(self, x: AnyRecord, **_: object) -> Any:
+    def predict_one(self, x: AnyRecord, **_: object) -> Value:
         return self.predict_many([x])[0]
 
-    def predict_proba_one(self, x: AnyRecord, **_: object) -> dict[Any, float]:
+    def predict_proba_one(self, x: AnyRecord, **_: object) -> dict[Value, float]:
         return self.predict_proba_many([x])[0]
 
-    def predict_variance_one(self, x: AnyRecord) -> Any:
+    def predict_variance_one(self, x: AnyRecord) -> Value:
         return self.predict_variance_many([x])[0]
 
-    def predict_many(self, X: Any) -> Any:
+    def predict_many(self, X: Frame) -> Frame:
         """The members' mean, or the class with the highest mean probability."""
         return frames.series_like(X, self._combine(X, np.mean, probabilities=False))
 
-    def predict_proba_many(self, X: Any) -> Any:
+    def predict_proba_many(self, X: Frame) -> Frame:
         self.members[0].model.require_classes()
         predictions = self._combine(X, np.mean)
         return frames.frame_like(X, predictions.values, predictions.classes or [])
 
-    def predict_variance_many(self, X: Any) -> Any:
+    def predict_variance_many(self, X: Frame) -> Frame:
         """The variance between the members: of the prediction, or of each class's probability."""
         spread = self._combine(X, partial(np.var, ddof=1))
         if spread.classes is None:
             return frames.series_like(X, spread)
         return frames.frame_like(X, spread.values, spread.classes)
 
-    def _combine(self, X: Any, statistic: Callable[..., Any], probabilities: bool = True) -> Predictions:
+    def _combine(
+        self, X: Frame, statistic: Callable[..., np.ndarray | np.floating], probabilities: bool = True
+    ) -> Predictions:
         def combined(piece: Records) -> Predictions:
             each = [member.model.predict(piece) for member in self.members]
-            values = statistic([predictions.values for predictions in each], axis=0)
+            values = np.asarray(statistic([predictions.values for predictions in each], axis=0))
             chosen = values.argmax(axis=1) if each[0].classes else each[0].chosen
             return first.decide(replace(each[0], values=values, chosen=chosen))
 

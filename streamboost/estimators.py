@@ -3,17 +3,18 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, replace
 from datetime import timedelta
-from typing import Any, ClassVar, Self, TypedDict, Unpack
+from typing import ClassVar, NoReturn, Self, TypedDict, Unpack
 
 from river import base
 
+from streamboost.aliases import AnyRecord, Column, Frame, LoadedModel, Summary, Value
 from streamboost.encoding import frames
 from streamboost.encoding.classes import Label, sorted_codes
-from streamboost.encoding.fields import Column
 from streamboost.encoding.labels import NO_OUTCOMES, OutcomeColumns
 from streamboost.encoding.nesting import RawRecords
 from streamboost.encoding.predictions import Predictions
 from streamboost.encoding.records import Records
+from streamboost.engine.timeline import Proposal
 from streamboost.errors import OptionError
 from streamboost.explain.methods import ExplainerMixin
 from streamboost.inspection.overview import inspect
@@ -40,11 +41,19 @@ class Waiting(TypedDict, total=False):
 
 
 class Backtest(Waiting, total=False):
-    label_time: Any
+    label_time: Column | str
     """When each label arrived, or the name of the field that says so."""
 
 
-def _weighing(w: Any, outcomes: Mapping[str, Any]) -> tuple[Column | None, OutcomeColumns]:
+class RegressionWaiting(Waiting, total=False):
+    exposure: Column
+
+
+class RegressionBacktest(Backtest, RegressionWaiting, total=False):
+    event: Column
+
+
+def _weighing(w: Column, outcomes: Mapping[str, Column]) -> tuple[Column | None, OutcomeColumns]:
     given = {name: frames.to_column(column) for name, column in outcomes.items() if column is not None}
     return None if w is None else frames.to_column(w), OutcomeColumns(**given) if given else NO_OUTCOMES
 
@@ -52,28 +61,28 @@ def _weighing(w: Any, outcomes: Mapping[str, Any]) -> tuple[Column | None, Outco
 class FieldNames(list[str]):
     """The value of an option such as `ignore`. A change in place would go unnoticed, so it is refused."""
 
-    def _refuse(self, *_: Any, **__: Any) -> Any:
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise OptionError("an option cannot be changed in place; assign a new list, as in model.ignore = ['id']")
 
     append = extend = insert = remove = pop = clear = __setitem__ = __delitem__ = __imul__ = _refuse
 
-    def __iadd__(self, names: Any) -> Any:  # type: ignore[misc]
+    def __iadd__(self, names: Iterable[str]) -> list[str]:  # type: ignore[misc, override]
         return [*self, *names]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return FieldNames, (list(self),)
 
 
-def options_of(estimator: Any) -> Options:
+def options_of(estimator: Parameters) -> Options:
     """With lists of its own, which the caller cannot change later."""
     return Options(**{name: _own(getattr(estimator, name)) for name in OPTIONS})
 
 
-def _own(value: Any) -> Any:
+def _own(value: Value) -> Value:
     return list(value) if isinstance(value, list) else value
 
 
-def _essence(name: str, value: Any) -> Any:
+def _essence(name: str, value: Value) -> object:
     """Entities and text are found if they are None, and not if they are empty. Their order matters too."""
     if name in ("entities", "text"):
         return None if value is None else list(value)
@@ -85,7 +94,7 @@ class StreamBoost(Parameters, ExplainerMixin, base.Estimator):
     model: Model
     # A run's positions stay with its model, so that saving from Python does not make `replay` learn a file twice.
     extra: Extra | None = None
-    scan_summary: dict[str, Any] | None = None  # of a model that `scan` returned
+    scan_summary: Summary | None = None  # of a model that `scan` returned
     refusal: str | None = None  # why no option may be set
 
     def __post_init__(self) -> None:
@@ -96,7 +105,7 @@ class StreamBoost(Parameters, ExplainerMixin, base.Estimator):
         self.__dict__.update({name: FieldNames(each) if isinstance(each, list) else each for name, each in options})
         self.model = model
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name in OPTIONS and "model" in vars(self):
             self._change_options(replace(self.model.options, **{name: _own(value)}), "make a new model with clone()")
         else:
@@ -132,13 +141,13 @@ class StreamBoost(Parameters, ExplainerMixin, base.Estimator):
         estimator._hold(model)
         return estimator
 
-    def learn_one(self, x: Mapping[Any, Any], y: Any, w: float = 1.0) -> None:
+    def learn_one(self, x: AnyRecord, y: Value, w: float = 1.0) -> None:
         self.model.learn_one(x, y, w)
 
-    def predict_one(self, x: Mapping[Any, Any], **_: Any) -> Any:
+    def predict_one(self, x: AnyRecord, **_: object) -> Value:
         return self.model.predict_one(x)
 
-    def learn_many(self, X: Any, y: Any, w: Any = None, **outcomes: Any) -> None:
+    def learn_many(self, X: Frame, y: Column, w: Column = None, **outcomes: Column) -> None:
         """Equal to a loop of `learn_one`, except that one bad row refuses them all."""
         with (model := self.model).lock:
             table, size, labels = self._batch(X, y)
@@ -146,15 +155,17 @@ class StreamBoost(Parameters, ExplainerMixin, base.Estimator):
                 for piece in model.pieces(self._read(table, size, labels, w, outcomes)):
                     model.learn(piece)
 
-    def predict_many(self, X: Any) -> Any:
+    def predict_many(self, X: Frame) -> Frame:
         return self.model.predict_many(X)
 
-    def predict_then_learn(self, X: Any, y: Any, delay: int = 0, *, w: Any = None, **late: Unpack[Backtest]) -> Any:
+    def predict_then_learn(
+        self, X: Frame, y: Column, delay: int = 0, *, w: Column = None, **late: Unpack[Backtest]
+    ) -> Frame:
         """Each row's prediction, made before its label was learned. Labels that are not yet due wait in the model."""
         return frames.series_like(X, self._predict_then_learn(X, y, w, delay, **late))
 
     def _predict_then_learn(
-        self, X: Any, y: Any, w: Any, delay: int, proba: bool = False, /, **more: Any
+        self, X: Frame, y: Column, w: Column, delay: int, proba: bool = False, /, **more: Column
     ) -> Predictions:
         with (model := self.model).lock:
             table, size, labels = self._batch(X, y)
@@ -168,13 +179,13 @@ class StreamBoost(Parameters, ExplainerMixin, base.Estimator):
         table: RawRecords,
         size: int,
         labels: Column | None,
-        w: Any,
+        w: Column,
         delay: int,
         /,
-        label_time: Any = None,
-        label_wait: Any = None,
-        default_label: Any = None,
-        **outcomes: Any,
+        label_time: Column | str | None = None,
+        label_wait: float | str | timedelta | None = None,
+        default_label: Label | None = None,
+        **outcomes: Column,
     ) -> tuple[Records, Iterator[Predictions]]:
         """The records, and their predictions a piece at a time. The caller holds the lock."""
         model = self.model
@@ -195,20 +206,20 @@ class StreamBoost(Parameters, ExplainerMixin, base.Estimator):
         possible = None if self.model.classes is None else self.model.labels.seen + records.new_labels
         return Predictions.join(pieces, records.size, possible, proba)
 
-    def predict_then_wait(self, X: Any, ids: Any, *, w: Any = None, **rules: Unpack[Waiting]) -> Any:
+    def predict_then_wait(self, X: Frame, ids: Column, *, w: Column = None, **rules: Unpack[Waiting]) -> Frame:
         """Each row's prediction. The row then waits in the model for `learn_labels` to bring the label of its id."""
         return frames.series_like(X, self._predict_then_wait(X, ids, w, **rules))
 
     def _predict_then_wait(
         self,
-        X: Any,
-        ids: Any,
-        w: Any,
+        X: Frame,
+        ids: Column,
+        w: Column,
         proba: bool = False,
         /,
-        label_wait: Any = None,
-        default_label: Any = None,
-        **outcomes: Any,
+        label_wait: float | str | timedelta | None = None,
+        default_label: Label | None = None,
+        **outcomes: Column,
     ) -> Predictions:
         with (model := self.model).lock:
             late_labels.follow_rules(model, BY_MESSAGE, label_wait, default_label)
@@ -217,7 +228,7 @@ class StreamBoost(Parameters, ExplainerMixin, base.Estimator):
             )
             return self._gather(records, late_labels.predict_and_hold(model, records, events), proba)
 
-    def learn_labels(self, ids: Any, y: Any, w: Any = None, **outcomes: Any) -> None:
+    def learn_labels(self, ids: Column, y: Column, w: Column = None, **outcomes: Column) -> None:
         """Learn the waiting records of these ids. A label may also come before its record, and the first one wins."""
         with (model := self.model).lock:
             late_labels.follow_rules(model, BY_MESSAGE, None, None)
@@ -229,14 +240,14 @@ class StreamBoost(Parameters, ExplainerMixin, base.Estimator):
         with self.model.lock:
             return self.model.join.counts()
 
-    def read(self, X: Any, y: Any, w: Any = None, **outcomes: Any) -> Records:
+    def read(self, X: Frame, y: Column, w: Column = None, **outcomes: Column) -> Records:
         return self._read(*self._batch(X, y), w, outcomes)
 
-    def _batch(self, X: Any, y: Any) -> tuple[RawRecords, int, Column | None]:
+    def _batch(self, X: Frame, y: Column) -> tuple[RawRecords, int, Column | None]:
         return *frames.to_table(X), None if self.model.task == "density" else frames.to_column(y)
 
     def _read(
-        self, table: RawRecords, size: int, labels: Column | None, w: Any, outcomes: Mapping[str, Any]
+        self, table: RawRecords, size: int, labels: Column | None, w: Column, outcomes: Mapping[str, Column]
     ) -> Records:
         weights, given = _weighing(w, outcomes)
         return self.model.read(table, size, labels, weights, outcomes=given)
@@ -252,7 +263,7 @@ class StreamBoost(Parameters, ExplainerMixin, base.Estimator):
         return self.model.engine.n_trees
 
     @property
-    def proposals(self) -> list[Any]:
+    def proposals(self) -> list[Proposal]:
         """The recent ones: position, ΔJ, its standard error, and whether the gate accepted it."""
         with self.model.lock:
             return list(self.model.engine.timeline.proposals)
@@ -310,26 +321,26 @@ class StreamBoostClassifier(StreamBoost, base.Classifier):
         with self.model.lock:
             self.model.labels.declare(labels)
 
-    def predict_proba_one(self, x: Mapping[Any, Any], **_: Any) -> dict[Any, float]:
+    def predict_proba_one(self, x: AnyRecord, **_: object) -> dict[Value, float]:
         return self.model.predict_proba_one(x)
 
-    def predict_proba_many(self, X: Any) -> Any:
+    def predict_proba_many(self, X: Frame) -> Frame:
         return self.model.predict_proba_many(X)
 
     def predict_then_learn(
-        self, X: Any, y: Any, delay: int = 0, *, w: Any = None, proba: bool = False, **late: Unpack[Backtest]
-    ) -> Any:
+        self, X: Frame, y: Column, delay: int = 0, *, w: Column = None, proba: bool = False, **late: Unpack[Backtest]
+    ) -> Frame:
         """Each row's class, or its probabilities, from before its label was learned."""
         return self._answer(X, self._predict_then_learn(X, y, w, delay, proba, **late), proba)
 
     def predict_then_wait(
-        self, X: Any, ids: Any, *, w: Any = None, proba: bool = False, **rules: Unpack[Waiting]
-    ) -> Any:
+        self, X: Frame, ids: Column, *, w: Column = None, proba: bool = False, **rules: Unpack[Waiting]
+    ) -> Frame:
         """Each row's class, or its probabilities. The row then waits for `learn_labels`."""
         return self._answer(X, self._predict_then_wait(X, ids, w, proba, **rules), proba)
 
     @staticmethod
-    def _answer(X: Any, made: Predictions, proba: bool) -> Any:
+    def _answer(X: Frame, made: Predictions, proba: bool) -> Frame:
         return frames.frame_like(X, made.values, made.classes or []) if proba else frames.series_like(X, made)
 
 
@@ -346,9 +357,7 @@ class StreamBoostRegressor(StreamBoost, base.Regressor):
 
     task = "regression"
 
-    def learn_one(
-        self, x: Mapping[Any, Any], y: Any, w: float = 1.0, *, exposure: Any = None, event: Any = None
-    ) -> None:
+    def learn_one(self, x: AnyRecord, y: Value, w: float = 1.0, *, exposure: Value = None, event: Value = None) -> None:
         """With an `exposure`, the model learns the rate y / exposure. `event` is false if the time y is censored."""
         if exposure is None and event is None:
             self.model.learn_one(x, y, w)
@@ -357,8 +366,15 @@ class StreamBoostRegressor(StreamBoost, base.Regressor):
             self.learn_many([x], [y], [w], **{name: [each] for name, each in given.items() if each is not None})
 
     def predict_then_learn(
-        self, X: Any, y: Any, delay: int = 0, *, w: Any = None, interval: bool = False, **more: Any
-    ) -> Any:
+        self,
+        X: Frame,
+        y: Column,
+        delay: int = 0,
+        *,
+        w: Column = None,
+        interval: bool = False,
+        **more: Unpack[RegressionBacktest],
+    ) -> Frame:
         """Each row's prediction, or also its bounds, from before its label was learned.
 
         It also takes `exposure` and `event`, and `label_time`, `label_wait` and `default_label`.
@@ -368,7 +384,9 @@ class StreamBoostRegressor(StreamBoost, base.Regressor):
         like = frames.intervals_like if interval else frames.series_like
         return like(X, self._predict_then_learn(X, y, w, delay, **more))
 
-    def predict_then_wait(self, X: Any, ids: Any, *, w: Any = None, interval: bool = False, **more: Any) -> Any:
+    def predict_then_wait(
+        self, X: Frame, ids: Column, *, w: Column = None, interval: bool = False, **more: Unpack[RegressionWaiting]
+    ) -> Frame:
         """Each row's prediction, or also its bounds. The row then waits for `learn_labels`.
 
         It also takes `exposure`, `label_wait` and `default_label`.
@@ -378,16 +396,16 @@ class StreamBoostRegressor(StreamBoost, base.Regressor):
         like = frames.intervals_like if interval else frames.series_like
         return like(X, self._predict_then_wait(X, ids, w, **more))
 
-    def predict_interval_one(self, x: Mapping[Any, Any]) -> tuple[float, float]:
+    def predict_interval_one(self, x: AnyRecord) -> tuple[float, float]:
         return self.model.predict_interval_one(x)
 
-    def predict_quantiles_one(self, x: Mapping[Any, Any]) -> dict[float, float]:
+    def predict_quantiles_one(self, x: AnyRecord) -> dict[float, float]:
         return self.model.predict_quantiles_one(x)
 
-    def predict_interval_many(self, X: Any) -> Any:
+    def predict_interval_many(self, X: Frame) -> Frame:
         return self.model.predict_interval_many(X)
 
-    def predict_survival_many(self, X: Any, times: Any) -> Any:
+    def predict_survival_many(self, X: Frame, times: Column) -> Frame:
         return self.model.predict_survival_many(X, times)
 
 
@@ -404,23 +422,23 @@ class StreamBoostDensity(StreamBoost, base.AnomalyDetector):
 
     task = "density"
 
-    def learn_one(self, x: Mapping[Any, Any], *, w: float = 1.0) -> None:  # type: ignore[override]
+    def learn_one(self, x: AnyRecord, *, w: float = 1.0) -> None:  # type: ignore[override]
         self.model.learn_one(x, 0.0, w)
 
-    def learn_many(self, X: Any, *, w: Any = None) -> None:  # type: ignore[override]
+    def learn_many(self, X: Frame, *, w: Column = None) -> None:  # type: ignore[override]
         super().learn_many(X, None, w)
 
-    def predict_then_learn(self, X: Any, *, w: Any = None) -> Any:  # type: ignore[override]
+    def predict_then_learn(self, X: Frame, *, w: Column = None) -> Frame:  # type: ignore[override]
         return super().predict_then_learn(X, None, w=w)
 
-    def score_one(self, x: Mapping[Any, Any]) -> float:
+    def score_one(self, x: AnyRecord) -> float:
         return self.model.score_one(x)
 
-    def score_many(self, X: Any) -> Any:
+    def score_many(self, X: Frame) -> Frame:
         return self.model.score_many(X)
 
 
-def as_estimator(model: Model, extra: Extra | None = None) -> Any:
+def as_estimator(model: Model, extra: Extra | None = None) -> LoadedModel:
     kinds = (StreamBoostClassifier, StreamBoostRegressor, StreamBoostDensity)
     estimator = next(kind for kind in kinds if kind.task == model.task).wrap(model)
     estimator.extra = extra

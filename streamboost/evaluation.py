@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date
 from itertools import islice
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
+from streamboost.aliases import Column, Frame, Summary
 from streamboost.encoding import frames
-from streamboost.encoding.fields import Column
-from streamboost.encoding.nesting import pick
+from streamboost.encoding.nesting import pick_field
 from streamboost.errors import OptionError
 from streamboost.estimators import Backtest, StreamBoost
 from streamboost.metrics.prequential import Metrics
@@ -26,13 +26,13 @@ BATCH_RECORDS = 2048
 
 def evaluate(
     model: StreamBoost,
-    data: Any,
+    data: Frame,
     delay: int = 0,
     *,
     segment: str | None = None,
     score_from: str | float | date | np.datetime64 | None = None,
     **late: Unpack[Backtest],
-) -> dict[str, Any]:
+) -> Summary:
     """Predict each record, and learn it `delay` records later or at its `label_time`.
 
     The summary covers this call alone, or its records from `score_from` on: a time, or a count to pass over.
@@ -78,12 +78,8 @@ def evaluate(
     return {"records": records} | counts | run | summary | {"curve": curve}
 
 
-def _segments(X: Any, name: str, is_first: bool) -> Column | None:
-    table, _ = frames.to_table(X)
-    if isinstance(table, list):
-        table = {key: [row.get(key) for row in table] for key in (name, name.partition(".")[0])}
-        table = {key: column for key, column in table.items() if any(each is not None for each in column)}
-    if (column := pick(table, name)) is None and is_first:
+def _segments(X: Frame, name: str, is_first: bool) -> Column | None:
+    if (column := pick_field(frames.to_table(X)[0], name)) is None and is_first:
         raise OptionError(f"segment names the field {name!r}, which the records lack")
     return column
 
@@ -103,7 +99,7 @@ def _counts(learner: Model) -> dict[str, int]:
     return learner.counts() | {"set_aside": learner.labels.probation.set_aside}
 
 
-def _batches(data: Any, label_time: Any) -> Iterator[tuple[Any, Any, Any, Any]]:
+def _batches(data: Frame, label_time: Column) -> Iterator[tuple[Frame, Column, Column, Column]]:
     if isinstance(data, tuple) and len(data) in (2, 3) and not isinstance(data[0], tuple):
         yield data[0], data[1], data[2] if data[2:] else None, label_time
         return

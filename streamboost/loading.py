@@ -1,7 +1,6 @@
 """Opens a model file of either kind."""
 
-from typing import Any
-
+from streamboost.aliases import LoadedModel
 from streamboost.bagging import Bag
 from streamboost.estimators import as_estimator
 from streamboost.model.persistence import restore
@@ -11,7 +10,7 @@ from streamboost.storage.header import Header
 from streamboost.storage.model_file import Contents, parse
 
 
-def load(path: disk.PathLike) -> Any:
+def load(path: disk.PathLike) -> LoadedModel:
     """An estimator that goes on exactly where it stopped, or a frozen predictor. Nothing in the file is executed."""
     return disk.read(path, _build)
 

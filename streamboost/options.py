@@ -15,10 +15,14 @@ from dataclasses import Field, dataclass, fields
 from datetime import timedelta
 from functools import cache
 from itertools import pairwise
-from typing import Annotated, Any, NamedTuple, TypeVar, get_args
+from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeVar, get_args
 
+from streamboost.aliases import Value
 from streamboost.errors import OptionError
 from streamboost.threshold import Threshold
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
 
 MAX_WAITING, MAX_WAIT_DAYS = 10_000_000, 3650
 DAY = 86_400.0
@@ -41,7 +45,7 @@ MAX_ENTITIES, MAX_KEY_FIELDS, MAX_QUANTILES = 32, 6, 25
 
 class Check(NamedTuple):
     expected: str
-    is_valid: Callable[[Any], bool]
+    is_valid: Callable[[Value], bool]
 
     def __repr__(self) -> str:
         return self.expected
@@ -96,7 +100,7 @@ def check_of(option: Field) -> Check:
     return get_args(option.type)[1]
 
 
-def check_options(options: Any) -> None:
+def check_options(options: "DataclassInstance") -> None:
     for each in fields(options):
         value, check = getattr(options, each.name), check_of(each)
         if not (value is None and each.default is None) and not check.is_valid(value):

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
+from streamboost.aliases import Column, Frame
 from streamboost.encoding import frames
 from streamboost.encoding.classes import class_key
 from streamboost.encoding.predictions import Predictions
@@ -37,7 +38,7 @@ class _Estimator(Parameters, BaseEstimator):
             raise OptionError(f"random_state must be None, a whole number from 0 or a RandomState, not {state!r}")
         return replace(options, seed=options.seed + int(state or 0))
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Frame, y: Column, sample_weight: Column = None) -> Self:
         """Learn afresh. The order of the rows does not matter."""
         learner = as_estimator(Model(self._options(), self.task))
         y, X = self._check_labels(y), _as_table(X)
@@ -54,7 +55,7 @@ class _Estimator(Parameters, BaseEstimator):
         self._note_classes(y)
         return self
 
-    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> np.ndarray:
+    def _partial_fit(self, X: Frame, y: Column, sample_weight: Column, classes: Column = None) -> np.ndarray:
         first = not self.__sklearn_is_fitted__()
         learner = as_estimator(Model(self._options(), self.task)) if first else self.learner_
         learner._change_options(self._options(learner.seed), "call fit, or use sklearn.base.clone, to start afresh")
@@ -71,26 +72,26 @@ class _Estimator(Parameters, BaseEstimator):
         names = getattr(self, "feature_names_in_", range(self.n_features_in_))
         return np.array([shares.get(str(name), 0.0) for name in names])
 
-    def _predictions(self, X: Any) -> Predictions:
+    def _predictions(self, X: Frame) -> Predictions:
         check_is_fitted(self)
         model = self.learner_.model
         return model.predict(model.read_frame(self._check_features(X, reset=False), is_stream=False))
 
-    def _check_features(self, X: Any, reset: bool) -> Any:
+    def _check_features(self, X: Frame, reset: bool) -> Frame:
         """A frame keeps its types. As scikit-learn matches columns by place, they go by the names that `fit` saw."""
         X = _as_table(X)
         validate_data(self, X, reset=reset, skip_check_array=True)
-        table: Any = frames.to_table(X)[0]
+        table: Frame = frames.to_table(X)[0]
         return dict(zip(getattr(self, "feature_names_in_", range(len(table))), table.values(), strict=True))
 
-    def _check_labels(self, y: Any) -> np.ndarray:
+    def _check_labels(self, y: Column) -> np.ndarray:
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         y = column_or_1d(y, warn=True)
         assert_all_finite(y, input_name="y")
         return y
 
-    def _declare(self, learner: StreamBoost, classes: Any) -> None:
+    def _declare(self, learner: StreamBoost, classes: Column) -> None:
         """By scikit-learn's convention, every label given to `fit`, or in `classes`, is a class."""
         if classes is not None and isinstance(learner, Classifier):
             learner.declare_classes(np.unique(classes).tolist())
@@ -107,13 +108,13 @@ class _Estimator(Parameters, BaseEstimator):
         return tags
 
 
-def _as_table(X: Any) -> Any:
+def _as_table(X: Frame) -> Frame:
     if frames.is_frame(X):
         return X
     return check_array(np.array(X, object) if isinstance(X, list) else X, dtype=None, ensure_all_finite=False)
 
 
-def _check_weights(weights: Any) -> np.ndarray | None:
+def _check_weights(weights: Column) -> np.ndarray | None:
     return None if weights is None else np.asarray(weights, float)
 
 
@@ -126,7 +127,7 @@ class StreamBoostClassifier(ClassifierMixin, _Estimator):
 
     task = "classification"
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(self, X: Frame, y: Column, classes: Column = None, sample_weight: Column = None) -> Self:
         """Learn these rows next, in order. Classes need not be declared."""
         known = [each for each in (getattr(self, "classes_", None), classes) if each is not None]
         given = np.unique(self._partial_fit(X, y, sample_weight, classes))
@@ -134,7 +135,7 @@ class StreamBoostClassifier(ClassifierMixin, _Estimator):
         self._note_classes(given[[not labels.is_stray(each) for each in given.tolist()]], *known)
         return self
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Frame) -> np.ndarray:
         predictions = self._predictions(X)
         if not predictions.classes:
             return np.full((len(predictions), len(self.classes_)), 1 / len(self.classes_))
@@ -146,13 +147,13 @@ class StreamBoostClassifier(ClassifierMixin, _Estimator):
         places = {class_key(label): place for place, label in enumerate(self.classes_.tolist())}
         return [places[class_key(label)] for label in predictions.classes or ()]
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Frame) -> np.ndarray:
         if self.threshold and len(self.classes_) == len((made := self._predictions(X)).classes or ()):
             return self.classes_[np.array(self._places(made))[made.chosen]]
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
-    def _check_labels(self, y: Any) -> np.ndarray:
+    def _check_labels(self, y: Column) -> np.ndarray:
         check_classification_targets(y := super()._check_labels(y))
         return y
 
@@ -169,10 +170,10 @@ class StreamBoostRegressor(RegressorMixin, _Estimator):
 
     task = "regression"
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def partial_fit(self, X: Frame, y: Column, sample_weight: Column = None) -> Self:
         """Learn these rows next, in order."""
         self._partial_fit(X, y, sample_weight)
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Frame) -> np.ndarray:
         return self._predictions(X).values

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 from statistics import fmean
 
+from streamboost.aliases import Summary
 from streamboost.cli.printing import describe, log, progress, show
 from streamboost.commands.demo import CHANGE_AT, CONCEPT_CHANGE, DAYS, LATE_LABELS, REAL_DATA, Story
-from streamboost.inspection.verdict import Summary
 
 SECONDS_TO_WATCH = 4.0
 EDGES = (-CHANGE_AT, -4096, -1024, 0, 128, 256, 512, 1024, 2048, 4096, CHANGE_AT)  # in records since the change

@@ -10,9 +10,10 @@ from contextlib import ExitStack, contextmanager
 from itertools import islice
 from typing import TYPE_CHECKING, Protocol, TextIO
 
+from streamboost.aliases import Summary
 from streamboost.explain.wording import counted, printable
 from streamboost.inspection import verdict
-from streamboost.inspection.verdict import Summary, format_metric
+from streamboost.inspection.verdict import format_metric
 from streamboost.metrics.names import is_rare, leading, loss_name
 
 if TYPE_CHECKING:

@@ -5,17 +5,17 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import streamboost
+from streamboost.aliases import Summary, Value
 from streamboost.cli.app import Json, ModelArgument, command
 from streamboost.cli.printing import describe, describe_comparison, describe_model, progress, show
 from streamboost.errors import OptionError
 from streamboost.explain.wording import printable
 from streamboost.http.settings import NOT_FOR_SERVE, ServeOptions
-from streamboost.inspection.verdict import Summary
 from streamboost.options import Options
 from streamboost.runtime.settings import CompareOptions, PredictOptions, ReplayOptions, ScanOptions
 from streamboost.runtime.topic_settings import ConsumeOptions, ProduceOptions, ScoreOptions
@@ -127,7 +127,7 @@ def produce(
     topic: Annotated[str, typer.Argument(help="It is made if it is missing.")],
     bootstrap_servers: Servers,
     as_json: Json = False,
-    **options: Any,
+    **options: Value,
 ) -> None:
     """Play a file into a Kafka topic."""
     show(streamboost.produce(file, topic, bootstrap_servers=bootstrap_servers, **options), as_json, describe)

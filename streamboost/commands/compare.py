@@ -5,10 +5,11 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from streamboost.aliases import Summary
 from streamboost.commands.compare_inputs import OURS, Said, Truth, read_predictions, read_truth
 from streamboost.encoding.classes import Label, positive_codes
 from streamboost.encoding.values import quoted
@@ -44,7 +45,7 @@ class Losses:
     doubt: float = 0.0
 
 
-def compare(labels: PathLike, predictions: Sequence[PathLike], **options: object) -> dict[str, Any]:
+def compare(labels: PathLike, predictions: Sequence[PathLike], **options: object) -> Summary:
     """What `streamboost compare --json` prints. Each file of `predictions` is compared with the first of them.
 
     A difference is that model's mean loss minus the first one's, so below 0 is better. `options` are the flags.
@@ -128,7 +129,7 @@ class _Pair:
         found = self._measure(rows) | {"over_time": over_time}
         return found | ({"segments": {segment: self._segments(rows)}} if segment else {})
 
-    def _segments(self, rows: np.ndarray) -> dict[str, dict[str, Any]]:
+    def _segments(self, rows: np.ndarray) -> dict[str, Summary]:
         """The commonest values, from where the model loses most to where it gains most."""
         assert self.truth.segments
         names = [str(each) or NO_SEGMENT for each in self.truth.segments.numbers]
@@ -141,7 +142,7 @@ class _Pair:
         }
         return dict(sorted(found.items(), key=lambda item: -item[1]["difference"]))
 
-    def _measure(self, rows: np.ndarray) -> dict[str, Any]:
+    def _measure(self, rows: np.ndarray) -> Summary:
         losses, weights, times = self.losses, self.truth.weights[rows], self.truth.times
         first, own = losses.values[0][rows], losses.values[self.at][rows]
         difference, interval = mean_with_interval(own - first, weights, rows if times is None else times[rows])

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
+from streamboost.aliases import Column
 from streamboost.encoding.classes import Label, class_key
 from streamboost.encoding.columns import FieldValues, read_times
-from streamboost.encoding.fields import Column, folded
+from streamboost.encoding.fields import folded
 from streamboost.encoding.values import NUMBER, quoted, to_seconds, to_text
 from streamboost.errors import InputError, OptionError
 from streamboost.explain.wording import counted

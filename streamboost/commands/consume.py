@@ -3,13 +3,14 @@
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
+from streamboost.aliases import Summary
 from streamboost.errors import OptionError
 from streamboost.kafka.cluster import Cluster
-from streamboost.kafka.decoding import Deserializer, MessageDecoder
+from streamboost.kafka.decoding import MessageDecoder
 from streamboost.kafka.group import OffsetCommitter
 from streamboost.kafka.offsets import parse_period, parse_start
+from streamboost.kafka.registry import Deserializer
 from streamboost.kafka.topic_sinks import DeadLetterTopic, PredictionTopic
 from streamboost.kafka.topic_source import OFFSETS, TopicSource
 from streamboost.model.shift import ShiftMonitor
@@ -26,13 +27,13 @@ def consume(
     topics: str | list[str],
     *,
     bootstrap_servers: str,
-    kafka: Mapping[str, Any] | None = None,
+    kafka: Mapping[str, object] | None = None,
     deserializer: Deserializer | None = None,
     transform: Transform | None = None,
     watch: Callable[["TopicRun"], None] | None = None,
     stop: threading.Event | None = None,
-    **options: Any,
-) -> dict[str, Any]:
+    **options: object,
+) -> Summary:
     """Predict each message of `topics` and learn its label. Returns the summary that `consume --json` prints.
 
     `options` are the command's flags, and `kafka` holds settings of kafka-python. `deserializer` turns a message's
@@ -62,11 +63,11 @@ def consume(
             if watch:
                 watch(learner)
 
-        group = settings.group or f"streamboost-learner-{Path(settings.model).name}"
+        group = settings.group or f"streamboost-learner-{Path(str(settings.model)).name}"
         summary = run.follow(
             learner.source,
-            predictions=settings.predictions_topic and PredictionTopic(cluster, settings.predictions_topic),
-            dead_letters=settings.dead_letter_topic and DeadLetterTopic(cluster, settings.dead_letter_topic),
+            predictions=PredictionTopic(cluster, topic) if (topic := settings.predictions_topic) else None,
+            dead_letters=DeadLetterTopic(cluster, topic) if (topic := settings.dead_letter_topic) else None,
             transform=transform,
             committed=OffsetCommitter(cluster, learner.source.topics, group).commit,
             watch=after_batch,
@@ -108,7 +109,7 @@ class TopicRun:
     def counts(self) -> dict[str, int]:
         return {"skipped": self.source.skipped} | self.releases.counts()
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> Summary:
         lag = self.source.reader.lag if self.source.reader else 0
         return self.run.figures() | {"lag": lag} | self.counts()
 

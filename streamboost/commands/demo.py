@@ -8,13 +8,13 @@ from datetime import datetime, timedelta
 from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from river.datasets import ImageSegments
 from river.datasets.synth import Agrawal
 
+from streamboost.aliases import AnyRecord, Summary, Value
 from streamboost.commands.replay import replay
-from streamboost.encoding.fields import AnyRecord
 from streamboost.model.persistence import load_model
 from streamboost.runtime.loop import Run
 
@@ -72,9 +72,9 @@ def write_csv(records: Iterable[AnyRecord], path: Path) -> int:
 
 class Story(NamedTuple):
     records: Callable[[], Iterable[AnyRecord]]
-    options: Mapping[str, Any]  # of `replay`
+    options: Mapping[str, Value]  # of `replay`
 
-    def run(self, seconds: float | None = None, watch: Callable[[Run], None] | None = None) -> dict[str, Any]:
+    def run(self, seconds: float | None = None, watch: Callable[[Run], None] | None = None) -> Summary:
         """The records are spread over so many `seconds`, for someone who is watching."""
         with TemporaryDirectory(prefix="streamboost-") as folder:
             size, model = write_csv(self.records(), data := Path(folder, "demo.csv")), Path(folder, "demo.sb")
@@ -97,7 +97,7 @@ LATE_LABELS = Story(
 )
 
 
-def demo() -> dict[str, dict[str, Any]]:
+def demo() -> dict[str, Summary]:
     """The summaries of the three runs."""
     change = CONCEPT_CHANGE.run() | {"change_at": CHANGE_AT}
     return {"real_data": REAL_DATA.run(), "concept_change": change, "late_labels": LATE_LABELS.run()}

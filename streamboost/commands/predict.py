@@ -4,8 +4,8 @@ import copy
 import os
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from typing import Any
 
+from streamboost.aliases import Summary
 from streamboost.errors import OptionError
 from streamboost.model.base_model import BaseModel
 from streamboost.model.decision import Decision
@@ -28,7 +28,7 @@ def predict(
     transform: Transform | None = None,
     watch: Callable[["FileScorer"], None] | None = None,
     **options: object,
-) -> dict[str, Any]:
+) -> Summary:
     """Write a row to `output` for each record of `files`, and return the counts.
 
     `model` is an estimator, a frozen predictor, or the path of either. `options` are the command's flags.

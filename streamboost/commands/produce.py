@@ -6,8 +6,8 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import closing
-from typing import Any
 
+from streamboost.aliases import Summary
 from streamboost.encoding.columns import read_times, to_list
 from streamboost.encoding.values import to_text
 from streamboost.errors import InputError, OptionError
@@ -34,10 +34,10 @@ def produce(
     topic: str,
     *,
     bootstrap_servers: str,
-    kafka: Mapping[str, Any] | None = None,
+    kafka: Mapping[str, object] | None = None,
     stop: threading.Event | None = None,
-    **options: Any,
-) -> dict[str, Any]:
+    **options: object,
+) -> Summary:
     """Send each record of `files` to `topic`, which is made if it is missing. `options` are the command's flags."""
     settings, file_options = divide(options, ProduceOptions, FileOptions)
     source = FileSource(files, file_options, verbatim=[settings.key], remember=False, prefetch=True, rate=settings.rate)

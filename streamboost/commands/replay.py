@@ -3,14 +3,14 @@
 import threading
 from collections.abc import Callable
 from datetime import date
-from typing import Any
 
 import numpy as np
 
+from streamboost.aliases import Summary
 from streamboost.options import Options
 from streamboost.runtime.loop import Run
 from streamboost.runtime.rejects import dead_letter_file
-from streamboost.runtime.settings import ReplayOptions, divide, given, refuse_overwriting
+from streamboost.runtime.settings import ReplayOptions, divide, gather, refuse_overwriting
 from streamboost.runtime.transform import Transform
 from streamboost.sinks import file_sink
 from streamboost.sources.file_options import FileOptions
@@ -24,8 +24,8 @@ def replay(
     transform: Transform | None = None,
     watch: Callable[[Run], None] | None = None,
     stop: threading.Event | None = None,
-    **options: Any,
-) -> dict[str, Any]:
+    **options: object,
+) -> Summary:
     """Predict each record of `files` and then learn it. Returns the summary that `streamboost replay --json` prints.
 
     `options` are the command's flags, such as `target`, `model`, `delay` and `seed`. `transform` takes a record as a
@@ -35,15 +35,9 @@ def replay(
         options["score_from"] = str(start)
     settings, *_ = divide(options, ReplayOptions, FileOptions, Options)
     with Run(settings, options | {"transform": transform}) as run:
-        settings, file_options = run.settings, FileOptions(**given(run.keywords, FileOptions))
+        settings, file_options = run.settings, gather(run.keywords, FileOptions)
         verbatim = as_spelled(run.options, *settings.copied)
         fields = run.model.encoder.schema.fields if run.model and not transform else None
-        known: dict[str, Any] = {
-            "fields": fields,
-            "formats": run.model.formats() if run.model else {},
-            "target": run.settings.target,
-            "task": run.model.task if run.model else settings.task,
-        }
         source = FileSource(
             files,
             file_options,
@@ -51,7 +45,10 @@ def replay(
             remember=settings.model is not None,
             prefetch=True,
             rate=settings.rate,
-            **known,
+            fields=fields,
+            formats=run.model.formats() if run.model else {},
+            target=settings.target,
+            task=run.model.task if run.model else settings.task,
         )
         is_live = settings.model or settings.rate or source.share_done is None
         refuse_overwriting(
@@ -59,7 +56,7 @@ def replay(
         )
         return run.follow(
             source,
-            predictions=settings.predictions and file_sink(settings.predictions, may_wait=not is_live),
+            predictions=file_sink(settings.predictions, may_wait=not is_live) if settings.predictions else None,
             dead_letters=dead_letter_file(settings.dead_letters),
             transform=transform,
             watch=watch,

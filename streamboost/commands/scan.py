@@ -5,8 +5,9 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING
 
+from streamboost.aliases import LoadedModel, Summary
 from streamboost.commands.scan_workers import PRIORITY, DaskSource, PieceSampler
 from streamboost.commands.thresholds import Thresholds
 from streamboost.encoding.fields import FieldFormat, add_formats
@@ -33,8 +34,18 @@ from streamboost.sources.paths import Paths
 from streamboost.storage.disk import lock
 from streamboost.storage.locations import require_local
 
+if TYPE_CHECKING:
+    from distributed import Client
 
-def scan(files: Paths, *, transform: Transform | None = None, client: Any = None, **options: Any) -> Any:
+
+def scan(
+    files: Paths,
+    *,
+    transform: Transform | None = None,
+    client: "Client | str | None" = None,
+    watch: Callable[["Scan"], None] | None = None,
+    **options: object,
+) -> LoadedModel:
     """Read `files` once and return an ordinary estimator, whose `scan_summary` has its error on reserved records.
 
     `options` are the command's flags, such as `target`, `task` and `seed`. With `client`, a Dask client or a
@@ -42,7 +53,7 @@ def scan(files: Paths, *, transform: Transform | None = None, client: Any = None
     """
     from streamboost.estimators import as_estimator
 
-    finished = run_scan(files, transform=transform, client=client, **options)
+    finished = run_scan(files, transform=transform, client=client, watch=watch, **options)
     assert finished.model is not None
     estimator = as_estimator(finished.model, finished.state.to_extra())
     estimator.scan_summary = finished.summary
@@ -53,9 +64,9 @@ def run_scan(
     files: Paths,
     *,
     transform: Transform | None = None,
-    client: Any = None,
+    client: "Client | str | None" = None,
     watch: Callable[["Scan"], None] | None = None,
-    **options: Any,
+    **options: object,
 ) -> "Scan":
     settings, file_options, learning = divide(options, ScanOptions, FileOptions, Options)
     settings.check_fields(learning.loss)
@@ -100,10 +111,10 @@ class Scan:
         self.state.name_fields(settings, self.roles.not_features)
         self.model: Model | None = None
         self.trees = 0
-        self.summary: dict[str, Any] = {}
+        self.summary: Summary = {}
         self.started = time.monotonic()
 
-    def read(self, transform: Transform | None, client: Any) -> Generator[Batch, None, None]:
+    def read(self, transform: Transform | None, client: "Client | str | None") -> Generator[Batch, None, None]:
         if client is None:
             function = for_one_run(transform)
             return (transformed(batch, function) for batch in self.files.read({}))
@@ -167,7 +178,7 @@ class Scan:
         self.summary = {"task": model.task} | counts | model.counts() | scores
         self.summary |= {"seconds": time.monotonic() - self.started, "delay": 0}
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> Summary:
         return self.rejects.figures() | {
             "trees": self.trees,
             "seconds": time.monotonic() - self.started,

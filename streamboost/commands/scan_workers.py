@@ -10,14 +10,15 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from streamboost.aliases import Column
 from streamboost.commands.thresholds import Thresholds
 from streamboost.encoding.columns import FieldValues, take, to_list
-from streamboost.encoding.fields import Column, FieldFormat, folded
+from streamboost.encoding.fields import FieldFormat, folded
 from streamboost.encoding.values import NUMBER
 from streamboost.errors import InputError, OptionError, needs_extra
 from streamboost.runtime.rejects import RejectHandler
@@ -25,6 +26,9 @@ from streamboost.runtime.transform import Transform, for_one_run, transformed
 from streamboost.sinks.arrow import to_json
 from streamboost.sources.batch import Batch, Origin, Position, Rejected
 from streamboost.sources.files import FileSource, match_header
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 log = logging.getLogger("streamboost")
 
@@ -134,7 +138,7 @@ class DaskSource:
 
     def __init__(
         self,
-        client: Any,
+        client: "Client | str",
         source: FileSource,
         sampler: PieceSampler,
         threshold: Callable[[], Thresholds],
@@ -183,7 +187,7 @@ class DaskSource:
         yield from (each.to_batch(name, self.names, sample.formats) for each in parts if len(each.numbers))
 
 
-def connect(address: str) -> Any:
+def connect(address: str) -> "Client":
     from distributed import Client
     from distributed.comm import get_address_host_port
 

@@ -5,13 +5,14 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
 
+from streamboost.aliases import Summary
 from streamboost.errors import InputError
 from streamboost.kafka.cluster import Cluster
-from streamboost.kafka.decoding import Deserializer, MessageDecoder
+from streamboost.kafka.decoding import MessageDecoder
 from streamboost.kafka.group import GroupMember
 from streamboost.kafka.publishing import LOOK_SECONDS, ModelPath, ModelTopic, NewestModel
+from streamboost.kafka.registry import Deserializer
 from streamboost.kafka.topic_sinks import DeadLetterTopic, PredictionTopic
 from streamboost.model.predictor import Predictor
 from streamboost.model.shift import ShiftMonitor
@@ -35,17 +36,17 @@ def score(
     topics: str | list[str],
     *,
     bootstrap_servers: str,
-    kafka: Mapping[str, Any] | None = None,
+    kafka: Mapping[str, object] | None = None,
     deserializer: Deserializer | None = None,
     transform: Transform | None = None,
     watch: Callable[["Worker"], None] | None = None,
     stop: threading.Event | None = None,
-    **options: Any,
-) -> dict[str, Any]:
+    **options: object,
+) -> Summary:
     """Publish a prediction for each message of this worker's share of `topics`. The arguments are as in `consume`."""
     (settings,) = divide(options, ScoreOptions)
     if settings.dead_letter_topic is None:  # a worker has no disk of its own, and commits past what it sets aside
-        stem = settings.predictions_topic[: MAX_TOPIC_NAME - len(DEAD_LETTERS)]
+        stem = str(settings.predictions_topic)[: MAX_TOPIC_NAME - len(DEAD_LETTERS)]
         settings = replace(settings, dead_letter_topic=stem + DEAD_LETTERS)
     topics = distinct_topics(topics, settings)
     function = for_one_run(transform)
@@ -54,7 +55,11 @@ def score(
         decoder = MessageDecoder(deserializer, settings.max_record_bytes, registry=registry)
         group = settings.group or f"streamboost-{settings.predictions_topic}"
         member = GroupMember(cluster, topics, group, settings.start, settings.until_end)
-        feed = ModelTopic(cluster, settings.model_topic) if settings.model_topic else ModelPath(locate(settings.model))
+        feed = (
+            ModelTopic(cluster, settings.model_topic)
+            if settings.model_topic
+            else ModelPath(locate(settings.model or ""))
+        )
         with stop_on_signals(stop) as stop, NewestModel(feed) as models:
             worker = Worker(cluster, member, models, settings)
             while not stop.is_set():
@@ -103,7 +108,7 @@ class Worker(Scorer):
         self.member.commit()
         self.committed_at = time.monotonic()
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> Summary:
         predictor = self.models.predictor
         return self.counts() | {
             "lag": self.member.lag,

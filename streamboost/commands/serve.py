@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
+from streamboost.aliases import Summary
 from streamboost.errors import OptionError, needs_extra
 from streamboost.http.learner import Learner
 from streamboost.http.queue import Service
@@ -19,7 +20,7 @@ from streamboost.options import Options
 from streamboost.runtime.checkpoint import is_frozen
 from streamboost.runtime.loop import Run
 from streamboost.runtime.monitoring import monitoring
-from streamboost.runtime.settings import as_flag, divide, given, refuse_overwriting
+from streamboost.runtime.settings import as_flag, divide, gather, refuse_overwriting
 from streamboost.runtime.stopping import stop_on_signals
 from streamboost.runtime.transform import Transform
 from streamboost.storage.locations import locate
@@ -30,12 +31,12 @@ log = logging.getLogger("streamboost")
 def serve(
     *,
     bootstrap_servers: str | None = None,
-    kafka: Mapping[str, Any] | None = None,
+    kafka: Mapping[str, object] | None = None,
     transform: Transform | None = None,
     watch: Callable[[Service], None] | None = None,
     stop: threading.Event | None = None,
-    **options: Any,
-) -> dict[str, Any]:
+    **options: object,
+) -> Summary:
     """Answer requests until a signal comes or `stop` is set, and return the summary. The arguments are as in `consume`.
 
     It is a replica if `model` is a frozen predictor or a URI, or if there is only a `model_topic`.
@@ -69,8 +70,8 @@ def serve(
         return service.finish()
 
 
-def _replica(options: dict[str, Any], cluster: Cluster | None, held: ExitStack, stop: threading.Event) -> Replica:
-    settings, own = ReplicaOptions(**given(options, ReplicaOptions)), [each.name for each in fields(ReplicaOptions)]
+def _replica(options: dict[str, object], cluster: Cluster | None, held: ExitStack, stop: threading.Event) -> Replica:
+    settings, own = gather(options, ReplicaOptions), [each.name for each in fields(ReplicaOptions)]
     place = locate(settings.model) if settings.model else None
     kind = "a frozen predictor" if isinstance(place, Path) else "no local checkpoint"
     cause = f"{place} is {kind}" if place else "there is no --model to learn in"

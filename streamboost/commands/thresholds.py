@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamboost.aliases import Column
 from streamboost.encoding.classes import Label, class_key
 from streamboost.encoding.columns import FieldValues
-from streamboost.encoding.fields import Column, folded
+from streamboost.encoding.fields import folded
 from streamboost.encoding.nesting import pick
 from streamboost.encoding.values import NUMBER, to_text
 from streamboost.engine.strata import RARE_SHARE

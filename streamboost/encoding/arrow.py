@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamboost.encoding.fields import Column
+from streamboost.aliases import Column
 from streamboost.encoding.values import seconds_of
 
 

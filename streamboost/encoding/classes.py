@@ -14,13 +14,13 @@ from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import msgspec
 import numpy as np
 
+from streamboost.aliases import Column, Value
 from streamboost.encoding.columns import FieldValues, python_values
-from streamboost.encoding.fields import Column
 from streamboost.encoding.labels import sized_values
 from streamboost.encoding.schema_inference import ErrorCount
 from streamboost.encoding.values import BOOLEANS, CLOCK, MARKERS, is_absent, likeness, quoted, to_number, to_text
@@ -251,7 +251,7 @@ class LabelEncoder:
         for number in numbers:
             self.learn(number)
 
-    def code_of(self, label: Any) -> int:
+    def code_of(self, label: Value) -> int:
         """-1 unless the label is a class."""
         number = self.numbers.get(label)
         if number is None and isinstance(label, str):

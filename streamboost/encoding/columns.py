@@ -1,12 +1,13 @@
 """Columns of any container, read in bulk where that gives the same answer as `values` does for each cell."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from streamboost.aliases import Column, Value
 from streamboost.encoding import values as rules
-from streamboost.encoding.fields import Column, FieldFormat
+from streamboost.encoding.fields import FieldFormat
 from streamboost.encoding.values import CATEGORY, NUMBER, TIME, FieldType, category_hash, seconds_of, to_text
 
 NOWHERE = np.empty(0, np.intp)
@@ -47,7 +48,7 @@ class FieldValues:
     def row(self, cell: int) -> int:
         return int(cell if self.rows is None else self.rows[cell])
 
-    def distinct(self) -> tuple[list[Any], np.ndarray]:
+    def distinct(self) -> tuple[list[Value], np.ndarray]:
         """Values, with few repeats, and each cell's index into them."""
         if isinstance(self.values, np.ndarray):
             unique, indexes = np.unique(self.values, return_inverse=True)
@@ -140,7 +141,7 @@ def _is_plain(cells: FieldValues, written: FieldFormat) -> bool:
     return not is_grouped and not len(cells.read(NUMBER).mismatches)
 
 
-def to_list(column: Column | None, size: int) -> list[Any]:
+def to_list(column: Column | None, size: int) -> list[Value]:
     if column is None or isinstance(column, list):
         return [None] * size if column is None else column
     if isinstance(column, np.ndarray):
@@ -148,7 +149,7 @@ def to_list(column: Column | None, size: int) -> list[Any]:
     return column.to_pylist()
 
 
-def python_values(column: Column) -> list[Any]:
+def python_values(column: Column) -> list[Value]:
     """The cells as `FieldValues` sees them."""
     values = column if isinstance(column, (list, np.ndarray)) else FieldValues(column).values
     if isinstance(values, np.ndarray) and values.dtype.kind in "mM":

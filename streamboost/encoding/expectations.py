@@ -10,12 +10,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import repeat
 from operator import itemgetter
-from typing import Any
 
 import numpy as np
 
+from streamboost.aliases import AnyRecord, Column, Value
 from streamboost.encoding.columns import FieldValues
-from streamboost.encoding.fields import AnyRecord, Column
 from streamboost.encoding.json_column import JsonColumn
 from streamboost.encoding.nesting import NESTED, SCALARS, RawRecords, is_misshapen
 from streamboost.encoding.schema import MAX_LOG_LINES, Schema
@@ -184,7 +183,7 @@ class Expectations:
         return infer_types(value)[0].per_second > 0 if field_type.per_second else field_type.read(value) is not None
 
 
-def _record(table: Mapping[Any, Column], row: int, gaps: list[str]) -> dict[str, object]:
+def _record(table: Mapping[Value, Column], row: int, gaps: list[str]) -> dict[str, object]:
     """A row's keys, with any nested objects. Where other rows have a field, a gap may stand for no key at all."""
     record = {
         str(key): column[row] if isinstance(column, list | JsonColumn) or getattr(column, "dtype", "") == "O" else None

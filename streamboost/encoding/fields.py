@@ -1,14 +1,12 @@
-"""A field's name, column and format. Importing this is cheap, so that `--help` can read it."""
+"""A field's name and format. Importing this is cheap, so that `--help` can read it."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
+from streamboost.aliases import Value
 from streamboost.errors import ModelFileError
 
-# A pyarrow array, a one-dimensional NumPy array, or a list of Python values with None where a record lacks the field.
-Column: TypeAlias = Any
-AnyRecord: TypeAlias = Mapping[Any, Any]  # as a user gives it
-RowBuffer: TypeAlias = "memoryview[Any]"  # one row of the matrix
+RowBuffer: TypeAlias = "memoryview[Value]"  # one row of the matrix, whose items NumPy does not type
 
 
 def folded(name: str) -> str:

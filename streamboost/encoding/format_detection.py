@@ -6,15 +6,16 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from functools import lru_cache, partial
 from itertools import chain
-from typing import Any, Self
+from typing import Self
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamboost.aliases import Column, Value
 from streamboost.encoding import values
-from streamboost.encoding.fields import Column, FieldFormat, add_formats, folded
+from streamboost.encoding.fields import FieldFormat, add_formats, folded
 from streamboost.encoding.values import AMBIGUOUS_POINT, DATE_PATTERN, DIGITS, PLAIN_NUMBER, iso_day, number_pattern
 from streamboost.errors import InputError
 
@@ -29,7 +30,7 @@ SERIAL = re.compile(r"[1-7]\d{4}([.,]\d+)?")
 NAMES_AN_AMOUNT = re.compile(r"(todate|.day)$")  # as paid_to_date and sales_per_day do
 NAMES_A_CURRENCY = re.compile(r"currency|ccy$")
 SAMPLE_VALUES, MAX_NESTED = 1000, 256
-Cell = tuple[str, int, Any, Any]  # a dotted name, a row, and the object or list that holds it under a key
+Cell = tuple[str, int, Value, Value]  # a dotted name, a row, and the object or list that holds it under a key
 UNKNOWN = FieldFormat("numbers", None)
 
 

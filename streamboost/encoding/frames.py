@@ -4,11 +4,10 @@ import re
 import sys
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache, partial
-from typing import Any
 
 import numpy as np
 
-from streamboost.encoding.fields import Column
+from streamboost.aliases import Column, Frame
 from streamboost.encoding.nesting import Grid, RawRecords
 from streamboost.encoding.predictions import Predictions
 from streamboost.encoding.values import quoted
@@ -31,7 +30,7 @@ def is_frame(X: object) -> bool:
     return _is(X, "pandas", "DataFrame") or _is(X, "polars", "DataFrame") or _is(X, "pyarrow", "Table", "RecordBatch")
 
 
-def to_table(X: Any) -> tuple[RawRecords, int]:
+def to_table(X: Frame) -> tuple[RawRecords, int]:
     if type(X) is list and X and type(X[0]) is dict:
         return X, len(X)
     if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biuf":
@@ -55,7 +54,7 @@ def to_table(X: Any) -> tuple[RawRecords, int]:
     return {str(place): to_column(column) for place, column in enumerate(array.T)}, len(array)
 
 
-def _series_of(frame: Any, labels: list[object], place: int) -> Any:
+def _series_of(frame: Frame, labels: list[object], place: int) -> Column:
     """By name is quicker, but 1 and True would be one name."""
     return frame[labels[place]] if type(labels[place]) is str else frame.iloc[:, place]
 
@@ -71,17 +70,17 @@ def _distinct_names(given: list[object]) -> list[str]:
     return names
 
 
-def unnamed_columns(X: Any) -> list[str]:
+def unnamed_columns(X: Frame) -> list[str]:
     """The fields of a bare array, in the order of its columns. Other containers have none."""
     is_named = is_frame(X) or isinstance(X, Mapping) or (isinstance(X, Sequence) and X and isinstance(X[0], Mapping))
     return [] if is_named else list(map(str, to_table(X)[0]))
 
 
-def _unmasked(array: Any) -> Any:
+def _unmasked(array: Frame) -> Frame:
     return np.array(array.tolist(), object) if _is(array, "numpy.ma", "MaskedArray") else array
 
 
-def to_column(values: Any) -> Column:
+def to_column(values: Column) -> Column:
     if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind != "c":
         return values
     if type(values) is list:
@@ -102,7 +101,7 @@ def to_column(values: Any) -> Column:
     return array
 
 
-def _from_pandas(series: Any) -> Any:
+def _from_pandas(series: Column) -> Column:
     if isinstance(series.dtype, np.dtype):
         return series.values
     import pyarrow as pa
@@ -115,7 +114,7 @@ def _from_pandas(series: Any) -> Any:
     return series.tolist() if isinstance(getattr(array.type, "value_type", array.type), pa.ExtensionType) else array
 
 
-def series_like(X: Any, predictions: Predictions) -> Any:
+def series_like(X: Frame, predictions: Predictions) -> Frame:
     if type(X) is list:
         return predictions.to_list()
     values = predictions.to_numpy()
@@ -133,13 +132,13 @@ def series_like(X: Any, predictions: Predictions) -> Any:
     return sys.modules["pyarrow"].chunked_array([values])
 
 
-def intervals_like(X: Any, predictions: Predictions) -> Any:
+def intervals_like(X: Frame, predictions: Predictions) -> Frame:
     assert predictions.bounds is not None
     names = ["prediction", *predictions.bound_names]
     return frame_like(X, np.column_stack([predictions.values, predictions.bounds]), names)
 
 
-def frame_like(X: Any, values: np.ndarray, names: Sequence[object]) -> Any:
+def frame_like(X: Frame, values: np.ndarray, names: Sequence[object]) -> Frame:
     """`values` is (rows, names). Only pandas and dicts take names that are not text."""
     if _is(X, "pandas", "DataFrame"):
         return sys.modules["pandas"].DataFrame(values, X.index, list(names), copy=False)

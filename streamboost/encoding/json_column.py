@@ -3,18 +3,18 @@
 import json
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
 
+from streamboost.aliases import Column, Value
 from streamboost.encoding.columns import take, to_list
-from streamboost.encoding.fields import Column
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 
-def decode_all(texts: "pa.Array") -> list[Any]:
+def decode_all(texts: "pa.Array") -> list[Value]:
     """Each is valid JSON, or null."""
     joined = b"[%b]" % b",".join([text or b"null" for text in texts.to_pylist()])
     try:
@@ -54,7 +54,7 @@ class JsonColumn:
         }
         return JsonColumn(self.texts.take(rows), None if self.numbers is None else self.numbers.take(rows), members)
 
-    def to_pylist(self, **_: object) -> list[Any]:
+    def to_pylist(self, **_: object) -> list[Value]:
         return decode_all(self.texts)
 
 
@@ -76,7 +76,9 @@ def descend(name: str, column: Column, ignored: Collection[str], depth: int = 1)
             yield from descend(f"{name}.{key}", member, ignored, depth + 1)
 
 
-def opened(columns: Mapping[Any, Column], ignored: Collection[str], most: int, deepest: int) -> Mapping[Any, Column]:
+def opened(
+    columns: Mapping[Value, Column], ignored: Collection[str], most: int, deepest: int
+) -> Mapping[Value, Column]:
     """With the fields inside each `JsonColumn` in its place, unless a record may have one twice or be over a limit."""
     if JsonColumn not in map(type, columns.values()):
         return columns

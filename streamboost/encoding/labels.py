@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamboost.aliases import Column
 from streamboost.encoding.columns import FieldValues
-from streamboost.encoding.fields import Column
 from streamboost.encoding.values import NUMBER, is_blank, quoted
 from streamboost.errors import InputError, OptionError
 from streamboost.losses import Objective

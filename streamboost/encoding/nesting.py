@@ -6,18 +6,19 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from operator import itemgetter
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
+from streamboost.aliases import AnyRecord, Column, Value
 from streamboost.encoding.columns import FieldValues, python_values
-from streamboost.encoding.fields import AnyRecord, Column, folded
+from streamboost.encoding.fields import folded
 from streamboost.encoding.json_column import inside, opened
 from streamboost.encoding.values import is_absent, quoted, to_number
 from streamboost.errors import InputError
 from streamboost.options import Options
 
-RawRecords: TypeAlias = Mapping[Any, Column] | list[AnyRecord]  # by column, or by record
+RawRecords: TypeAlias = Mapping[Value, Column] | list[AnyRecord]  # by column, or by record
 Items: TypeAlias = Iterable[tuple[object, object]]
 NESTED = (Mapping, list, tuple, np.ndarray)
 SCALARS = {float, int, str, bool, type(None)}
@@ -139,7 +140,7 @@ def _flatten_records(
 
 
 def _flatten_columns(
-    columns: Mapping[Any, Column], size: int, ignored: Collection[str], options: Options, bad: dict[int, str]
+    columns: Mapping[Value, Column], size: int, ignored: Collection[str], options: Options, bad: dict[int, str]
 ) -> dict[str, FieldValues]:
     columns = opened(columns, ignored, options.max_fields, options.max_nesting)
     fields = {str(key): FieldValues(column) for key, column in columns.items() if str(key) not in ignored}
@@ -173,3 +174,11 @@ def pick(columns: Mapping[str, Column], name: str) -> Column | None:
     for key in path:
         values = [value.get(key) if isinstance(value, Mapping) else None for value in values]
     return values if any(not is_absent(value) for value in values) else None
+
+
+def pick_field(table: RawRecords, name: str) -> Column | None:
+    """As `pick`, from columns or from records."""
+    if isinstance(table, list):
+        keys = [key for key in (name, name.partition(".")[0]) if any(key in row for row in table)]
+        return pick({key: [row.get(key) for row in table] for key in keys}, name)
+    return pick(table, name)

@@ -10,9 +10,10 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from streamboost.aliases import AnyRecord
 from streamboost.encoding import values
 from streamboost.encoding.columns import PLAIN_NUMBERS
-from streamboost.encoding.fields import AnyRecord, FieldFormat, RowBuffer
+from streamboost.encoding.fields import FieldFormat, RowBuffer
 from streamboost.encoding.nesting import NESTED, SCALARS, Grid, RawRecords, as_rows, leaves
 from streamboost.encoding.records import PartValues, calendar_of_one
 from streamboost.encoding.schema import Schema

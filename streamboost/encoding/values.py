@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -29,7 +28,7 @@ BOOLEANS = {"true": True, "false": False}
 CLOCK = re.compile(r"(?:(-?\d{1,9}) days?,? \+?)?(\d{1,4}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?:\s?([ap])m)?", re.I)
 ANNOTATED_NAN = re.compile(r"[-+]?nan\(\w*\)", re.ASCII)  # as C libraries print it
 SIGNS = str.maketrans("．＋－−", ".+--")  # full-width, and the typographic minus
-NUMBERS: Any = (float, int, numbers.Real, Decimal, np.bool_)
+NUMBERS = (float, int, numbers.Real, Decimal, np.bool_)
 
 
 def is_absent(value: object) -> bool:
@@ -60,7 +59,7 @@ def to_number(value: object) -> float | None:
         try:
             return float(value)
         except OverflowError:
-            return math.inf if value > 0 else -math.inf
+            return math.inf if value > 0 else -math.inf  # type: ignore[operator]
     if isinstance(value, time):
         return value.hour * 3600 + value.minute * 60 + value.second + value.microsecond / 1e6
     return _parse_number(to_text(value)) if isinstance(value, bytes) else None

@@ -7,9 +7,9 @@ from typing import Protocol, cast
 
 import numpy as np
 
+from streamboost.aliases import Column
 from streamboost.encoding.classes import Label, class_key, sorted_codes
 from streamboost.encoding.encoder import Encoder
-from streamboost.encoding.fields import Column
 from streamboost.encoding.predictions import Predictions
 from streamboost.encoding.records import Records
 from streamboost.encoding.values import quoted

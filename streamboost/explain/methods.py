@@ -1,10 +1,8 @@
 """The questions that estimators and frozen predictors both answer."""
 
-from typing import Any
-
+from streamboost.aliases import AnyRecord, Frame
 from streamboost.encoding import frames
 from streamboost.encoding.classes import Label
-from streamboost.encoding.fields import AnyRecord
 from streamboost.explain.contributions import Explainable, contributions
 from streamboost.explain.population import Dependence, Population
 from streamboost.explain.rules import TreeRules, coefficients
@@ -26,7 +24,7 @@ class ExplainerMixin:
         """One row of `explain_many`."""
         return self.explain_many([x], label)[0]
 
-    def explain_many(self, X: object, label: Label | None = None) -> Any:
+    def explain_many(self, X: object, label: Label | None = None) -> Frame:
         """A column for each field, then "tracker" if the model has one, then "baseline".
 
         Each row sums to the raw prediction. For classes, that is the score of `label`: by default the log-odds of the

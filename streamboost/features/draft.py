@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamboost.encoding.fields import AnyRecord
+from streamboost.aliases import AnyRecord
 from streamboost.encoding.values import to_text
 from streamboost.engine.steps import predicting_steps
 from streamboost.features import table

@@ -8,9 +8,9 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
+from streamboost.aliases import AnyRecord
 from streamboost.encoding.classes import Label
 from streamboost.encoding.encoder import Encoder
-from streamboost.encoding.fields import AnyRecord
 from streamboost.encoding.records import Records
 from streamboost.encoding.schema import ColumnName
 from streamboost.encoding.values import CATEGORY, NUMBER, quoted

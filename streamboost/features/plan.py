@@ -1,6 +1,6 @@
 """Which features a model makes, and what they are called. A plan only ever grows."""
 
-from typing import Any
+from typing import TypedDict, Unpack
 
 import msgspec
 import numpy as np
@@ -87,6 +87,15 @@ class Group(msgspec.Struct):
         return "+".join(self.fields) or "all records"
 
 
+class Traits(TypedDict, total=False):
+    """What a `Group` may be given when it is made."""
+
+    parent: int
+    found: bool
+    is_pair: bool
+    since: int
+
+
 class Plan(msgspec.Struct):
     closed: bool = False  # it makes no features, as in a model that was stored before there were any
     time: str | None = None
@@ -138,7 +147,7 @@ class Plan(msgspec.Struct):
         """The fields whose text the kernels need: first the ids, then the free text."""
         return [name for name in self.keyed if name not in self.by_value] + self.texts
 
-    def group(self, fields: list[str], season: int = ALWAYS, **traits: Any) -> Group:
+    def group(self, fields: list[str], season: int = ALWAYS, **traits: Unpack[Traits]) -> Group:
         for group in self.groups:
             if (group.fields, group.season) == (fields, season):
                 return group

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import fields
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
+from streamboost.aliases import Column, Record
 from streamboost.encoding.classes import Label
 from streamboost.encoding.columns import to_list
-from streamboost.encoding.fields import Column
 from streamboost.encoding.predictions import Predictions
 from streamboost.errors import InputError
 from streamboost.model.base_model import BaseModel
@@ -21,7 +21,6 @@ from streamboost.sinks.arrow import to_json
 from streamboost.sources.batch import Batch, Origin
 from streamboost.sources.json_records import to_columns, too_sparse
 
-Record: TypeAlias = dict[str, Any]
 Answer: TypeAlias = Record | str | None  # a prediction, why the record is refused, or None for a label that was taken
 
 PLACE = "\0place"  # a carried column: which of the records a prediction is for

@@ -1,11 +1,9 @@
 """Labels of a class that has yet to persist. A file is read ahead to tell it from a stray, but requests cannot be."""
 
-from typing import Any
-
 import msgspec
 
+from streamboost.aliases import Record, Value
 from streamboost.encoding.classes import STRAY, LabelEncoder
-from streamboost.http.answers import Record
 from streamboost.runtime.checkpoint import RunState
 
 MAX_HELD, MAX_BYTES = 1000, 4096  # labels, and of each. All are dead letters too
@@ -24,7 +22,7 @@ class HeldLabels:
     def has(self, key: int, message: Record) -> bool:
         return key in self.messages and self.messages[key] == _text(message)
 
-    def follow(self, key: int, message: Record, label: Any, refusal: str | None, labels: LabelEncoder) -> bool:
+    def follow(self, key: int, message: Record, label: Value, refusal: str | None, labels: LabelEncoder) -> bool:
         """Hear how a label fared, and return whether it is held. One unlike the classes is a mistake, and is not."""
         is_stray = refusal is not None and STRAY in refusal and labels.resembles_classes(label)
         if is_held := is_stray and len(text := _text(message)) <= MAX_BYTES:

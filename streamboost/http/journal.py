@@ -11,10 +11,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import BinaryIO, Self
 
 import msgspec
 
+from streamboost.aliases import Record
 from streamboost.sinks.journal import writing
 from streamboost.storage.disk import PRIVATE, sync
 
@@ -27,7 +28,7 @@ class Bundle(msgspec.Struct, array_like=True):
     """Records and labels that came at one time."""
 
     time: float
-    records: list[dict[str, Any]]
+    records: list[Record]
     is_label: list[bool]
     may_repeat: bool = False  # there was no join at hand to tell a retry
 

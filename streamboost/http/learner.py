@@ -11,13 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import chain, compress
 from threading import TIMEOUT_MAX
-from typing import Any
+from typing import Final
 
 import numpy as np
 
+from streamboost.aliases import Column, Summary, Value
 from streamboost.encoding.classes import class_key
 from streamboost.encoding.columns import to_list
-from streamboost.encoding.fields import Column
 from streamboost.encoding.values import to_text
 from streamboost.explain.wording import counted
 from streamboost.http.answers import (
@@ -47,12 +47,13 @@ from streamboost.runtime.releasing import Releases
 from streamboost.runtime.scoring import BatchPredictor
 from streamboost.runtime.task import TaskGuess
 from streamboost.runtime.task import is_label as has_label
+from streamboost.sinks.journal import SinkPosition
 from streamboost.sources.batch import Position, empty_batch
 from streamboost.sources.json_records import to_columns
 
 log = logging.getLogger("streamboost")
 
-BUNDLES = "http_bundles"  # the key of this source's position
+BUNDLES: Final = "http_bundles"  # the key of this source's position
 RECORDS_AT_ONCE = 4096
 MAX_REFUSALS = 1000
 
@@ -64,14 +65,14 @@ class AnswerSink:
         self.journal = journal
         self.answers: list[Answer] | None = None  # None while nobody waits for any
 
-    def open(self, position: Position) -> None:
+    def open(self, position: SinkPosition) -> None:
         """There is nothing to restore."""
 
     def write(self, columns: dict[str, Column]) -> None:
         if self.answers is not None:
             fill(self.answers, columns)
 
-    def flush(self) -> Position:
+    def flush(self) -> SinkPosition:
         self.journal.end_file()
         return {}
 
@@ -286,7 +287,7 @@ class Learner:
     def _keys(self, records: list[Record]) -> list[int]:
         return list(map(key_of, map(to_text, self._values(records, str(self.settings.id)))))
 
-    def _values(self, records: list[Record], name: str) -> list[Any]:
+    def _values(self, records: list[Record], name: str) -> list[Value]:
         if None not in (values := [record.get(name) for record in records]):
             return values
         find = self.run.roles.finder.find  # it may be nested, or in another case
@@ -318,7 +319,7 @@ class Learner:
         records = list(chain.from_iterable(each.records for each in bundles))
         times = np.repeat([each.time for each in bundles], [len(each.records) for each in bundles])
         is_label = np.fromiter(chain.from_iterable(each.is_label for each in bundles), bool, len(records))
-        position = {BUNDLES: self.run.position.get(BUNDLES, 0) + len(bundles)}
+        position: Position = {BUNDLES: self.run.position.get(BUNDLES, 0) + len(bundles)}
         for batch in to_batches(records, times, is_label) if records else [empty_batch({})]:
             batch.position = position
             reasons |= {batch.carried[PLACE][row]: reason for row, reason in self.run.take(batch).items()}
@@ -386,10 +387,10 @@ class Learner:
     def _counts(self) -> dict[str, int]:
         return {"retried": self.n_retried, "by_stand_in": self.n_by_stand_in} | self.releases.counts()
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> Summary:
         return self.run.figures() | self._counts()
 
-    def finish(self) -> dict[str, Any]:
+    def finish(self) -> Summary:
         if self._has_begun(is_last=True):
             self._catch_up(TIMEOUT_MAX / 2)
             self._publish_and_save()

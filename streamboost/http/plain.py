@@ -2,10 +2,11 @@
 
 import math
 import time
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from streamboost.aliases import Record, Value
 from streamboost.encoding.columns import read_times
 from streamboost.encoding.labels import read_targets
 from streamboost.encoding.records import span_end
@@ -13,7 +14,7 @@ from streamboost.encoding.values import to_text
 from streamboost.engine import FrozenEngine
 from streamboost.errors import InputError
 from streamboost.features.draft import Draft
-from streamboost.http.answers import Answer, Record, has_plain_answers, to_answers, without
+from streamboost.http.answers import Answer, has_plain_answers, to_answers, without
 from streamboost.http.settings import ServeOptions
 from streamboost.kernels.features.layout import Strings
 from streamboost.model.model import Model
@@ -134,7 +135,7 @@ class PlainWay:
         return to_answers(self.layout, rows.records, range(len(made)), made, self.classes, version)[0]
 
 
-def _are_times(values: list[Any]) -> bool:
+def _are_times(values: list[Value]) -> bool:
     """Any finite number is one."""
     if {int, float}.issuperset(map(type, values)) and all(abs(each) < 2**63 for each in values):
         return True

@@ -1,7 +1,6 @@
 """Two changes to how uvicorn speaks HTTP."""
 
 import asyncio
-from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -17,7 +16,7 @@ class GatheringTransport:
     def __init__(self, transport: asyncio.Transport) -> None:
         self.transport, self.is_closing, self.parts = transport, transport.is_closing, list[bytes]()
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self.transport, name)
 
     def write(self, data: bytes) -> None:

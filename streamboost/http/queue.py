@@ -10,17 +10,22 @@ import socket
 import time
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any, Protocol
+from typing import Protocol, TypeVar, TypeVarTuple
 
 import msgspec
 
-from streamboost.http.answers import Answer, Record
+from streamboost.aliases import Record, Summary
+from streamboost.http.answers import Answer
 from streamboost.http.settings import ReplicaOptions
+from streamboost.model.base_model import BaseModel
+from streamboost.runtime.scoring import BatchPredictor
 
 MAX_WAITING_REQUESTS, MAX_WAITING_RECORDS, MAX_WAITING_BYTES = 1024, 50_000, 2**24
 MAX_SMALL_RECORDS = 100  # of a request. More are worth the way of a batch
 FULL_BUNDLE = 64  # requests. Until there are so many, each pass of the loop that brings more is followed by another
 LONG_BUNDLE_SECONDS, MAX_PAUSE_SECONDS = 0.005, 0.05
+Arguments = TypeVarTuple("Arguments")
+Result = TypeVar("Result")
 
 
 class Unavailable(Exception):
@@ -34,6 +39,12 @@ class Service(Protocol):
 
     @property
     def settings(self) -> ReplicaOptions: ...
+
+    @property
+    def model(self) -> BaseModel | None: ...
+
+    @property
+    def scorer(self) -> BatchPredictor: ...
 
     @property
     def trouble(self) -> str | None:
@@ -54,9 +65,9 @@ class Service(Protocol):
     def tick(self, report: Callable[[], None]) -> None:
         """Whatever is done by the clock. `report` is then called, by a thread that may use the model."""
 
-    def figures(self) -> dict[str, Any]: ...
+    def figures(self) -> Summary: ...
 
-    def finish(self) -> dict[str, Any]:
+    def finish(self) -> Summary:
         """The summary, once all is saved."""
 
 
@@ -150,7 +161,7 @@ class RequestQueue:
         self.n_records -= stop
         return True
 
-    def guarded(self, work: Callable[..., Any], *arguments: Any) -> Any:
+    def guarded(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         """An error stops the server, with its last checkpoint and its journal as they were."""
         if self.failure is None:
             try:

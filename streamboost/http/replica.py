@@ -4,10 +4,10 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from streamboost.aliases import Summary
 from streamboost.explain.contributions import TreeExplainer
 from streamboost.http.answers import (
     MAX_ONE_BY_ONE,
@@ -93,7 +93,7 @@ class Replica:
         self.shift.add_predictions(predictions)
         return answers
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> Summary:
         if self.model and self.unwatched:
             self.shift.add_records(self.model.encoder.read_known(list(self.unwatched), len(self.unwatched), True))
             self.unwatched.clear()
@@ -105,5 +105,5 @@ class Replica:
             "models_refused": self.models.refused,
         }
 
-    def finish(self) -> dict[str, Any]:
+    def finish(self) -> Summary:
         return self.figures()

@@ -4,7 +4,6 @@ import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
 
 import msgspec
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -15,8 +14,9 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from streamboost.aliases import Record, Value
 from streamboost.encoding.values import quoted
-from streamboost.http.answers import Answer, Record
+from streamboost.http.answers import Answer
 from streamboost.http.openapi import describe
 from streamboost.http.queue import MAX_WAITING_RECORDS, RequestQueue, Unavailable
 from streamboost.runtime.monitoring import Monitor, registry_of
@@ -32,7 +32,7 @@ JSON = (b"content-type", b"application/json")
 _decode = msgspec.json.Decoder().decode
 
 
-def parse(body: bytes) -> Any:
+def parse(body: bytes) -> object:
     try:
         try:
             value = _decode(body)
@@ -81,7 +81,8 @@ class Uploads:
         return bytes(body)
 
 
-def _explain(_: Request | None, error: Any) -> Response:
+def _explain(_: Request | None, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
     return Response(to_json({"error": error.detail}), error.status_code, error.headers, "application/json")
 
 
@@ -119,7 +120,7 @@ class Intake:
         await send({"type": "http.response.start", "status": status, "headers": headers})
         return await send({"type": "http.response.body", "body": data})
 
-    async def _submit_usable(self, given: list[Any], n_bytes: int) -> list[Answer]:
+    async def _submit_usable(self, given: list[Value], n_bytes: int) -> list[Answer]:
         if len(given) > MAX_WAITING_RECORDS:
             raise _too_large()
         if not self.transform and set(map(type, given)) == {dict} and not any(map(may_be_wrapped, given)):
@@ -129,7 +130,7 @@ class Intake:
         answers = iter(await self.queue.submit(records, self.are_labels, n_bytes) if records else ())
         return [next(answers) if isinstance(each, dict) else each for each in checked]
 
-    def _checked(self, given: Any) -> Record | str | None:
+    def _checked(self, given: object) -> Record | str | None:
         """The record to submit, why there is none, or None for a change event that holds no row."""
         if not isinstance(given, dict):
             return f"a record must be a JSON object with named fields, not {quoted(given)}"
@@ -146,7 +147,7 @@ class Intake:
         except Exception as error:
             return f"the transform failed: {error!r}"
 
-    def _reply(self, answers: list[Answer], is_array: bool) -> tuple[int, Any]:
+    def _reply(self, answers: list[Answer], is_array: bool) -> tuple[int, object]:
         if str not in map(type, answers):
             return 200, {"accepted": len(answers)} if self.are_labels else answers if is_array else answers[0]
         refused = [{"index": index, "error": each} for index, each in enumerate(answers) if isinstance(each, str)]

@@ -8,10 +8,11 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from functools import partial
 
 import uvicorn
 
+from streamboost.aliases import Summary
 from streamboost.http.access import Access
 from streamboost.http.protocol import HttpProtocol
 from streamboost.http.queue import RequestQueue, Service, Unavailable
@@ -22,17 +23,18 @@ from streamboost.runtime.transform import Transform
 log = logging.getLogger("streamboost")
 
 TICK_SECONDS, SWITCH_SECONDS = 0.05, 0.0002
-UVICORN: dict[str, Any] = {
-    "lifespan": "off",
-    "ws": "none",
-    "log_config": None,
-    "log_level": "error",
-    "access_log": False,
-    "proxy_headers": False,
-    "server_header": False,
-    "timeout_keep_alive": 75,  # longer than that of the usual load balancers, or they would reuse a closing connection
-    "timeout_graceful_shutdown": 10,
-}
+configure = partial(
+    uvicorn.Config,
+    lifespan="off",
+    ws="none",
+    log_config=None,
+    log_level="error",
+    access_log=False,
+    proxy_headers=False,
+    server_header=False,
+    timeout_keep_alive=75,  # longer than that of the usual load balancers, or they would reuse a closing connection
+    timeout_graceful_shutdown=10,
+)
 
 
 @contextmanager
@@ -65,7 +67,7 @@ def run_server(
     """Requests that have begun are answered before it returns. Raises whatever stopped the service."""
     queue = RequestQueue(service, listener)
 
-    def figures() -> dict[str, Any]:
+    def figures() -> Summary:
         return service.figures() | {"requests": queue.n_requests, "overloaded": queue.n_overloaded}
 
     def report_now() -> None:
@@ -77,7 +79,7 @@ def run_server(
             watch(service)
 
     app = Access(application(queue, monitor, report_now, transform, token is not None), token)
-    server = uvicorn.Server(config := uvicorn.Config(app, http=HttpProtocol, interface="asgi3", **UVICORN))
+    server = uvicorn.Server(config := configure(app, http=HttpProtocol, interface="asgi3"))
 
     async def serve() -> None:
         serving = asyncio.create_task(server.serve([listener]))

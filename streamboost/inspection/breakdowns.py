@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FixedLocator, FuncFormatter
 
+from streamboost.aliases import Summary
 from streamboost.inspection import page, verdict
 from streamboost.inspection.charts import BLUE, GREEN, INK, ORANGE, RED, Canvas, as_percent, as_times
 from streamboost.inspection.overview import TextTable
-from streamboost.inspection.verdict import Summary
 from streamboost.metrics.names import is_rare
 from streamboost.metrics.prequential import MAX_SEGMENTS, OTHER_SEGMENTS
 from streamboost.model.model import Model

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import Any
 
 import matplotlib.style
 import numpy as np
@@ -77,7 +76,7 @@ class Canvas:
     @contextmanager
     def _styled(self) -> Iterator[None]:
         # Each chart needs ids of its own: a clip path is not found in a hidden twin.
-        style: Any = STYLE | {"svg.hashsalt": str(next(self.numbers))}
+        style = STYLE | {"svg.hashsalt": str(next(self.numbers))}
         with matplotlib.style.context(style, after_reset=True), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "AutoDateLocator was unable")  # it then takes the nearest interval
             warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text, in its own fonts

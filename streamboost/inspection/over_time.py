@@ -6,11 +6,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FixedLocator
 
+from streamboost.aliases import Summary
 from streamboost.explain.contributions import TreeExplainer
 from streamboost.inspection import breakdowns, page, verdict
 from streamboost.inspection.charts import BLUE, GREY, INK, ORANGE, RED, SERIES, Canvas, Draw, as_percent, as_times
 from streamboost.inspection.moved_fields import Move, moved_fields
-from streamboost.inspection.verdict import Summary
 from streamboost.metrics.names import HIGHER_IS_BETTER, leading, loss_name
 from streamboost.model.model import Model
 

@@ -1,10 +1,11 @@
 """The facts about a model, and how they are put to people."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from streamboost.aliases import Summary
 from streamboost.encoding.classes import sorted_codes
 from streamboost.inspection import verdict
-from streamboost.inspection.verdict import Summary, format_metric
+from streamboost.inspection.verdict import format_metric
 from streamboost.model.base_model import BaseModel
 from streamboost.model.model import Model
 from streamboost.model.persistence import Extra, open_model
@@ -12,12 +13,12 @@ from streamboost.model.persistence import Extra, open_model
 MAX_SHOWN = 5  # of alarms and files, and twice as many classes
 
 
-def inspect(model: object) -> dict[str, Any]:
+def inspect(model: object) -> Summary:
     """What `streamboost inspect --json` prints. `model` is an estimator, a frozen predictor, or the path of either."""
     return overview(*open_model(model))
 
 
-def overview(model: BaseModel, extra: Extra) -> dict[str, Any]:
+def overview(model: BaseModel, extra: Extra) -> Summary:
     with model.lock:
         classes = model.classes
         facts = {

@@ -4,9 +4,9 @@ import html
 from collections.abc import Iterable
 from itertools import chain, repeat
 
+from streamboost.aliases import Summary
 from streamboost.explain.wording import printable
 from streamboost.inspection.overview import TextTable, fact_table, field_table, score_table
-from streamboost.inspection.verdict import Summary
 
 FIELDS_SHOWN = 10
 # Nothing may load or run, whatever else goes wrong.

@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
+from streamboost.aliases import Summary
 from streamboost.explain.wording import counted
 from streamboost.metrics.names import (
     CLEAR_NATS,
@@ -16,8 +16,6 @@ from streamboost.metrics.names import (
     leading,
     loss_name,
 )
-
-Summary = Mapping[str, Any]  # a command's JSON. Its keys depend on the task, the loss and the baselines
 
 SECONDARY = ("log_loss", "roc_auc", "average_precision", "share_below", "coverage", "interval_width", "rmse", "mae")
 PERCENTAGES = ("accuracy", "precision", "recall", "alert_rate", "positive_rate", "predicted_rate", "error_rate")

@@ -6,18 +6,26 @@ retries, checksums and codecs all stay the client's. `tests/kafka/test_bulk.py` 
 
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 from kafka import IsolationLevel, KafkaConsumer, KafkaProducer, TopicPartition, errors
 from kafka.producer.future import FutureRecordMetadata
 from kafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
+from kafka.record.legacy_records import LegacyRecordBatch
 from kafka.record.memory_records import MemoryRecords
 
 from streamboost.kafka.messages import NO_MESSAGES, Messages, join
 from streamboost.kernels.wire.records import EPOCH, N_COLUMNS, OFFSET, index_records, write_records
 
 Watch = Callable[[FutureRecordMetadata], None]
+
+
+class AbortedTransaction(Protocol):
+    producer_id: int
+    first_offset: int
+
+
 UNPACKED_BYTES = 2**22  # of a fetch at one time, since it may have been compressed a thousandfold
 
 
@@ -52,7 +60,7 @@ class FetchedPartition:
         batches: MemoryRecords,
         check_crcs: bool,
         isolation_level: int,
-        aborted_transactions: list[Any] | None,
+        aborted_transactions: list[AbortedTransaction] | None,
         on_drain: Callable[["FetchedPartition"], None],
         **_: object,
     ) -> None:
@@ -135,7 +143,7 @@ class FetchedPartition:
         )
 
 
-def upgraded(old: Any) -> DefaultRecordBatch:
+def upgraded(old: LegacyRecordBatch) -> DefaultRecordBatch:
     """A batch in a format from before Kafka 0.11, which an old log may still hold."""
     records = list(old)
     builder = DefaultRecordBatchBuilder(2, 0, False, -1, -1, -1, 2**31)
@@ -176,14 +184,14 @@ def follow_up(producer: KafkaProducer, sent: FutureRecordMetadata, messages: Mes
         return count
 
 
-class LazyFutures(list[Any]):
+class LazyFutures(list[FutureRecordMetadata | None]):
     """A batch has a future for each message, but looks at them only when it is split."""
 
-    def __init__(self, futures: list[Any], of_batch: object, watch: Watch) -> None:
+    def __init__(self, futures: list[FutureRecordMetadata | None], of_batch: object, watch: Watch) -> None:
         super().__init__(futures)
         self.of_batch, self.watch = of_batch, watch
 
-    def __getitem__(self, row: Any) -> Any:
+    def __getitem__(self, row: int) -> FutureRecordMetadata:  # type: ignore[override]
         if (future := super().__getitem__(row)) is None:
             self.watch(future := FutureRecordMetadata(self.of_batch, row, None, None, -1, -1, -1))
         return future

@@ -5,12 +5,12 @@ import logging
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
 
 import msgspec
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
+from streamboost.aliases import Value
 from streamboost.errors import OptionError
 from streamboost.kafka import oauth
 
@@ -31,7 +31,7 @@ for talkative in ("kafka.admin.client", "kafka.net.connection", "kafka.protocol.
     logging.getLogger(talkative).addFilter(lambda record: record.levelno > logging.DEBUG)
 
 
-def gather_settings(given: Mapping[str, Any] | None) -> dict[str, Any]:
+def gather_settings(given: Mapping[str, object] | None) -> dict[str, Value]:
     """Check the settings and give each its type. The environment wins over `given`."""
     environment = {name[len(PREFIX) :].lower(): text for name, text in os.environ.items() if name.startswith(PREFIX)}
     settings = {name: typed(name, value) for name, value in {**(given or {}), **environment}.items()}

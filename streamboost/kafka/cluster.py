@@ -5,11 +5,12 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from logging.handlers import BufferingHandler
-from typing import Any, NamedTuple, Self, cast
+from typing import NamedTuple, Self, TypeVar, cast
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
 from kafka.admin import ConfigResource
 
+from streamboost.aliases import Value
 from streamboost.errors import BrokerError, OptionError
 from streamboost.kafka.bulk import fetch_in_bulk
 from streamboost.kafka.client_settings import REGISTRY_PREFIX, gather_settings
@@ -22,8 +23,10 @@ EARLIEST, LATEST = -2, -1  # the protocol's stand-ins for a timestamp
 OUTAGE = (errors.RetriableError, errors.UnknownBrokerIdError)
 HUNG_UP = "socket disconnected"
 
+Client = TypeVar("Client", KafkaAdminClient, KafkaConsumer, KafkaProducer)
+
 # Azure Event Hubs has the narrowest published limits of the managed services, and these keep within them.
-TUNING: dict[str, Any] = {
+TUNING: dict[str, Value] = {
     "client_id": "streamboost",
     "bootstrap_timeout_ms": 5_000,
     "request_timeout_ms": 30_000,  # over 20 s
@@ -59,7 +62,7 @@ def describe_place(partition: TopicPartition, offset: int) -> str:
 class Cluster:
     """A context that closes the clients that it made, and turns their exceptions into `BrokerError`."""
 
-    def __init__(self, servers: str, settings: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, servers: str, settings: Mapping[str, object] | None = None) -> None:
         self.servers, self.is_away = servers, False
         self._settings = TUNING | gather_settings(settings)
         self._settings["bootstrap_servers"] = servers.replace(" ", "").split(",")
@@ -101,7 +104,7 @@ class Cluster:
         self._clients.callback(abandon, producer)
         return producer
 
-    def _connect(self, client: Any, **fixed: Any) -> Any:
+    def _connect(self, client: type[Client], **fixed: object) -> Client:
         settings = {name: value for name, value in self._settings.items() if name in client.DEFAULT_CONFIG}
         with connection_failures() as failures:
             try:

@@ -1,17 +1,16 @@
 """Kafka messages as a batch of records."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from streamboost.encoding.fields import Column
+from streamboost.aliases import Column, Record
 from streamboost.errors import OptionError
 from streamboost.kafka.cluster import describe_place
 from streamboost.kafka.messages import NO_MESSAGES, Message, Messages
-from streamboost.kafka.registry import Registry, framed, schema_name
+from streamboost.kafka.registry import Deserializer, Registry, framed, schema_name
 from streamboost.kernels.wire import records as layout
 from streamboost.kernels.wire.octets import gather
 from streamboost.sources.batch import Batch, Origin, Rejected
@@ -20,7 +19,6 @@ from streamboost.sources.file_options import too_long
 from streamboost.sources.json_records import Parsed, by_column, parse_buffer, parse_record
 from streamboost.sources.user_function import UserFunction
 
-Deserializer = Callable[[bytes], dict[str, Any]]
 MAX_BATCH, MAX_BATCH_BYTES = 8_192, 2**24
 KEY = "source_key"
 # How a message names its schema: Apicurio's long id, Confluent's id, AWS Glue's version, or Avro's fingerprint.
@@ -38,7 +36,7 @@ class MessageDecoder:
         if deserializer and registry:
             raise OptionError("give either a deserializer or a schema registry")
         self.max_bytes, self.labels_topic, self.registry = max_bytes, labels_topic, registry
-        self.deserializer: UserFunction[bytes, dict[str, Any]] | None = None
+        self.deserializer: UserFunction[bytes, Record] | None = None
         if deserializer:
             self.deserializer = UserFunction(lambda data: dict(deserializer(data)), "deserializer", schema_reference)
 
@@ -90,7 +88,7 @@ class MessageDecoder:
                 reasons[at] = encoding_of(message) or reasons[at]
         return parsed
 
-    def _deserialize(self, deserializer: UserFunction[bytes, dict[str, Any]], values: list[bytes]) -> Parsed | None:
+    def _deserialize(self, deserializer: UserFunction[bytes, Record], values: list[bytes]) -> Parsed | None:
         reasons = {index: too_long(self.max_bytes) for index, value in enumerate(values) if len(value) > self.max_bytes}
         short = [index for index in range(len(values)) if index not in reasons]
         records, errors = deserializer.map([values[index] for index in short])

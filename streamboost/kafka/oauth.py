@@ -5,9 +5,9 @@ import logging
 import threading
 import time
 from base64 import b64encode
+from collections.abc import Mapping
 from http.client import HTTPException
 from pathlib import Path
-from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import quote_plus, urlencode
 from urllib.request import Request, urlopen
@@ -15,6 +15,7 @@ from urllib.request import Request, urlopen
 from kafka.errors import KafkaConnectionError
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
+from streamboost.aliases import Value
 from streamboost.errors import OptionError
 
 log = logging.getLogger("streamboost")
@@ -31,7 +32,7 @@ SHARE_OF_LIFE = 0.8  # after which a token is renewed
 class TokenProvider(AbstractTokenProvider):
     """By OAuth's grant for client credentials, or from a file that something else keeps fresh."""
 
-    def __init__(self, settings: dict[str, Any]) -> None:
+    def __init__(self, settings: Mapping[str, Value]) -> None:
         given = {name.removeprefix(PREFIX): value for name, value in settings.items()}
         self._given, self._extensions = given, _pairs(given.get("extensions", {}))
         if ("token_file" in given) == (given.keys() >= {"token_endpoint_url", "client_id", "client_secret"}):
@@ -74,7 +75,7 @@ class TokenProvider(AbstractTokenProvider):
         return answer["access_token"], float(answer.get("expires_in") or USUAL_LIFE_SECONDS)
 
 
-def _pairs(extensions: Any) -> dict[str, str]:
+def _pairs(extensions: str | Mapping[str, object]) -> dict[str, str]:
     """A table, or "a=1,b=2"."""
     try:
         pairs = [each.split("=", 1) for each in extensions.split(",")] if isinstance(extensions, str) else extensions

@@ -2,21 +2,14 @@
 
 import logging
 from datetime import UTC, datetime
-from typing import TypedDict
 
 from kafka import TopicPartition
 
 from streamboost.errors import BrokerError, OptionError
 from streamboost.kafka.cluster import EARLIEST, LATEST, Cluster, Topic, describe_place
+from streamboost.sources.batch import TopicOffsets
 
 log = logging.getLogger("streamboost")
-
-
-class TopicOffsets(TypedDict):
-    """What a checkpoint keeps of one topic."""
-
-    id: str | None
-    offsets: list[int]  # of the next message in each partition
 
 
 def parse_time(text: str, option: str) -> int:

@@ -133,7 +133,7 @@ class ModelTopic:
 class ModelPath:
     def __init__(self, path: Location) -> None:
         self.path = path
-        self.seen: tuple[int, ...] = ()
+        self.seen: tuple[int | str, ...] = ()
         path.stat()  # a mistyped path is an error now, and not a wait without end
 
     def history(self) -> list[Loader]:

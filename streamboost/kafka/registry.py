@@ -9,12 +9,16 @@ import re
 import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 from urllib.parse import urlsplit
 
+from streamboost.aliases import Record
 from streamboost.errors import BrokerError, OptionError, needs_extra
 from streamboost.kafka.client_settings import REGISTRY_PREFIX
 from streamboost.kafka.messages import Message
+
+if TYPE_CHECKING:
+    from confluent_kafka.schema_registry import Schema as StoredSchema
 
 log = logging.getLogger("streamboost")
 
@@ -29,7 +33,15 @@ UNKNOWN_SECONDS = 15.0  # a replica may lag, so it must deny a schema for this l
 MEMORY_SECONDS = 60.0  # for which it is then believed
 MAX_SCHEMAS = 10_000
 
-Decoder = Callable[[bytes], dict[str, Any]]
+Deserializer = Callable[[bytes], Record]
+
+
+class Reference(Protocol):
+    """The client types these as optional, but a registry gives them all."""
+
+    name: str
+    subject: str
+    version: int
 
 
 class Schema(NamedTuple):
@@ -64,7 +76,7 @@ class Registry:
         except (ValueError, TypeError, OSError) as error:
             raise OptionError(f"the settings of the schema registry are wrong: {error}") from None
         self.url, self.is_away, self._decoder_for = url, False, decoder_for
-        self._decoders: dict[bytes, Decoder] = {}
+        self._decoders: dict[bytes, Deserializer] = {}
         self._refusals: dict[bytes, tuple[str, float]] = {}  # why there is no decoder, and until when that holds
         self._failing_since: float | None = None
         self._denying_since: float | None = None
@@ -74,7 +86,7 @@ class Registry:
     def close(self) -> None:
         self._client.close()
 
-    def decode(self, frame: bytes, payload: bytes) -> dict[str, Any]:
+    def decode(self, frame: bytes, payload: bytes) -> Record:
         """After `prepare`. A ValueError says what is wrong with the message."""
         if (decoder := self._decoders.get(frame)) is None:
             raise ValueError(self._refusals[frame][0])
@@ -126,8 +138,8 @@ class Registry:
         get = self._client.get_schema_by_guid if frame[0] else self._client.get_schema
         found, imports = get(schema_name(frame)), dict[str, str]()  # type: ignore[arg-type]
 
-        def gather(schema: Any) -> str:
-            for each in schema.references or ():
+        def gather(schema: "StoredSchema") -> str:
+            for each in cast(list[Reference], schema.references or []):
                 if each.name not in imports:
                     imports[each.name] = gather(self._client.get_version(each.subject, each.version, True).schema)
             if not isinstance(schema.schema_str, str):

@@ -13,15 +13,18 @@ from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import fastavro
 import grpc_tools  # noqa: F401 (run as a program, but its absence is to show at once)
 from confluent_kafka.schema_registry.common.serde import SchemaId
+from fastavro.types import NamedSchemas
 from google.protobuf import descriptor_pool, json_format, message_factory
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
+from google.protobuf.message import Message
 
-from streamboost.kafka.registry import Decoder, Schema
+from streamboost.aliases import Record, Value
+from streamboost.kafka.registry import Deserializer, Schema
 from streamboost.sources.envelopes import decimal, time_reader
 from streamboost.sources.json_records import parse_record
 
@@ -33,7 +36,7 @@ IMPORT = re.compile(r"""\bimport\s+(?:public\s+|weak\s+)?["']([^"']+)""")
 CONNECT_TYPE = "connect.name"
 
 
-def decoder_for(schema: Schema) -> Decoder:
+def decoder_for(schema: Schema) -> Deserializer:
     if schema.kind == "JSON":
         return parse_record
     if schema.kind not in ("AVRO", "PROTOBUF"):
@@ -41,14 +44,14 @@ def decoder_for(schema: Schema) -> Decoder:
     return avro_decoder(schema) if schema.kind == "AVRO" else protobuf_decoder(schema)
 
 
-def avro_decoder(schema: Schema) -> Decoder:
-    named: dict[str, Any] = {}
+def avro_decoder(schema: Schema) -> Deserializer:
+    named: NamedSchemas = {}
     for text in schema.imports.values():
         with suppress(fastavro.schema.SchemaParseException):  # two imports may define one type
             fastavro.parse_schema(json.loads(text, object_hook=_with_logical_type), named)
     parsed = fastavro.parse_schema(json.loads(schema.text, object_hook=_with_logical_type), named)
 
-    def decode(payload: bytes) -> Any:
+    def decode(payload: bytes) -> Value:
         record = fastavro.schemaless_reader(stream := io.BytesIO(payload), parsed)
         if stream.tell() < len(payload):  # any bytes at all may pass for the start of some record
             raise ValueError("bytes are left over")
@@ -57,21 +60,21 @@ def avro_decoder(schema: Schema) -> Decoder:
     return decode
 
 
-def _with_logical_type(part: dict[str, Any]) -> dict[str, Any]:
+def _with_logical_type(part: Record) -> Record:
     if part.get("type") in ("int", "long") and (read := time_reader(name := str(part.get(CONNECT_TYPE)))):
         fastavro.read.LOGICAL_READERS[f"{part['type']}-{name}"] = lambda count, *_: read(count)
         return part | {"logicalType": name}
     return part
 
 
-def protobuf_decoder(schema: Schema) -> Decoder:
+def protobuf_decoder(schema: Schema) -> Deserializer:
     files = {file.name: file for file in _descriptors(schema.imports | {MAIN_FILE: schema.text})}
     pool = descriptor_pool.DescriptorPool()
     for file in files.values():
         pool.Add(file)
 
     @cache
-    def message_class(indexes: tuple[int, ...]) -> Any:
+    def message_class(indexes: tuple[int, ...]) -> type[Message]:
         """[1, 0] is the first message that is nested in the file's second."""
         names, choices = [files[MAIN_FILE].package], files[MAIN_FILE].message_type
         for index in indexes:
@@ -79,7 +82,7 @@ def protobuf_decoder(schema: Schema) -> Decoder:
             choices = choices[index].nested_type
         return message_factory.GetMessageClass(pool.FindMessageTypeByName(".".join(filter(None, names))))
 
-    def decode(payload: bytes) -> Any:
+    def decode(payload: bytes) -> Value:
         rest = (header := SchemaId("PROTOBUF")).from_bytes(io.BytesIO(bytes(5) + payload))
         return _plain(message_class(tuple(header.message_indexes or ())).FromString(rest.read()))
 
@@ -124,13 +127,13 @@ def _add_built_in(name: str, known: FileDescriptorSet, texts: dict[str, str]) ->
                 _add_built_in(each.name, known, texts)
 
 
-def _plain(message: Any) -> Any:
+def _plain(message: Message) -> object:
     """A number that is left at 0 is not sent, and is 0 all the same. Only a field that can be absent is missing."""
     return _reader(message.DESCRIPTOR)(message)
 
 
 @cache
-def _reader(descriptor: Any) -> Callable[[Any], Any]:
+def _reader(descriptor: Descriptor) -> Callable[[Message], object]:
     if descriptor.file.name == "google/protobuf/wrappers.proto":
         return lambda message: message.value
     if descriptor.file.name == "google/protobuf/struct.proto":
@@ -143,7 +146,7 @@ def _reader(descriptor: Any) -> Callable[[Any], Any]:
     }
 
 
-def _field_reader(field: Any) -> Callable[[Any], Any]:
+def _field_reader(field: FieldDescriptor) -> Callable[[Value], object]:
     if field.message_type and field.message_type.GetOptions().map_entry:
         read = _field_reader(field.message_type.fields_by_name["value"])
         return lambda entries: {str(key): read(entries[key]) for key in sorted(entries)}
@@ -158,7 +161,7 @@ def _enum_name(names: dict[int, str], number: int) -> str:
     return names.get(number, f"unknown {number}")
 
 
-WELL_KNOWN: dict[str, Callable[[Any], Any]] = {
+WELL_KNOWN: dict[str, Callable[[Message], object]] = {
     "google.protobuf.Timestamp": lambda message: message.ToDatetime(UTC),
     "google.protobuf.Duration": lambda message: message.seconds + message.nanos / 1e9,
     "google.type.Date": lambda message: f"{message.year:04}-{message.month:02}-{message.day:02}",

@@ -12,7 +12,7 @@ from kafka import TopicPartition, errors
 from kafka.partitioner import DefaultPartitioner
 from kafka.producer.future import FutureRecordMetadata
 
-from streamboost.encoding.fields import Column
+from streamboost.aliases import Column
 from streamboost.errors import BrokerError
 from streamboost.kafka import bulk
 from streamboost.kafka.cluster import Cluster, describe_place
@@ -20,8 +20,9 @@ from streamboost.kafka.decoding import KEY
 from streamboost.kafka.messages import pack
 from streamboost.kernels.wire.records import TIMESTAMP, partition_keys
 from streamboost.sinks.arrow import to_json
+from streamboost.sinks.journal import SinkPosition
 from streamboost.sinks.text_formats import JsonLinesFormat
-from streamboost.sources.batch import Position, Rejected
+from streamboost.sources.batch import Rejected
 
 log = logging.getLogger("streamboost")
 
@@ -85,13 +86,13 @@ class TopicWriter:
                 count = bulk.follow_up(self._producer, sent, rest, self._watch) if (rest := own[done + 1 :]) else 0
                 self._n_sent, done = self._n_sent + count, done + 1 + count
 
-    def open(self, position: Position) -> None:
+    def open(self, position: SinkPosition) -> None:
         """There is nothing to restore."""
 
     def close(self) -> None:
         """The cluster closes its clients."""
 
-    def flush(self) -> Position:
+    def flush(self) -> SinkPosition:
         """Return once the broker holds everything sent. The producer's flush() would hide a failure."""
         while self._unconfirmed:
             self._confirm_oldest()

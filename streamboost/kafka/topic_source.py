@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Final
 
 from kafka import TopicPartition, errors
 
@@ -14,12 +15,14 @@ from streamboost.kafka.cluster import EARLIEST, LATEST, Cluster, describe_place
 from streamboost.kafka.decoding import MessageDecoder
 from streamboost.kafka.merge import PartitionBuffer, deferred, take_in_turn
 from streamboost.kafka.messages import NO_MESSAGES, Messages
-from streamboost.kafka.offsets import TopicOffsets, resume_offsets
-from streamboost.sources.batch import Batch, Position
+from streamboost.kafka.offsets import resume_offsets
+from streamboost.sources.batch import Batch, Position, TopicOffsets
 
 log = logging.getLogger("streamboost")
 
-OFFSETS, SKIPPED = "kafka", "kafka_skipped"  # its keys in a position. Those of files are left as they are.
+# Its keys in a position. Those of files are left as they are.
+OFFSETS: Final = "kafka"
+SKIPPED: Final = "kafka_skipped"
 POLL_MS = 100
 MAX_BUFFERED = 4_000  # how many may wait in a buffer before its partition is paused
 REFRESH_SECONDS = 1.0  # between looks for new partitions, new ends and remade topics

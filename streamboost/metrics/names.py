@@ -1,7 +1,6 @@
 """Which of a summary's keys are baselines, and which metrics lead. Importing this is cheap."""
 
-from collections.abc import Mapping
-from typing import Any
+from streamboost.aliases import Summary
 
 RARE = 0.1  # a share of positives below which accuracy says little
 CLEAR_NATS = 3.0  # of log loss in all, which makes the labels twenty times likelier
@@ -15,17 +14,17 @@ BASELINES = (
 )
 
 
-def loss_name(scores: Mapping[str, Any]) -> str | None:
+def loss_name(scores: Summary) -> str | None:
     """The metric by which a model is judged."""
     known = (name for name in scores if name in ("log_loss", "log_density") or f"mean_{name}" in scores)
     return next(known, None)
 
 
-def is_rare(scores: Mapping[str, Any]) -> bool:
+def is_rare(scores: Summary) -> bool:
     return (rate := scores.get("positive_rate")) is not None and min(rate, 1 - rate) < RARE
 
 
-def leading(scores: Mapping[str, Any]) -> list[str]:
+def leading(scores: Summary) -> list[str]:
     """The metrics to show first."""
     if (name := loss_name(scores)) != "log_loss":
         return [name] if name else []
@@ -35,7 +34,7 @@ def leading(scores: Mapping[str, Any]) -> list[str]:
     return ["average_precision" if scores["positive_rate"] < RARE else "roc_auc", name]
 
 
-def baselines_of(scores: Mapping[str, Any], name: str) -> dict[str, float]:
+def baselines_of(scores: Summary, name: str) -> dict[str, float]:
     """Each baseline's value of one metric, best first."""
     found = {each: value for each in BASELINES if (value := scores.get(f"{each}_{name}")) is not None}
     return dict(sorted(found.items(), key=lambda item: item[1], reverse=name in HIGHER_IS_BETTER))
@@ -45,7 +44,7 @@ def is_better(name: str, one: float, other: float) -> bool:
     return one > other if name in HIGHER_IS_BETTER else one < other
 
 
-def beaten_by(scores: Mapping[str, Any]) -> list[str]:
+def beaten_by(scores: Summary) -> list[str]:
     """The keys of the baselines that did better than the model in a leading metric: in the loss first, best first."""
     return [
         f"{baseline}_{name}"

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
+from streamboost.aliases import Summary
 from streamboost.encoding.classes import Label, positive_codes
 from streamboost.engine.arrays import Arrays, length_of, require, resized, restore
 from streamboost.kernels.scoring import NUMBER, SEGMENT, TIME
@@ -142,8 +142,8 @@ class Metrics:
             histogram = exact_histogram(codes > 0, second, row_weights)
         return self._finish(Totals(min(self.n_scored, RECENT), sums, weights.sum(axis=0), histogram))
 
-    def summary(self) -> dict[str, Any]:
-        context, summary = self.context, dict[str, Any](self.overall())
+    def summary(self) -> Summary:
+        context, summary = self.context, Summary(self.overall())
         summary |= {"scored": self.n_scored, "warm_up": self.warm_up, "beaten_by": beaten_by(summary)}
         if self.start != (0, None):
             summary["score_from"] = (
@@ -161,7 +161,7 @@ class Metrics:
             summary["segments"] = {context.segment: self.segments()}
         return summary
 
-    def _frozen(self) -> dict[str, Any]:
+    def _frozen(self) -> Summary:
         """Beside the learner and the baselines, on the same records."""
         learner, frozen = (self._finish(self._paired.totals(slice(at, at + 1))) for at in range(2))
         names = (self.headline, "accuracy", "average_precision", "roc_auc", "mae")
@@ -174,7 +174,7 @@ class Metrics:
         positive = self.context.positive()
         return [] if positive is None else threshold_table(self._whole.totals().histogram, positive, thresholds)
 
-    def segments(self) -> dict[str, dict[str, Any]]:
+    def segments(self) -> dict[str, Summary]:
         """Each value's metrics, worst first."""
         tally, sign = self._segments, 1 if self.headline in HIGHER_IS_BETTER else -1
         found = {
@@ -184,7 +184,7 @@ class Metrics:
         }
         return dict(sorted(found.items(), key=lambda item: sign * (item[1][self.headline] or 0)))
 
-    def curve(self, least: int = 1) -> list[dict[str, Any]]:
+    def curve(self, least: int = 1) -> list[Summary]:
         """The metrics of up to 256 stretches of consecutive records. With `least`, each has about so many labels."""
         counts, used = self._curve.counts, np.flatnonzero(self._curve.counts)
         if not len(used):

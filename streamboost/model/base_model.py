@@ -4,16 +4,16 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
-from typing import Any
 
 import numpy as np
 
+from streamboost.aliases import AnyRecord, Column, Frame, Value
 from streamboost.encoding import frames
 from streamboost.encoding.classes import Label
 from streamboost.encoding.columns import to_list
 from streamboost.encoding.encoder import Encoder
 from streamboost.encoding.expectations import Expectations
-from streamboost.encoding.fields import Column, FieldFormat, folded
+from streamboost.encoding.fields import FieldFormat, RowBuffer, folded
 from streamboost.encoding.labels import read_numbers
 from streamboost.encoding.nesting import RawRecords
 from streamboost.encoding.predictions import Predictions
@@ -46,7 +46,7 @@ class BaseModel(ABC):
     features: Features
     engine: BaseEngine
     classes: list[Label] | None  # by code; None in a regression
-    lock: AbstractContextManager[Any]
+    lock: AbstractContextManager[object]
     decision: Decision | None = None
     keeps_activity = False
     may_ask_again = (
@@ -57,7 +57,7 @@ class BaseModel(ABC):
     _expected_until = -1  # a count of learned records
 
     @abstractmethod
-    def predict_record(self, record: Mapping[Any, Any], ahead: int = 0) -> list[float]:
+    def predict_record(self, record: AnyRecord, ahead: int = 0) -> list[float]:
         """[value], or the probabilities by class code. `ahead` records are taken to have come before it."""
 
     @abstractmethod
@@ -109,7 +109,7 @@ class BaseModel(ABC):
                     formats[name] = FieldFormat("dates", "dmy" if lead > 0 else "mdy")
         return {folded(name): each for name, each in formats.items()}
 
-    def accepts(self, record: Mapping[Any, Any], row: Any) -> bool:
+    def accepts(self, record: AnyRecord, row: RowBuffer) -> bool:
         return self.expectations().accepts(record, row, self.encoder.missing.note)
 
     def read_known(self, table: RawRecords, size: int, lenient: bool = False, copied: Collection[str] = ()) -> Records:
@@ -142,7 +142,7 @@ class BaseModel(ABC):
         matrix = self._answered[1]
         return lambda start, stop: matrix[start:stop]
 
-    def _encode_record(self, record: Mapping[Any, Any], row: np.ndarray) -> bool:
+    def _encode_record(self, record: AnyRecord, row: np.ndarray) -> bool:
         """The same for one record, where features are active. Returns False if it must go the way of a batch."""
         features = self.features
         if not self.encoder.writer.write(record, features.row_buffer, None, self):
@@ -158,7 +158,7 @@ class BaseModel(ABC):
             self._answered = question, row.copy()
         return True
 
-    def _predict_unusual(self, record: Mapping[Any, Any]) -> list[float]:
+    def _predict_unusual(self, record: AnyRecord) -> list[float]:
         X = self.encoded(self.read_known([record], 1))(0, 1)
         return self.engine.loss.predictions(self.engine.predict(X)).ravel().tolist()
 
@@ -192,7 +192,7 @@ class BaseModel(ABC):
             self.flush_scores()
         return self.decision.decide(made) if self.decision else made
 
-    def predict_one(self, x: Mapping[Any, Any]) -> Any:
+    def predict_one(self, x: AnyRecord) -> Value:
         """A number, or the likeliest class, which is None before any label."""
         values, classes = self.predict_record(x), self.classes
         if classes is None:
@@ -205,33 +205,33 @@ class BaseModel(ABC):
             return classes[values.index(max(values))]
         return classes[0] if classes else None
 
-    def predict_proba_one(self, x: Mapping[Any, Any]) -> dict[Label, float]:
+    def predict_proba_one(self, x: AnyRecord) -> dict[Label, float]:
         values, classes = self.predict_record(x), self.require_classes()
         return dict(zip(classes, values)) if len(classes) > 1 else dict.fromkeys(classes, 1.0)  # noqa: B905
 
-    def predict_many(self, X: Any) -> Any:
+    def predict_many(self, X: Frame) -> Frame:
         return frames.series_like(X, self.predict_frame(X, probabilities=False))
 
-    def predict_proba_many(self, X: Any) -> Any:
+    def predict_proba_many(self, X: Frame) -> Frame:
         """A column for each class, in sorted order."""
         self.require_classes()
         predictions = self.predict_frame(X)
         return frames.frame_like(X, predictions.values, predictions.classes or [])
 
-    def predict_interval_one(self, x: Mapping[Any, Any]) -> tuple[float, float]:
+    def predict_interval_one(self, x: AnyRecord) -> tuple[float, float]:
         """The lower and upper bound, which are NaN until the model has seen enough labels."""
         if not self.options.interval:
             raise OptionError("this model has no intervals; make one with interval=0.9")
         lower, upper, *_ = self._bounds_of(x)
         return lower, upper
 
-    def predict_quantiles_one(self, x: Mapping[Any, Any]) -> dict[float, float]:
+    def predict_quantiles_one(self, x: AnyRecord) -> dict[float, float]:
         """By level."""
         if not (levels := sorted(set(map(float, self.options.quantiles or ())))):
             raise OptionError("this model has no quantiles; make one with quantiles=[0.1, 0.5, 0.9]")
         return dict(zip(levels, self._bounds_of(x)[-len(levels) :], strict=True))
 
-    def _bounds_of(self, record: Mapping[Any, Any]) -> list[float]:
+    def _bounds_of(self, record: AnyRecord) -> list[float]:
         with self.lock:
             raw = matrix = np.empty((1, self.engine.n_columns))
             if self.features.active:
@@ -243,7 +243,7 @@ class BaseModel(ABC):
                 raw, matrix = records.encode(0, 1), self.encoded(records)(0, 1)
             return self.bounds(raw, matrix, self.engine.loss.predictions(self.engine.predict(matrix)), True)[0].tolist()
 
-    def predict_interval_many(self, X: Any) -> Any:
+    def predict_interval_many(self, X: Frame) -> Frame:
         """The columns prediction, lower and upper, and one such as quantile_0.9 for each of the `quantiles`."""
         self.require_bounds()
         with self.lock:
@@ -253,7 +253,7 @@ class BaseModel(ABC):
         if not self.options.bounds:
             raise OptionError("this model has no intervals; make one with interval=0.9 or quantiles=[0.1, 0.5, 0.9]")
 
-    def predict_survival_many(self, X: Any, times: Any) -> Any:
+    def predict_survival_many(self, X: Frame, times: Column) -> Frame:
         """A column for each of the times: the chance that the event has not happened by then."""
         if not isinstance(self.engine.loss, Survival):
             raise OptionError("only a model with the loss survival has survival curves")
@@ -263,10 +263,10 @@ class BaseModel(ABC):
         with self.lock:
             return frames.frame_like(X, self.engine.loss.curves(self.predict_frame(X).values, moments), list(times))
 
-    def score_one(self, x: Mapping[Any, Any]) -> float:
+    def score_one(self, x: AnyRecord) -> float:
         return self.score_many([x])[0]
 
-    def score_many(self, X: Any) -> Any:
+    def score_many(self, X: Frame) -> Frame:
         """Minus the log density, or minus the sum of the fields' own if that is higher. An anomaly scores high."""
         if not isinstance(self.engine, BaseDensity):
             raise OptionError("only a density has anomaly scores")
@@ -275,11 +275,11 @@ class BaseModel(ABC):
             scores = [self.engine.surprise(encoded.encode(*span)) for span in encoded.spans()]
         return frames.series_like(X, Predictions(np.concatenate(scores)))
 
-    def predict_frame(self, X: Any, probabilities: bool = True) -> Predictions:
+    def predict_frame(self, X: Frame, probabilities: bool = True) -> Predictions:
         with self.lock:
             return self.predict(self.read_frame(X), probabilities)
 
-    def read_frame(self, X: Any, is_stream: bool = True) -> Records:
+    def read_frame(self, X: Frame, is_stream: bool = True) -> Records:
         """The rows of a stream are each further from the last label. Otherwise their order does not matter."""
         table, size = frames.to_table(X)
         if not isinstance(table, list) and table and (fields := self.encoder.schema.fields).keys() != set(table):

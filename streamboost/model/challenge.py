@@ -1,13 +1,13 @@
 """Compares two frozen predictors on the labels that a model has learned last."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from streamboost.encoding.classes import class_key
 from streamboost.explain.population import Population
-from streamboost.losses.survival import time_in_pieces
+from streamboost.losses.survival import Survival, time_in_pieces
 from streamboost.metrics.paired import forecast_losses
 from streamboost.model.model import Model
 from streamboost.model.predictor import Predictor
@@ -109,13 +109,14 @@ class Trial(NamedTuple):
         return -self.weights * np.log(np.maximum(given, MIN_PROBABILITY))
 
     def _of_numbers(self, predictions: np.ndarray) -> np.ndarray:
-        loss: Any = self.model.engine.loss
+        loss = self.model.engine.loss
         if self.model.task == "density":
             return -predictions
         with np.errstate(all="ignore"):
             if not loss.traits.censored:
                 return self.weights * forecast_losses(loss.traits, self.labels, predictions)
             # Only the ratios of risks mean anything, so they are scaled to expect as many events as there were.
+            assert isinstance(loss, Survival)
             happened, hazards = self.labels > 0, time_in_pieces(loss.ends, np.abs(self.labels)) @ loss.rates
             risks = predictions * happened.sum() / (predictions * hazards).sum()
             return self.weights * (risks * hazards - np.where(happened, np.log(risks), 0))

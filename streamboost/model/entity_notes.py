@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from streamboost.encoding.fields import AnyRecord
+from streamboost.aliases import AnyRecord
 from streamboost.encoding.records import Records
 from streamboost.encoding.values import to_text
 from streamboost.engine.arrays import Arrays, length_of, require, resized, restore

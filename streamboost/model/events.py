@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from crc32c import crc32c
 
+from streamboost.aliases import Column
 from streamboost.encoding.columns import FieldValues, python_values
-from streamboost.encoding.fields import Column
 from streamboost.encoding.labels import MAX_WEIGHT, read_numbers, read_weights
 from streamboost.encoding.records import Records
 from streamboost.encoding.values import to_text

@@ -6,19 +6,18 @@ import time
 import weakref
 from collections.abc import Iterator
 from itertools import chain, count
-from typing import Any
 
 # The hooks before a fork run last registered first. A thread that holds a model may yet need the locks that these
 # modules' hooks take, so they are registered before ours.
 import logging  # noqa: F401  # isort: skip
 import streamboost.engine  # noqa: F401  # isort: skip
 
-_locks: weakref.WeakSet[Any] = weakref.WeakSet()
+_locks: weakref.WeakSet[threading.RLock] = weakref.WeakSet()
 _registry, _forking = threading.RLock(), threading.RLock()
-_held: list[Any] = []  # by the thread that is forking
+_held: list[threading.RLock] = []  # by the thread that is forking
 
 
-def fork_safe_lock() -> Any:
+def fork_safe_lock() -> threading.RLock:
     lock = threading.RLock()
     with _registry:
         _locks.add(lock)
@@ -27,7 +26,7 @@ def fork_safe_lock() -> Any:
 
 def _hold_all() -> None:
     """A thread that holds one model may be waiting for another. So on meeting a busy lock, let go and begin with it."""
-    busy: list[Any] = []
+    busy: list[threading.RLock] = []
     for attempt in count(1):
         _forking.acquire()
         _held.append(_forking)
@@ -42,7 +41,7 @@ def _hold_all() -> None:
         time.sleep(0.01)  # another thread that forks may be the one that holds it
 
 
-def _all_locks() -> Iterator[Any]:
+def _all_locks() -> Iterator[threading.RLock]:
     """New models are held off last, since a thread may be making one while it holds another."""
     with _registry:
         locks = list(_locks)

@@ -8,11 +8,11 @@ The model first notes the rows of some steps, and `follow` then takes those step
 """
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from streamboost.encoding.fields import AnyRecord
+from streamboost.aliases import AnyRecord
 from streamboost.encoding.records import Records
 from streamboost.engine import HOLD, LEARN, RELEASE, Engine
 from streamboost.engine.arrays import Arrays, length_of, require, resized, restore
@@ -160,8 +160,12 @@ class Intervals:
     # Saving
 
     def to_arrays(self) -> Arrays:
-        parts: dict[str, Any] = {"live": self.live, "stale": self.stale, "questions": self.questions}
-        arrays = {f"{part}/{name}": array for part, each in parts.items() for name, array in each.to_arrays().items()}
+        parts = {
+            "live": self.live.to_arrays(),
+            "stale": self.stale.to_arrays(),
+            "questions": self.questions.to_arrays(),
+        }
+        arrays = {f"{part}/{name}": array for part, each in parts.items() for name, array in each.items()}
         return (
             arrays
             | copy_to_arrays(self.shadow)

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from streamboost.aliases import Column
 from streamboost.encoding.columns import read_times
-from streamboost.encoding.fields import Column
 from streamboost.encoding.labels import NO_OUTCOMES, OutcomeColumns
-from streamboost.encoding.nesting import RawRecords, pick
+from streamboost.encoding.nesting import RawRecords, pick_field
 from streamboost.encoding.predictions import Predictions
 from streamboost.encoding.records import Records
 from streamboost.engine import RELEASE
@@ -97,7 +97,7 @@ def read_backtest(
         raise OptionError("label_time needs a model with time=, the field that says when each record came")
     _check_outcomes(model, outcomes)
     exclude = [label_time] if isinstance(label_time, str) else []
-    if isinstance(label_time, str) and (label_time := _field(table, label_time)) is None:
+    if isinstance(label_time, str) and (label_time := pick_field(table, label_time)) is None:
         raise InputError(f"label_time names the field {exclude[0]!r}, which X lacks")
     _require_size("label times", label_time, size)
     times, (dues, wrong) = _record_times(model, table, size), read_times(label_time, size)
@@ -175,18 +175,8 @@ def _for_python(error: Exception) -> Exception:
     return type(error)(str(error).replace("--default-label ''", "default_label=''").replace("--default-", "default_"))
 
 
-def _field(table: RawRecords, name: str) -> Column | None:
-    if isinstance(table, list):
-        return pick({key: [row.get(key) for row in table] for key in _keys_of(table, name)}, name)
-    return pick(table, name)
-
-
-def _keys_of(rows: list, name: str) -> set[str]:
-    return {key for key in (name, name.partition(".")[0]) if any(key in row for row in rows)}
-
-
 def _record_times(model: Model, table: RawRecords, size: int) -> np.ndarray:
-    times = read_times(_field(table, name := str(model.options.time)), size)[0]
+    times = read_times(pick_field(table, name := str(model.options.time)), size)[0]
     if np.isnan(times).any():
         raise InputError(f"row {np.isnan(times).argmax()}: field {name!r} must be epoch time or an ISO date")
     return times

@@ -16,14 +16,13 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
+from streamboost.aliases import AnyRecord, Column, Summary
 from streamboost.encoding.classes import Label, LabelChanges, LabelEncoder
 from streamboost.encoding.columns import take, to_list
 from streamboost.encoding.encoder import Encoder
-from streamboost.encoding.fields import AnyRecord, Column
 from streamboost.encoding.labels import MAX_WEIGHT, NO_OUTCOMES, ONE, OutcomeColumns, read_targets, read_weights
 from streamboost.encoding.nesting import RawRecords
 from streamboost.encoding.predictions import Predictions
@@ -543,7 +542,7 @@ class Model(BaseModel):
     def n_absorbed(self) -> int:
         return self._scanned.n_seen if self._scanned else 0
 
-    def finish_scan(self, progress: Callable[[int], None] | None = None) -> dict[str, Any]:
+    def finish_scan(self, progress: Callable[[int], None] | None = None) -> Summary:
         with self.lock:
             if self._scanned:
                 self._add_columns(self.features.review(self._recent_values))
@@ -601,12 +600,12 @@ class Model(BaseModel):
             **super().counts(),
         } | {f"fields_{change}": count for change, count in self.encoder.changes.counts.items()}
 
-    def summary(self, metrics: Metrics | None = None) -> dict[str, Any]:
+    def summary(self, metrics: Metrics | None = None) -> Summary:
         """The test-then-train metrics."""
         with self.lock:
             return self.scorecard.summary(metrics)
 
-    def scan_summary(self, metrics: Metrics) -> dict[str, Any]:
+    def scan_summary(self, metrics: Metrics) -> Summary:
         scores = self.summary(metrics).items()  # a scan has no tracker, and its order means nothing
         return {"reserved": metrics.n_scored} | {
             k: v for k, v in scores if "tracker" not in k and "last_label" not in k

@@ -58,7 +58,7 @@ def replay_changes(journal: Attachment, tables: Mapping[str, np.ndarray]) -> Non
         (size,) = SIZE.unpack(journal.read(offset, SIZE.size))
         block = from_file(io.BytesIO(journal.read(offset + SIZE.size, size)), size)
         require(block.header.get("table") in list(tables), "its journal names no table")
-        table, n_rows = tables[block.header["table"]], length_of(block.arrays, "places", 1)
+        table, n_rows = tables[str(block.header["table"])], length_of(block.arrays, "places", 1)
         changes: Arrays = {"places": np.zeros(n_rows, np.int64), "rows": np.zeros(n_rows, table.dtype)}
         restore(changes, block.arrays, unbounded=tuple(block.arrays))
         is_inside = (changes["places"] >= 0) & (changes["places"] < len(table))

@@ -4,11 +4,12 @@ import copyreg
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 import numpy as np
 
+from streamboost.aliases import Value
 from streamboost.encoding.classes import Probation, check_classes
 from streamboost.encoding.encoder import Encoder, SavedEncoder
 from streamboost.engine import restore_engine
@@ -30,7 +31,7 @@ from streamboost.storage.model_file import Contents, parse
 class Extra:
     """A run's own state, such as its positions."""
 
-    json: dict[str, Any] = field(default_factory=dict)
+    json: dict[str, object] = field(default_factory=dict)
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
 
 
@@ -38,7 +39,7 @@ class _ModelHeader(Header):
     lineage: str
     seen: list[bool | int | float | str]
     encoder: SavedEncoder
-    extra: dict[str, Any]
+    extra: dict[str, object]
     probation: Probation = msgspec.field(default_factory=Probation)
     label_lead: Annotated[int, msgspec.Meta(gt=-(2**62), lt=2**62)] = 0
     on_disk: OnDisk = msgspec.field(default_factory=OnDisk)
@@ -84,7 +85,7 @@ def snapshot(model: Model, extra: Extra | None = None) -> Contents:
         return Contents(contents.header, {name: array.copy() for name, array in contents.arrays.items()}, attachments)
 
 
-def restore(contents: Contents, folder: Path | None = None, **option_changes: Any) -> tuple[Model, Extra]:
+def restore(contents: Contents, folder: Path | None = None, **option_changes: Value) -> tuple[Model, Extra]:
     """Waiting records spill to `folder`. `option_changes` are for those that shape no model: threads and limits."""
     if parse(contents.header, Header).frozen:
         raise ModelFileError("it is a frozen predictor, which cannot learn")
@@ -130,11 +131,11 @@ def save_model(model: Model, path: disk.PathLike, extra: Extra | None = None) ->
     disk.write(path, snapshot(model, extra))
 
 
-def load_model(path: disk.PathLike, **option_changes: Any) -> tuple[Model, Extra]:
+def load_model(path: disk.PathLike, **option_changes: Value) -> tuple[Model, Extra]:
     return disk.read(path, lambda contents: restore(contents, **option_changes))
 
 
-def open_model(model: Any) -> tuple[BaseModel, Extra]:
+def open_model(model: object) -> tuple[BaseModel, Extra]:
     """From an estimator, a frozen predictor, or the path of either. Unlike `streamboost.load`, it spares River."""
     if isinstance(model, str | os.PathLike):
         return disk.read(model, _open)

@@ -1,12 +1,12 @@
 """A model that no longer learns."""
 
-from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, cast
+from typing import cast
 
 import msgspec
 import numpy as np
 
+from streamboost.aliases import AnyRecord
 from streamboost.encoding.classes import check_classes
 from streamboost.encoding.encoder import Encoder
 from streamboost.encoding.fields import FieldFormat, checked_formats
@@ -46,7 +46,7 @@ class Predictor(BaseModel, ExplainerMixin):
     """Safe to share between threads, and free of training rows and category names. Only entities' activity changes."""
 
     engine: FrozenEngine
-    lock: AbstractContextManager[Any] = nullcontext()
+    lock: AbstractContextManager[object] = nullcontext()
     keeps_activity = True
     network: Quantiles | None = None
 
@@ -82,7 +82,7 @@ class Predictor(BaseModel, ExplainerMixin):
         if not checked:
             check_classes(self.classes, self.engine.loss.predictions(self.engine.predict(self._blank_row())))
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name in Options.__dataclass_fields__ or (name in ("options", "task", "classes") and name in vars(self)):
             raise OptionError(f"a frozen predictor cannot change; train a model with that {name}, and freeze it")
         super().__setattr__(name, value)
@@ -130,7 +130,7 @@ class Predictor(BaseModel, ExplainerMixin):
     def n_trees(self) -> int:
         return self.engine.n_trees
 
-    def predict_record(self, record: Mapping[Any, Any], ahead: int = 0) -> list[float]:
+    def predict_record(self, record: AnyRecord, ahead: int = 0) -> list[float]:
         row = np.empty(self.engine.n_columns)
         if self.features.active:
             with self.lock:
@@ -144,7 +144,7 @@ class Predictor(BaseModel, ExplainerMixin):
     def save(self, path: disk.PathLike) -> None:
         disk.write(path, self.contents, disk.PUBLIC)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Predictor, (self.contents,)
 
     def __repr__(self) -> str:

@@ -5,14 +5,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any
 
 import msgspec
 import numpy as np
 
+from streamboost.aliases import AnyRecord, Column, Summary
 from streamboost.encoding.classes import LabelEncoder, sorted_codes
 from streamboost.encoding.columns import FieldValues
-from streamboost.encoding.fields import AnyRecord, Column
 from streamboost.encoding.predictions import Predictions
 from streamboost.encoding.records import Records
 from streamboost.encoding.values import quoted, to_text
@@ -332,7 +331,7 @@ class Scorecard:
         self._score([metrics], steps, predictions, predictions, n_classes, notes, bounds)
         return metrics
 
-    def summary(self, metrics: Metrics | None = None, trial: FrozenTrial | None = None) -> dict[str, Any]:
+    def summary(self, metrics: Metrics | None = None, trial: FrozenTrial | None = None) -> Summary:
         if self.engine.task == "density":  # it has no labels, and so no baselines or warm-up
             found = (metrics or self.metrics).summary().items()
             return {key: value for key, value in found if key in ("log_density", "segments")}

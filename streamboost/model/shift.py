@@ -16,7 +16,7 @@ import re
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypedDict, cast
 
 import msgspec
 import numpy as np
@@ -92,9 +92,14 @@ def _in_windows(flags: np.ndarray) -> np.ndarray:
     return sliding_window_view(by_stride, WINDOW // STRIDE, axis=0).sum(axis=-1, dtype=np.int64)
 
 
-def _beyond(shares: Any, low: Any, high: Any, count: int) -> float:
+def _beyond(shares: np.ndarray | float, low: np.ndarray | float, high: np.ndarray | float, count: int) -> float:
     """A share of `count` values has a standard error of at most half of 1/√count."""
     return max(0.0, float(np.max(np.maximum(low - shares, shares - high))) - count**-0.5)
+
+
+class Shifts(TypedDict):
+    fields: dict[str, dict[str, float]]
+    predictions: float | None
 
 
 class Profile(msgspec.Struct):
@@ -105,10 +110,10 @@ class Profile(msgspec.Struct):
 
     @classmethod
     def of(
-        cls, model: Any, engine: BaseEngine, importances: Mapping[str, float], X: np.ndarray | None = None
+        cls, model: BaseModel, engine: BaseEngine, importances: Mapping[str, float], X: np.ndarray | None = None
     ) -> "Profile":
         """As `engine` predicts `X`, which is by default from the history of a learning `model`."""
-        if not len(X := sample_of_history(model.engine) if X is None else X):
+        if not len(X := sample_of_history(cast(Engine, model.engine)) if X is None else X):
             return cls()
         profile = cls()
         for name in _important(model, importances):
@@ -213,7 +218,7 @@ class ShiftMonitor:
         for name, series in _series(predictions).items():
             self.predictions[name].extend(series[-WINDOW:].tolist())
 
-    def measure(self) -> dict[str, Any]:
+    def measure(self) -> Shifts:
         """{"fields": {"amount": {"values": 0.8, "missing": 0.0}}, "predictions": 0.3}, of the full windows."""
         fields = _shifts(self.profile.fields, self.fields)
         predictions = [each["values"] for each in _shifts(self.profile.predictions, self.predictions).values()]

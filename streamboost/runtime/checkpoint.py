@@ -3,11 +3,10 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -22,7 +21,6 @@ from streamboost.runtime.scarcity import Scarcity
 from streamboost.runtime.settings import OF_LABELS, LearningOptions, given
 from streamboost.runtime.task import Doubts, Evidence
 from streamboost.runtime.unfinished import unfinished_in
-from streamboost.sources.batch import Position
 from streamboost.storage import disk
 from streamboost.storage.attachments import folder_of
 from streamboost.storage.header import Header
@@ -55,8 +53,9 @@ class RunState(msgspec.Struct):
     settings: dict[str, bool | int | float | str] = {}  # those that give the data its meaning
     evidence: Evidence | None = None  # behind a task that was guessed
     not_features: list[str] = []  # fields that have been the target, an id, a weight or a time
-    position: Position = {}
-    sinks: dict[str, Position] = {}
+    # A `Position`, and each `SinkPosition`. If they were typed so, msgspec would drop any key that it does not know.
+    position: Mapping[str, object] = {}
+    sinks: dict[str, Mapping[str, object]] = {}
     set_aside: int = 0
     tally: RejectCounts = msgspec.field(default_factory=RejectCounts)
     doubts: Doubts = msgspec.field(default_factory=Doubts)
@@ -82,7 +81,7 @@ def is_frozen(path: Path) -> bool:
     return False
 
 
-def resume(path: Path, task: str | None, keywords: dict[str, Any], replays: bool = False) -> tuple[Model, RunState]:
+def resume(path: Path, task: str | None, keywords: dict[str, object], replays: bool = False) -> tuple[Model, RunState]:
     """The model and the run's state, unless the `keywords` contradict them."""
     options = given(keywords, Options)
 

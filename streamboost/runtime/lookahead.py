@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable, Iterator
 from copy import copy
 from itertools import chain, compress, islice
-from typing import Any
 
 import numpy as np
 
+from streamboost.aliases import Value
 from streamboost.encoding.classes import count_labels
 from streamboost.encoding.columns import to_list
 from streamboost.errors import OptionError
@@ -33,14 +33,14 @@ class Lookahead:
         options: Options,
         required: dict[str, str],
         choice: Choice | None,
-        default_label: Any = None,
+        default_label: Value = None,
         tally: RejectCounts | None = None,
     ) -> None:
         """`required` maps options to the fields that they name."""
         self.settings, self.options, self.missing, self.choice = settings, options, dict(required), choice
         self.labels = [default_label] if is_label(default_label) else []
-        self.own_labels: list[Any] = []  # that records bring, where labels come as messages
-        self.own_kinds: set[Any] = set()
+        self.own_labels: list[Value] = []  # that records bring, where labels come as messages
+        self.own_kinds: set[Value] = set()
         self.finder = Finder()
         self.fields: dict[str, None] = {}
         self.rejects = RejectHandler(settings.max_set_aside, quiet=True, tally=copy(tally))
@@ -99,7 +99,7 @@ class Lookahead:
         if self.choice is None and labels is not None:
             self._note_labels(to_list(labels, batch.size), batch.is_label)
 
-    def _note_labels(self, labels: list[Any], is_message: np.ndarray | None) -> None:
+    def _note_labels(self, labels: list[Value], is_message: np.ndarray | None) -> None:
         """Beside a topic of labels, a record's own label is a placeholder until it varies, and shows no task."""
         if is_message is not None and len(self.own_kinds) < 2:
             own = list(filter(is_label, compress(labels, ~is_message)))

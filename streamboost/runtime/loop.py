@@ -9,10 +9,11 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import Generic, Self, TypeVar, cast
 
 import numpy as np
 
+from streamboost.aliases import Summary, Value
 from streamboost.encoding.columns import to_list
 from streamboost.encoding.fields import folded
 from streamboost.engine import RELEASE
@@ -41,6 +42,7 @@ from streamboost.runtime.task import Choice, is_label, stated_task
 from streamboost.runtime.transform import Transform, for_one_run, transformed
 from streamboost.runtime.unfinished import before_the_end, with_unfinished
 from streamboost.sinks import DeadLetterSink, PredictionSink
+from streamboost.sinks.journal import SinkPosition
 from streamboost.sources.batch import Batch, Position, Source
 from streamboost.sources.ordering import in_turn
 from streamboost.storage.attachments import folder_of
@@ -62,7 +64,7 @@ class Run(Generic[Settings]):
     A server cannot wait for its source, so it calls the parts of `follow` itself: `connect`, `begin`, `take`, `commit`.
     """
 
-    def __init__(self, settings: Settings, keywords: dict[str, Any]) -> None:
+    def __init__(self, settings: Settings, keywords: dict[str, Value]) -> None:
         """`keywords` has the settings, options and functions that the user gave. A checkpoint supplies the rest."""
         self.settings, self.given = settings, given(keywords, Options)
         self.keywords = {name: value for name, value in keywords.items() if value is not None}
@@ -127,7 +129,7 @@ class Run(Generic[Settings]):
 
     @property
     def position(self) -> Position:
-        return self.state.position
+        return cast(Position, self.state.position)
 
     def follow(
         self,
@@ -139,7 +141,7 @@ class Run(Generic[Settings]):
         committed: Callable[[Position], None] | None = None,
         watch: Callable[["Run"], None] | None = None,
         stop: threading.Event | None = None,
-    ) -> dict[str, Any]:
+    ) -> Summary:
         """Learn until the source ends, a signal comes or `stop` is set, and return the summary.
 
         The sinks are opened and closed here, and dead letters go to a file beside the model by default. `committed`
@@ -196,7 +198,7 @@ class Run(Generic[Settings]):
         """Make the model if there is none, and open the sinks until `held` closes."""
         self.reader = self._start(choice)
         for name, sink in self.sinks.items():
-            sink.open(self.state.sinks.get(name, {}))
+            sink.open(cast(SinkPosition, self.state.sinks.get(name, {})))
             held.callback(sink.close)
         held.callback(self.saver.wait)
         return self.reader
@@ -316,10 +318,10 @@ class Run(Generic[Settings]):
             raise contradiction(Path(str(self.path)), "target", former, self.settings.target)
         self.former_target = None
 
-    def counts(self) -> dict[str, Any]:
+    def counts(self) -> Summary:
         """Cheap enough to ask for after every batch. All but `new_records` and `seconds` span the model's life."""
         model, state = self.model, self.state
-        counts: dict[str, Any] = dict.fromkeys(("records", "learned", "proposals", "accepted", "alarms", "trees"), 0)
+        counts: Summary = dict.fromkeys(("records", "learned", "proposals", "accepted", "alarms", "trees"), 0)
         counts |= {"new_records": self.new_records, "set_aside": state.set_aside, "delay": self.settings.delay}
         if model:
             records = model.encoder.records + state.set_aside + state.unsampled
@@ -332,7 +334,7 @@ class Run(Generic[Settings]):
                 counts["delay"] = None
         return counts | {"seconds": time.monotonic() - self.started}
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> Summary:
         """The counts, the metrics of the last thousand labels, and when the checkpoint was last up to date."""
         trouble = self.reader.trouble if self.reader else None
         return self.counts() | {
@@ -345,7 +347,7 @@ class Run(Generic[Settings]):
             "shift": self.shift.measure() if self.shift else None,
         }
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Summary:
         summary = self.counts() | {"interrupted": not self.ended}
         if model := self.model:
             summary |= {"shift": self.shift.measure()} if self.shift else {}

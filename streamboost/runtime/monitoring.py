@@ -5,17 +5,19 @@ import re
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 from urllib.parse import urlsplit
 from wsgiref.simple_server import WSGIRequestHandler, make_server
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from prometheus_client import CollectorRegistry, ProcessCollector, make_wsgi_app
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.exposition import ThreadingWSGIServer
 
+from streamboost.aliases import Summary
 from streamboost.errors import OptionError
+from streamboost.model.shift import Shifts
 
 log = logging.getLogger("streamboost")
 
@@ -58,14 +60,14 @@ GAUGES = {
 
 class Monitor:
     def __init__(self) -> None:
-        self.figures: Mapping[str, Any] = {}
+        self.figures: Summary = {}
         self.trouble: str | None = "starting"
         self.is_resumed = False  # if so, the first counts are those of earlier runs
         self._last_counts: dict[str, int] = {}
         self._history: deque[tuple[float, int]] = deque([(time.monotonic(), 0)], int(RATE_SECONDS / REPORT_SECONDS))
         self._reported = time.monotonic()
 
-    def report(self, take_figures: Callable[[], Mapping[str, Any]], trouble: str | None, at_once: bool = False) -> None:
+    def report(self, take_figures: Callable[[], Summary], trouble: str | None, at_once: bool = False) -> None:
         """The figures have keys of COUNTERS and GAUGES, and may have `recent`, `shift`, `trouble` and `saved_at`."""
         now = time.monotonic()
         if at_once or now - self._reported >= REPORT_SECONDS or not self.figures:
@@ -76,7 +78,7 @@ class Monitor:
             self.figures = {**figures, **self._count_from_zero(figures), "records_per_second": rate}
             self.trouble, self._reported = trouble, now
 
-    def _count_from_zero(self, figures: Mapping[str, Any]) -> dict[str, int]:
+    def _count_from_zero(self, figures: Summary) -> dict[str, int]:
         """Prometheus takes any fall for a reset to 0, and so would count a checkpoint's totals as new."""
         counters = {}
         for name in figures.keys() & {*COUNTERS, *SCHEMA_CHANGES}:
@@ -107,7 +109,7 @@ class Monitor:
             yield from _shifts(shift)
 
 
-def _shifts(shift: Mapping[str, Any]) -> Iterator[Metric]:
+def _shifts(shift: Shifts) -> Iterator[Metric]:
     about = "The share of recent records by which {} moved from what the model learned on."
     for kind, name, what in (("values", "field_shift", "values"), ("missing", "missing_shift", "missing rate")):
         family = GaugeMetricFamily(f"streamboost_{name}", about.format(f"a field's {what}"), labels=["field"])
@@ -121,7 +123,7 @@ def _shifts(shift: Mapping[str, Any]) -> Iterator[Metric]:
 class QuietHandler(WSGIRequestHandler):
     timeout = 10  # a silent client must not hold a thread for ever
 
-    def log_message(self, format: str, *args: Any) -> None:
+    def log_message(self, format: str, *args: object) -> None:
         """A line for each scrape would drown the run's own log."""
 
 
@@ -161,10 +163,10 @@ def registry_of(monitor: Monitor) -> CollectorRegistry:
     return registry
 
 
-def application(monitor: Monitor) -> Callable[..., Iterable[bytes]]:
+def application(monitor: Monitor) -> WSGIApplication:
     metrics = make_wsgi_app(registry_of(monitor))
 
-    def respond(request: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
+    def respond(request: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         if request["PATH_INFO"] != "/health":
             return metrics(request, start_response)
         trouble = monitor.health()

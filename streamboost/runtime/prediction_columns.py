@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from streamboost.aliases import Column
 from streamboost.encoding.classes import is_uniform
 from streamboost.encoding.columns import take, to_list
-from streamboost.encoding.fields import Column
 from streamboost.encoding.predictions import Predictions
 from streamboost.encoding.records import rows_at_once
 from streamboost.errors import OptionError

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 from crc32c import crc32c
 
+from streamboost.aliases import Column
 from streamboost.encoding.arrow import any_match
 from streamboost.encoding.classes import class_key
 from streamboost.encoding.columns import FieldValues, read_times, to_list
-from streamboost.encoding.fields import Column
 from streamboost.encoding.labels import OutcomeColumns
 from streamboost.encoding.records import Records
 from streamboost.encoding.values import from_digits, quoted

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import zip_longest
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 from kafka.errors import TopicAuthorizationFailedError
@@ -136,10 +136,23 @@ class Outlet:
     has_worked: bool = False
 
 
+class Publishing(Protocol):
+    """The options of `consume` and `serve` that say where predictors go, and how often."""
+
+    @property
+    def publish(self) -> str | None: ...
+
+    @property
+    def publish_seconds(self) -> float: ...
+
+    @property
+    def model_topic(self) -> str | None: ...
+
+
 class Releases:
     """`settings` has `model_topic`, `publish` and `publish_seconds`."""
 
-    def __init__(self, run: Run, settings: Any, cluster: Cluster | None) -> None:
+    def __init__(self, run: Run, settings: Publishing, cluster: Cluster | None) -> None:
         self.run, self.interval, self.is_resumed = run, settings.publish_seconds, run.model is not None
         self.outlets, self.gate = list[Outlet](), ReleaseGate(None, run.state.in_service)
         if cluster and (topic := settings.model_topic):

@@ -4,8 +4,8 @@ import dataclasses
 import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
+from streamboost.aliases import Value
 from streamboost.encoding.fields import folded
 from streamboost.errors import OptionError
 from streamboost.model.migration import FirstJoin
@@ -28,7 +28,7 @@ FUNCTIONS = ("transform", "deserializer")  # only that there was one can be save
 PARKED = " of "  # as in "delay of replay"
 
 
-def remembered(keywords: Keywords) -> dict[str, Any]:
+def remembered(keywords: Keywords) -> dict[str, Value]:
     """'' takes a setting away. As a default label it has a meaning of its own."""
     return {
         name: True if name in FUNCTIONS else value
@@ -83,7 +83,7 @@ def require_join_settings(old: FirstJoin, given: Keywords, path: Path) -> None:
         )
 
 
-def changed_options(model_options: Options, given: dict[str, Any]) -> dict[str, Any]:
+def changed_options(model_options: Options, given: dict[str, Value]) -> dict[str, Value]:
     """Those of the learner's options that may differ from a model's, since what it has learned stays true."""
     changes = {name: value for name, value in given.items() if name.startswith(("threads", "max_", "threshold"))}
     changes["memory_mb"] = max(model_options.memory_mb, given.get("memory_mb", 0))
@@ -95,7 +95,7 @@ def changed_options(model_options: Options, given: dict[str, Any]) -> dict[str, 
     return changes
 
 
-def refuse_contradictions(model: Model, task: str | None, given: dict[str, Any], path: Path) -> None:
+def refuse_contradictions(model: Model, task: str | None, given: dict[str, Value], path: Path) -> None:
     saved = dataclasses.asdict(model.options) | {"task": model.task}
     task = "density" if model.task == "density" and task == "regression" else task  # as with --loss density
     for name, value in (given | {"task": task or model.task}).items():

@@ -2,10 +2,10 @@
 
 import logging
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
 
+from streamboost.aliases import Column
 from streamboost.encoding.columns import to_list
-from streamboost.encoding.fields import Column, folded
+from streamboost.encoding.fields import folded
 from streamboost.encoding.labels import NO_OUTCOMES, OutcomeColumns
 from streamboost.encoding.nesting import pick
 from streamboost.encoding.values import quoted
@@ -62,7 +62,7 @@ class Roles:
         self.not_features = sorted({*self.named.values(), *not_features})
         self.finder = Finder()
 
-    def column(self, batch: Batch, role: str) -> Any:
+    def column(self, batch: Batch, role: str) -> Column:
         """None if there is no such role, or no record of the batch has the field."""
         return self.field(batch, role, self.named[role]) if role in self.named else None
 

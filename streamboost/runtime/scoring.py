@@ -1,9 +1,8 @@
 """Predicting without learning: the loop of `predict` and of `score` workers."""
 
 import time
-from typing import Any
 
-from streamboost.encoding.fields import Column
+from streamboost.aliases import Column, Summary
 from streamboost.errors import InputError
 from streamboost.explain.contributions import Reasons
 from streamboost.model.base_model import BaseModel
@@ -47,7 +46,7 @@ class BatchPredictor:
             columns["model_version"] = [model.version] * records.size
         return columns, records.rejected
 
-    def counts(self) -> dict[str, Any]:
+    def counts(self) -> Summary:
         return {
             "fields_missing": self.fields_missing,
             "seconds": time.monotonic() - self.started,
@@ -67,7 +66,7 @@ class Scorer(BatchPredictor):
             if batch.size > len(rejected) or not batch.carried:
                 self.sink.write(columns)
 
-    def counts(self) -> dict[str, Any]:
+    def counts(self) -> Summary:
         return self.rejects.figures() | super().counts()
 
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass, fields
 from datetime import date
 from numbers import Real
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, TypeGuard
+from typing import Annotated, ClassVar, TypeGuard, TypeVar, overload
 
+from streamboost.aliases import Value
 from streamboost.errors import OptionError
 from streamboost.options import (
     FIELD_NAME,
@@ -28,6 +29,9 @@ from streamboost.options import (
 )
 from streamboost.storage.locations import Location, locate
 
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
 OF_LABELS = ("target", "weight", "exposure", "event")  # the roles whose fields may come late, with the label
 
 
@@ -219,15 +223,26 @@ class CompareOptions:
             raise OptionError("name the field that holds the label with --target")
 
 
-def divide(keywords: Mapping[str, object], *kinds: type) -> list[Any]:
+@overload
+def divide(keywords: Mapping[str, object], a: type[A], /) -> tuple[A]: ...
+@overload
+def divide(keywords: Mapping[str, object], a: type[A], b: type[B], /) -> tuple[A, B]: ...
+@overload
+def divide(keywords: Mapping[str, object], a: type[A], b: type[B], c: type[C], /) -> tuple[A, B, C]: ...
+def divide(keywords: Mapping[str, object], /, *kinds: type) -> tuple[object, ...]:
     """An instance of each dataclass in `kinds`, which between them must know all the keywords."""
     known = [each.name for kind in kinds for each in fields(kind)]
     for name in keywords.keys() - known:
         raise OptionError(f"there is no option {name!r}.{suggest(name, known)}")
-    return [kind(**given(keywords, kind)) for kind in kinds]
+    return tuple(gather(keywords, kind) for kind in kinds)
 
 
-def given(keywords: Mapping[str, object], kind: type) -> dict[str, Any]:
+def gather(keywords: Mapping[str, object], kind: type[A]) -> A:
+    """An instance of one dataclass, from those of the keywords that it knows."""
+    return kind(**given(keywords, kind))
+
+
+def given(keywords: Mapping[str, object], kind: type) -> dict[str, Value]:
     """'' is no value, except as a label. It takes away what a checkpoint remembers."""
     values = {each.name: keywords.get(each.name) for each in fields(kind)}
     blanks = {name for name, value in values.items() if isinstance(value, str) and not value} - {"default_label"}

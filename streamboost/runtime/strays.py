@@ -5,13 +5,12 @@ import time
 from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
+from streamboost.aliases import Column, Value
 from streamboost.encoding.classes import BINARY, MIN_CLASS_RUN, STRAY, Label, LabelEncoder, count_labels
 from streamboost.encoding.columns import FieldValues, take, to_list
-from streamboost.encoding.fields import Column
 from streamboost.model.model import Model
 from streamboost.runtime.roles import Finder
 from streamboost.runtime.task import Evidence, is_label
@@ -96,7 +95,7 @@ class Deferred:
 
     def __init__(self, model: Model, target: str | None) -> None:
         self.labels, self.target, self.finder = model.labels, target, Finder()
-        self.records: list[tuple[Any, Batch, str]] = []  # each one's label, itself, and why it was refused
+        self.records: list[tuple[Value, Batch, str]] = []  # each one's label, itself, and why it was refused
         self.is_open = model.classes is not None
 
     def take(self, batch: Batch, bad_rows: list[tuple[int, str]]) -> tuple[Batch, list[tuple[int, str]]]:

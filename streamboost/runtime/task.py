@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import msgspec
 
+from streamboost.aliases import Column, Value
 from streamboost.encoding.classes import BINARY, count_labels, find_strays
 from streamboost.encoding.columns import to_list
-from streamboost.encoding.fields import Column
 from streamboost.encoding.values import quoted, to_number
 from streamboost.engine import resolve_task
 from streamboost.errors import OptionError
@@ -35,12 +35,12 @@ def stated_task(task: str | None, options: Options) -> Choice | None:
     return stated_task("classification" if options.loss == "log" else "regression", options)
 
 
-def is_label(value: Any) -> bool:
+def is_label(value: object) -> bool:
     number = to_number(value)
     return number is None or not math.isnan(number)
 
 
-def guess_task(labels: list[Any]) -> Choice | None:
+def guess_task(labels: list[Value]) -> Choice | None:
     """None for whole numbers, which could be either. A few stray labels decide nothing."""
     numbers = [number for number in map(to_number, labels) if number is not None]
     if 2 * len(numbers) <= len(labels):
@@ -62,7 +62,7 @@ def _is_fractional(number: float) -> bool:
     return math.isfinite(number) and not number.is_integer()
 
 
-def ambiguous(target: str, labels: list[Any]) -> OptionError:
+def ambiguous(target: str, labels: list[Value]) -> OptionError:
     if not labels:
         return OptionError(f"no label in {target!r} has come to show what the task is. {ASK}")
     examples = ", ".join(list(dict.fromkeys(map(quoted, labels)))[:5])
@@ -83,7 +83,7 @@ class TaskGuess:
     def __init__(self, evidence: Evidence | None, doubts: Doubts | None = None) -> None:
         self.evidence, self.doubts = evidence, doubts or Doubts()
 
-    def check(self, new_classes: Iterable[Any], labels: Column | None, bad_rows: Iterable[int], size: int) -> None:
+    def check(self, new_classes: Iterable[Value], labels: Column | None, bad_rows: Iterable[int], size: int) -> None:
         """A stray label is in one of the `bad_rows`. It is among the `new_classes` only once it has persisted."""
         if self.evidence is None:
             return
@@ -94,19 +94,19 @@ class TaskGuess:
                 self._count(label, self.doubts.records + row)
         self.doubts.records += size
 
-    def objection(self, label: Any) -> str | None:
+    def objection(self, label: Value) -> str | None:
         """For a server, which refuses each such label and goes on."""
         taken_for = "amounts" if self.evidence == "fractional" else "classes"
         return str(self._contradiction(taken_for, f"one is {quoted(label)}")) if self._contradicts(label) else None
 
-    def _contradicts(self, label: Any) -> bool:
+    def _contradicts(self, label: Value) -> bool:
         if (number := to_number(label)) is None:
             return self.evidence == "fractional"
         if self.evidence == "0 or 1":
             return not math.isnan(number) and number not in BINARY
         return self.evidence == "text" and _is_fractional(number)
 
-    def _count(self, label: Any, record: int) -> None:
+    def _count(self, label: Value, record: int) -> None:
         words, amounts = self.doubts.words, self.doubts.amounts
         if self.evidence == "fractional":
             words[:] = [*words, record][-WORDS:]

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
+from streamboost.aliases import Record
 from streamboost.encoding.classes import class_key
 from streamboost.encoding.columns import to_list
 from streamboost.encoding.values import is_absent, quoted
@@ -13,7 +14,7 @@ from streamboost.sources.batch import Batch
 from streamboost.sources.json_records import to_columns
 from streamboost.sources.user_function import UserFunction
 
-Transform: TypeAlias = Callable[[dict[str, Any]], Mapping[str, Any]]
+Transform: TypeAlias = Callable[[Record], Mapping[str, object]]
 
 
 def for_one_run(transform: Transform | UserFunction | None) -> UserFunction | None:
@@ -46,7 +47,7 @@ def transformed(batch: Batch, transform: Transform | UserFunction | None) -> Bat
     )
 
 
-def _apply(transform: Transform, record: dict[str, Any], texts: set[str]) -> dict[str, Any]:
+def _apply(transform: Transform, record: Record, texts: set[str]) -> Record:
     given = {name: _typed(value) if name in texts else value for name, value in record.items()}
     result = transform({name: value for name, value in given.items() if value is not None})
     if not isinstance(result, Mapping):

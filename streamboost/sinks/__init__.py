@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Protocol, TypeAlias, TypeVar
 
-from streamboost.encoding.fields import Column
+from streamboost.aliases import Column
 from streamboost.errors import OptionError
-from streamboost.sources.batch import Position, Rejected
+from streamboost.sinks.journal import SinkPosition
+from streamboost.sources.batch import Rejected
 from streamboost.storage.disk import PathLike
 from streamboost.storage.locations import require_local
 
@@ -20,12 +21,12 @@ Item = TypeVar("Item", contravariant=True)
 
 
 class Sink(Protocol[Item]):
-    def open(self, position: Position) -> None:
+    def open(self, position: SinkPosition) -> None:
         """Go on from what `flush` once returned, dropping whatever was written after it. `{}` starts afresh."""
 
     def write(self, item: Item, /) -> None: ...
 
-    def flush(self) -> Position:
+    def flush(self) -> SinkPosition:
         """Make every row so far durable, and return what the checkpoint must store."""
 
     def close(self) -> None:

@@ -6,7 +6,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamboost.encoding.fields import Column
+from streamboost.aliases import Column
 
 
 def to_table(columns: dict[str, Column]) -> pa.Table:

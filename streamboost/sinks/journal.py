@@ -14,16 +14,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypedDict, cast
 
 from streamboost.errors import InputError
-from streamboost.sources.batch import Position
 from streamboost.storage.disk import PRIVATE, PUBLIC, PathLike
 from streamboost.storage.portable import atomic_replace, sync, sync_descriptor
 
 log = logging.getLogger("streamboost")
 
 TAIL_BYTES = 65536
+
+
+class SinkPosition(TypedDict, total=False):
+    """How much of an output is durable. It is stored as JSON."""
+
+    bytes: int  # the journal's length
+    tail: int  # a checksum of its end
+    columns: list[str]  # of text
+    rows: int  # of Parquet
+    mark: str  # which tells that Parquet file from any other
 
 
 class Journal:
@@ -41,7 +50,7 @@ class Journal:
                 self.path.chmod(PRIVATE)  # it may have been there already
         return self._file
 
-    def rewind(self, position: Position) -> bool:
+    def rewind(self, position: SinkPosition) -> bool:
         """Cut back to `position`, if this is the file that it was taken from. Its name may have changed."""
         size = position.get("bytes", 0)
         if not self.path.is_file():
@@ -57,7 +66,7 @@ class Journal:
             self._open().write(data)
             self._open().flush()  # so that `tail -f` sees it
 
-    def flush(self) -> Position:
+    def flush(self) -> SinkPosition:
         if self._file is None or not os.fstat(self._file.fileno()).st_size:  # a device has no size either
             return {}
         with writing(self.path):
@@ -81,18 +90,18 @@ class FileSink:
     def __init__(self, path: PathLike) -> None:
         self.path = path = Path(path)
         self.journal = Journal(path.with_name(f".{path.name}.partial") if self.is_staged else path, self.mode)
-        self.state: Position = {}  # what the format keeps in a position, beside the journal's place
+        self.state: SinkPosition = {}  # what the format keeps in a position, beside the journal's place
 
-    def open(self, position: Position) -> None:
+    def open(self, position: SinkPosition) -> None:
         if self.journal.rewind(position) or self._rebuild(position):
-            self.state = {name: position.get(name, value) for name, value in self.state.items()}
+            self.state = cast(SinkPosition, {name: position.get(name, value) for name, value in self.state.items()})
         else:
             _keep_as_old(self.journal.path)
             _keep_as_old(self.path)
         if not self.is_lazy:
             self.journal.append(b"")
 
-    def flush(self) -> Position:
+    def flush(self) -> SinkPosition:
         return self.journal.flush() | self.state
 
     def close(self) -> None:
@@ -102,7 +111,7 @@ class FileSink:
                 self._finish(draft)
             self.journal.path.unlink()
 
-    def _rebuild(self, position: Position) -> bool:
+    def _rebuild(self, position: SinkPosition) -> bool:
         """Make the journal hold just the checkpoint's rows, if they are to be found."""
         return False
 
@@ -111,7 +120,7 @@ class FileSink:
         raise NotImplementedError
 
 
-def _position(file: BinaryIO, size: int) -> Position:
+def _position(file: BinaryIO, size: int) -> SinkPosition:
     start = file.seek(max(0, size - TAIL_BYTES))
     return {"bytes": size, "tail": zlib.crc32(file.read(size - start))}
 

@@ -7,11 +7,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streamboost.aliases import Column
 from streamboost.encoding.classes import Label, of_one_type
-from streamboost.encoding.fields import Column
 from streamboost.sinks.arrow import as_strings, merged, to_table, with_columns
-from streamboost.sinks.journal import FileSink
-from streamboost.sources.batch import Position
+from streamboost.sinks.journal import FileSink, SinkPosition
 
 ROW_GROUP_BYTES = 2**24
 MARK = b"streamboost.first_rows"
@@ -25,7 +24,7 @@ class ParquetSink(FileSink):
         # The mark is a checksum of the first rows, by which a resumed run knows its finished file.
         self.state = {"rows": 0, "mark": ""}
 
-    def _rebuild(self, position: Position) -> bool:
+    def _rebuild(self, position: SinkPosition) -> bool:
         try:
             file = pq.ParquetFile(self.path, pre_buffer=False)
         except (OSError, pa.ArrowException):

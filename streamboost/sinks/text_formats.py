@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from streamboost.aliases import Column
 from streamboost.encoding.columns import to_list
-from streamboost.encoding.fields import Column
 from streamboost.encoding.json_column import JsonColumn
 from streamboost.sinks.arrow import as_strings, is_probability, to_json, to_table, with_columns
 

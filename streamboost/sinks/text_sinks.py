@@ -16,11 +16,11 @@ from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import BinaryIO
 
-from streamboost.encoding.fields import Column
+from streamboost.aliases import Column
 from streamboost.sinks.arrow import merged, to_json
-from streamboost.sinks.journal import FileSink, Journal, replacing, writing
+from streamboost.sinks.journal import FileSink, Journal, SinkPosition, replacing, writing
 from streamboost.sinks.text_formats import CsvFormat, JsonLinesFormat, TextFormat
-from streamboost.sources.batch import Position, Rejected
+from streamboost.sources.batch import Rejected
 from streamboost.storage.disk import PRIVATE, PathLike
 from streamboost.storage.locations import require_local
 
@@ -49,7 +49,7 @@ class TextSink(FileSink):
         if columns:
             self.journal.append(self.format.lines(columns, names))
 
-    def _rebuild(self, position: Position) -> bool:
+    def _rebuild(self, position: SinkPosition) -> bool:
         """Take out the columns that were added after the checkpoint."""
         try:
             names = self.format.names_in(self.journal.path)
@@ -75,7 +75,7 @@ class CompressedSink(TextSink):
         super().__init__(path, text_format)
         self.codec = codec
 
-    def _rebuild(self, position: Position) -> bool:
+    def _rebuild(self, position: SinkPosition) -> bool:
         if self.journal.path.exists():
             return super()._rebuild(position)
         unreadable = suppress(OSError, EOFError, zlib.error, lzma.LZMAError)
@@ -108,7 +108,7 @@ class StreamSink:
         self.names: list[str] = []
         self.header: list[str] = []
 
-    def open(self, position: Position) -> None:
+    def open(self, position: SinkPosition) -> None:
         with writing(self.path):
             self.stream = sys.stdout.buffer if str(self.path) == "-" else self.path.open("wb")
 
@@ -128,7 +128,7 @@ class StreamSink:
         with writing(self.path):
             show(data, self.stream)
 
-    def flush(self) -> Position:
+    def flush(self) -> SinkPosition:
         return {}
 
     def close(self) -> None:

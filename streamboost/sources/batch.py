@@ -3,13 +3,30 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypedDict
 
+from streamboost.aliases import Column
 from streamboost.encoding.columns import take
-from streamboost.encoding.fields import Column, FieldFormat
+from streamboost.encoding.fields import FieldFormat
 
-# From a partition or a file to the place of its next record. It is stored as JSON.
-Position: TypeAlias = dict[str, Any]
+
+class TopicOffsets(TypedDict):
+    """What a checkpoint keeps of one topic."""
+
+    id: str | None
+    offsets: list[int]  # of the next message in each partition
+
+
+class Position(TypedDict, total=False):
+    """Where each source has its next record, under keys of its own. It is stored as JSON."""
+
+    files: list[list]  # pairs of a key and its value, as are the sketches
+    sketches: list[list]
+    objects: list[str]
+    tables: dict[str, list]
+    kafka: dict[str, TopicOffsets]
+    kafka_skipped: int
+    http_bundles: int
 
 
 class Origin(NamedTuple):

@@ -14,7 +14,7 @@ import zlib
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack
 from itertools import chain
-from typing import IO, Any
+from typing import cast
 
 import pyarrow as pa
 
@@ -70,7 +70,7 @@ class Blocks:
             with ExitStack() as stack:
                 if str(self.file.path) == "-":
                     # Not Python's own buffer: a thread that waits in that one aborts the interpreter's exit.
-                    raw: Any = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
+                    raw = cast(io.RawIOBase, getattr(sys.stdin.buffer, "raw", sys.stdin.buffer))
                 else:
                     raw = stack.enter_context(self.file.path.open("rb", buffering=0))
                 stored = io.BufferedReader(raw, REMOTE_BYTES if self.file.is_remote else io.DEFAULT_BUFFER_SIZE)
@@ -88,7 +88,7 @@ class Blocks:
             raise Unreadable(cause) from error
 
 
-def _decompressed(stream: Any, stack: ExitStack) -> Any:
+def _decompressed(stream: io.BufferedIOBase, stack: ExitStack) -> io.BufferedIOBase:
     """Through every layer, as of gzip in zip."""
     for _ in range(MAX_LAYERS):
         if (inner := _inner(stream, stack)) is stream:
@@ -98,8 +98,9 @@ def _decompressed(stream: Any, stack: ExitStack) -> Any:
     raise Unreadable(f"it is compressed {MAX_LAYERS} times over; unpack it first")
 
 
-def _inner(stream: Any, stack: ExitStack) -> Any:
+def _inner(stream: io.BufferedIOBase, stack: ExitStack) -> io.BufferedIOBase:
     """A file object of whichever library knows the first bytes."""
+    stream = cast(io.BufferedReader, stream)  # each of them can peek
     magic = stream.peek(10)
     if magic.startswith(b"\x1f\x8b"):
         return gzip.open(stream)
@@ -113,7 +114,7 @@ def _inner(stream: Any, stack: ExitStack) -> Any:
     return _only_member(stream, stack) if magic.startswith(b"PK\x03\x04") else stream
 
 
-def _only_member(stream: Any, stack: ExitStack) -> IO[bytes]:
+def _only_member(stream: io.BufferedIOBase, stack: ExitStack) -> io.BufferedIOBase:
     """A workbook is a zip archive too, and stays whole."""
     if not (isinstance(stream, io.BufferedReader) and stream.seekable()):  # the index is at the end
         shutil.copyfileobj(stream, copy := stack.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115
@@ -125,7 +126,7 @@ def _only_member(stream: Any, stack: ExitStack) -> IO[bytes]:
             stream.seek(0)
             return io.BytesIO(stream.read())
         if len(names := data_names(names) or names) == 1:
-            return archive.open(names[0])
+            return cast(zipfile.ZipExtFile, archive.open(names[0]))
     except (RuntimeError, ValueError) as error:  # a password, a method that Python lacks, or damage
         raise Unreadable(f"{error}; unpack the zip archive first") from error
     raise Unreadable(f"this zip archive holds {len(names)} files; unpack it first")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamboost.encoding.fields import Column
+from streamboost.aliases import Column
 
 LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n|\Z)")
 QUOTE, NEWLINE, RETURN = b'"\n\r'

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from streamboost.encoding.fields import Column
+from streamboost.aliases import Column
 from streamboost.sources.chunks import QUOTE, Chunk, ParsedChunk, split_rows
 from streamboost.sources.csv_dialect import TOTAL, CsvDialect
 from streamboost.sources.file_options import too_long

@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict, Unpack
 from urllib.parse import unquote
 
 import msgspec
@@ -83,7 +83,16 @@ class _FileAction(msgspec.Struct, rename="camel"):
     data_change: bool = True
     size: int | None = None
     partition_values: dict[str, str | None] | None = None
-    deletion_vector: Any = None
+    deletion_vector: object = None
+
+
+class _Details(TypedDict, total=False):
+    """Of a `TablePart`."""
+
+    start: Cursor
+    end: Cursor
+    is_live: pa.Array | None
+    replaces: OldRows | None
 
 
 class _Action(msgspec.Struct):
@@ -193,7 +202,7 @@ class DeltaLog:
             for at, each in enumerate(added)
         ]
 
-    def _file(self, action: _FileAction, **details: Any) -> InputFile:
+    def _file(self, action: _FileAction, **details: Unpack[_Details]) -> InputFile:
         path = unquote(action.path)
         place = locate(path.replace("file:/", "file:///", ":///" not in path)) if ":/" in action.path else None
         logical = {_physical(each).name: each.name for each in self.schema}

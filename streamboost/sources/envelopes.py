@@ -13,12 +13,11 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any
 
 import msgspec
 
+from streamboost.aliases import Column, Record, Value
 from streamboost.encoding.columns import take, to_list
-from streamboost.encoding.fields import Column
 from streamboost.encoding.json_column import JsonColumn, decode_all
 from streamboost.encoding.values import EPOCH
 from streamboost.sources.batch import Batch, Rejected
@@ -26,7 +25,6 @@ from streamboost.sources.json_records import to_columns
 
 log = logging.getLogger("streamboost")
 
-Record = dict[str, Any]
 WRITES, OTHER_OPERATIONS = ("c", "r", "u"), ("d", "t", "m")  # create, read, update; delete, truncate, message
 EVENT_FIELDS = {"op", "before", "after", "source", "ts_ms", "ts_us", "ts_ns", "transaction", "message", "patch"}
 EVENT_FIELDS |= {"filter", "updateDescription"}
@@ -75,7 +73,7 @@ def unwrapped(batch: Batch, partition: Collection[str] = ()) -> Batch:
     return replace(kept, columns=to_columns(list(rows.values())), has_header=False, formats=formats)
 
 
-def _values(name: str, column: Column) -> list[Any]:
+def _values(name: str, column: Column) -> list[Value]:
     """A schema is most of its message, and the same in most messages, so each is decoded once."""
     if name != "schema" or not isinstance(column, JsonColumn):
         return to_list(column, 0)
@@ -170,7 +168,7 @@ def _plain(value: object) -> object:
     return None if value == UNAVAILABLE else value
 
 
-def _decoded(value: Any, schema: Record) -> Any:
+def _decoded(value: Value, schema: Record) -> Value:
     """By the schema that came with it."""
     name = schema.get("name") or ""
     if name == "io.debezium.data.VariableScaleDecimal":

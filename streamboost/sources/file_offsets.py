@@ -162,8 +162,12 @@ class FileOffsets:
     def position(self) -> Position:
         """Pairs rather than a map, so that their order survives any way of storing JSON."""
         files, sketches = _latest(self.entries, self.capacity), _latest(self.sketches.texts, self.sketch_capacity)
-        others = {"objects": list(self.objects)[-self.capacity :], "tables": dict(self.tables)}
-        return ({"files": files, "sketches": sketches} if files else {}) | {k: v for k, v in others.items() if v}
+        position: Position = {"files": files, "sketches": sketches} if files else {}
+        if self.objects:
+            position["objects"] = list(self.objects)[-self.capacity :]
+        if self.tables:
+            position["tables"] = dict(self.tables)
+        return position
 
 
 def _latest(entries: Mapping[str, object], count: int) -> list[list[object]]:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 
+from streamboost.aliases import Column
 from streamboost.encoding.columns import to_list
-from streamboost.encoding.fields import Column
 from streamboost.storage.locations import Location, RemotePath
 
 if TYPE_CHECKING:

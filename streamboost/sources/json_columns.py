@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 import pyarrow as pa
 
-from streamboost.encoding.fields import Column
+from streamboost.aliases import Column
 from streamboost.encoding.json_column import JsonColumn, decode_all
 from streamboost.kernels.wire.json_objects import PADDING, Cells, read_objects
 from streamboost.kernels.wire.json_values import ARRAY, BOOLEAN, FLOAT, INTEGER, LONG_FLOAT, NULL, OBJECT, STRING

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from operator import itemgetter
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import msgspec
 import numpy as np
 
-from streamboost.encoding.fields import Column
+from streamboost.aliases import Column, Record, Value
 from streamboost.sources.blocks import Unreadable
 from streamboost.sources.chunks import Chunk, ParsedChunk, split_lines
 from streamboost.sources.file_options import too_long
@@ -27,7 +27,7 @@ ARRAY = re.compile(rb"\s*\[\s*\{")
 MAX_ARRAY_BYTES = 2**26  # it is held whole
 
 
-def parse_each(messages: Iterable[bytes], max_bytes: int) -> tuple[list[dict[str, Any]], dict[int, str]]:
+def parse_each(messages: Iterable[bytes], max_bytes: int) -> tuple[list[Record], dict[int, str]]:
     """The records of the good messages, and what is wrong with the bad ones by index."""
     records, reasons = [], {}
     for index, message in enumerate(messages):
@@ -43,7 +43,7 @@ def parse_each(messages: Iterable[bytes], max_bytes: int) -> tuple[list[dict[str
 def parse_buffer(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, max_bytes: int) -> Parsed | None:
     """The same for messages that are pieces of `data`, by column. None if they are `too_sparse`."""
 
-    def one_by_one(rows: np.ndarray | slice) -> tuple[list[dict[str, Any]], dict[int, str]]:
+    def one_by_one(rows: np.ndarray | slice) -> tuple[list[Record], dict[int, str]]:
         view, pieces = data.data, zip(starts[rows].tolist(), sizes[rows].tolist(), strict=True)
         return parse_each((view[start : start + size].tobytes() for start, size in pieces), max_bytes)
 
@@ -59,11 +59,11 @@ def parse_buffer(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, max_by
     return by_column(*one_by_one(slice(None)))
 
 
-def by_column(records: list[dict[str, Any]], reasons: dict[int, str]) -> Parsed | None:
+def by_column(records: list[Record], reasons: dict[int, str]) -> Parsed | None:
     return None if too_sparse(records) else (to_columns(records), reasons)
 
 
-def parse_record(message: bytes) -> dict[str, Any]:
+def parse_record(message: bytes) -> Record:
     """One JSON object, or a ValueError that says what is wrong with it."""
     try:
         try:
@@ -81,18 +81,18 @@ def parse_record(message: bytes) -> dict[str, Any]:
     return record
 
 
-def to_columns(records: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
+def to_columns(records: Sequence[Record]) -> dict[str, list[Value]]:
     """A list for each field, with None where a record lacks it."""
     if len(set(map(len, records))) == 1:
         with suppress(KeyError):  # records that all have the same fields, as most do, go twice as fast
             return {name: list(map(itemgetter(name), records)) for name in records[0]}
-    names: dict[str, Any] = {}
+    names: Record = {}
     for record in records:
         names |= record
     return {name: [record.get(name) for record in records] for name in names}
 
 
-def too_sparse(records: Sequence[dict[str, Any]]) -> bool:
+def too_sparse(records: Sequence[Record]) -> bool:
     """Whether the records share so few fields that their columns would dwarf them. If so, take fewer at a time."""
     cells = len(records) * len(set().union(*records))
     return cells > MAX_SPARSE_CELLS and cells > 16 * sum(map(len, records))

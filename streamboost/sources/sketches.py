@@ -19,8 +19,8 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
+from streamboost.aliases import Column
 from streamboost.encoding.columns import FieldValues, to_list
-from streamboost.encoding.fields import Column
 from streamboost.encoding.values import NUMBER, category_hash, to_text
 from streamboost.errors import InputError
 from streamboost.explain.wording import counted

@@ -11,8 +11,9 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
+from streamboost.aliases import Column
 from streamboost.encoding.arrow import any_match
-from streamboost.encoding.fields import Column, folded
+from streamboost.encoding.fields import folded
 from streamboost.encoding.format_detection import FormatDetector
 from streamboost.encoding.json_column import JsonColumn, descend
 from streamboost.encoding.values import NEEDS_ORDER

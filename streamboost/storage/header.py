@@ -1,10 +1,10 @@
 """What every model file's header says, whether it holds a learner or a frozen predictor."""
 
 from dataclasses import replace
-from typing import Any
 
 import msgspec
 
+from streamboost.aliases import Value
 from streamboost.engine import Task, resolve_task
 from streamboost.errors import ModelFileError, OptionError
 from streamboost.options import Options
@@ -13,11 +13,11 @@ from streamboost.options import Options
 class Header(msgspec.Struct):
     frozen: bool
     task: Task
-    options: dict[str, Any]
+    options: dict[str, Value]
     version: str
     classes: list[bool | int | float | str]  # by code
 
-    def restore_options(self, **changes: Any) -> Options:
+    def restore_options(self, **changes: Value) -> Options:
         try:
             options = Options(**self.options)
             resolve_task(options, self.task)

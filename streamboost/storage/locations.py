@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from errno import ENOENT
 from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 from urllib.parse import parse_qsl, quote, urlencode
 
 from streamboost.errors import OptionError
@@ -38,7 +38,7 @@ class Store(NamedTuple):
 class Status(NamedTuple):
     """The part of `os.stat_result` that tells whether a file has changed."""
 
-    st_ino: Any  # the object's tag, where the store has one
+    st_ino: int | str  # the object's tag, where the store has one
     st_mtime_ns: int
     st_size: int
 

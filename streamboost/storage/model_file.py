@@ -6,7 +6,7 @@ import struct
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO, NamedTuple, TypeVar
+from typing import Annotated, BinaryIO, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -22,7 +22,7 @@ Shape = TypeVar("Shape")
 
 
 class Contents(NamedTuple):
-    header: dict[str, Any]
+    header: dict[str, object]
     arrays: dict[str, np.ndarray]
     attachments: Mapping[str, Attachment] = {}
 
