@@ -45,6 +45,7 @@ class Problem(NamedTuple):
     weights: Array  # (rows,): they sum to 1
     mass: float  # what they summed to
     noise: float
+    step: float  # λ
     merits: Array  # (inputs,): how promising each is
     random: np.random.Generator
 
@@ -108,7 +109,7 @@ class Expansion(ABC):
         if len(inputs) >= 2 * self.size.n_columns:
             reach = (np.square(old.projections[1:]).sum(axis=1) * np.square(start.weights).sum(axis=0)).sum(axis=1)
             projections[1 + reach.argsort(kind="stable")[:SPARE_INPUTS]] = 0
-        return Problem(start, standard, targets, weights / mass, mass, noise, merits[inputs["column"]], random)
+        return Problem(start, standard, targets, weights / mass, mass, noise, step, merits[inputs["column"]], random)
 
     def choose_inputs(
         self, booster: "Booster", old: Basis, which: Array, merits: Array, random: np.random.Generator

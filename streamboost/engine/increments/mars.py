@@ -6,7 +6,7 @@ from streamboost.engine.increments.expansion import Expansion, Problem, Size
 from streamboost.kernels.basis import FACTORS, REACH
 from streamboost.kernels.layout import Array
 
-ALONE = Size(n_units=128, n_new=16, n_columns=32, n_rows=6000, step=2.5, reads_codes=True)
+ALONE = Size(n_units=128, n_new=16, n_columns=32, n_rows=12_000, step=2.5, reads_codes=True)
 BESIDE_TREES = Size(n_units=32, n_new=8, n_columns=16, n_rows=2500, step=2.2, reads_codes=False)
 CANDIDATES = 4  # for each unit that may be added
 SINGLE, OFFSPRING = 0.3, 0.4  # their shares. The rest are products of two new hinges

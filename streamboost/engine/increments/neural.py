@@ -7,9 +7,10 @@ from streamboost.kernels.basis import FACTORS
 from streamboost.kernels.layout import Array
 from streamboost.kernels.ridges import Pursuit, pursue
 
-SIZE = Size(n_units=64, n_new=0, n_columns=32, n_rows=6000, step=2.0, reads_codes=True)
-N_BATCHES, RATE, WEIGHT_DECAY = 150, 0.03, 0.05
-FIRST_INPUTS, FIRST_SPREAD = 2.0, 2.0  # a new ridge starts on about so many inputs, with coefficients of this size
+SIZE = Size(n_units=64, n_new=0, n_columns=32, n_rows=12_000, step=2.0, reads_codes=True)
+N_BATCHES, WEIGHT_DECAY = 150, 0.02
+RATE = 0.025  # times λ, or the noise of the descent would drown a small step
+FIRST_INPUTS, FIRST_SPREAD = 2.0, 3.0  # a new ridge starts on about so many inputs, with coefficients of this size
 
 
 class NeuralIncrement(Expansion):
@@ -35,7 +36,7 @@ class NeuralIncrement(Expansion):
         scratch[3, :n_outputs] = (problem.targets * problem.weights).sum(axis=1) - (start.weights * start.means).sum(
             axis=1
         )
-        rule = Pursuit(int(random.integers(2**62)), N_BATCHES, RATE, self.rounding, WEIGHT_DECAY)
+        rule = Pursuit(int(random.integers(2**62)), N_BATCHES, RATE * problem.step, self.rounding, WEIGHT_DECAY)
         pursue(
             rule,
             inputs,
