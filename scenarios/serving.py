@@ -34,13 +34,14 @@ import sys, uvicorn
 from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
-from streamboost.http.server import UVICORN
+from streamboost.http.server import configure
 
 async def empty(request):
     await request.body()
     return Response(b"{}", media_type="application/json")
 
-uvicorn.run(Starlette(routes=[Route("/predict", empty, methods=["POST"])]), port=int(sys.argv[1]), **UVICORN)
+app = Starlette(routes=[Route("/predict", empty, methods=["POST"])])
+uvicorn.Server(configure(app, port=int(sys.argv[1]))).run()
 """
 STREAMS = {
     "20 fields": lambda: (next(blocks(1)).to_pylist(), "y", []),
