@@ -7,6 +7,7 @@ from a frozen copy, as the learner was busy. It all takes about two minutes.
 """
 
 import asyncio
+import gc
 import json
 import math
 import re
@@ -143,7 +144,9 @@ def measure(server, requests, n_connections, seconds, rate=math.inf):
 
     (pid, port), load = server, Load(requests, rate)
     before = cpu()
+    gc.disable()  # a pause of the sender's would count as latency
     uvloop.run(load.run(port, n_connections, seconds))
+    gc.enable()
     if load.failure:
         sys.exit(f"a request failed:\n{load.failure[:500].decode()}")
     return load.records / seconds, 1e6 * (cpu() - before) / load.records, 1000 * np.percentile(load.latencies, 99)
@@ -214,7 +217,7 @@ def figures(name, empty, seconds, n_connections):
 
 if __name__ == "__main__":
     parser = parser_of(__doc__, STREAMS)
-    parser.add_argument("--seconds", type=float, default=2.5, help="of each measurement")
+    parser.add_argument("--seconds", type=float, default=4, help="of each measurement")
     parser.add_argument("--connections", type=int, default=64)
     arguments = parser.parse_args()
     with empty_handler() as empty:
