@@ -8,6 +8,7 @@ import ast
 import inspect
 import math
 import numbers
+import re
 import string
 import sys
 from collections.abc import Callable
@@ -19,7 +20,6 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeVar, get_args
 
 from streamboost.aliases import Value
 from streamboost.errors import OptionError
-from streamboost.threshold import Threshold
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -80,6 +80,31 @@ def to_seconds(duration: object) -> float:
 def duration(most_days: int) -> Check:
     expected = f"a duration such as 90s, 30m, 12h or 7d, above 0 and at most {most_days}d"
     return Check(expected, lambda v: 0 < to_seconds(v) <= most_days * DAY)
+
+
+THRESHOLDS = "a probability such as 0.3, or an alert rate from top:0.01% to top:99%, after any class as in fraud=0.3"
+THRESHOLD_SPELLING = re.compile(
+    r"(?:(?P<positive>.+)=)?\s*(?P<rate>top:)?(?P<value>[^=%]+)(?P<percent>%?)", re.IGNORECASE
+)
+MIN_RATE, MAX_RATE = 1e-4, 0.99
+
+
+class Threshold(NamedTuple):
+    value: float
+    is_rate: bool
+    positive: str | None
+
+    @classmethod
+    def parse(cls, given: object) -> "Threshold":
+        """1% alone is refused, since it could be meant either way."""
+        parts = THRESHOLD_SPELLING.fullmatch(str(given).strip())
+        try:
+            value = float(parts["value"]) / (100 if parts["percent"] else 1) if parts else math.nan
+        except ValueError:
+            value = math.nan
+        if parts and (MIN_RATE <= value <= MAX_RATE if parts["rate"] else 0 < value < 1 and not parts["percent"]):
+            return cls(value, bool(parts["rate"]), parts["positive"] and parts["positive"].strip())
+        raise OptionError(f"threshold must be {THRESHOLDS}, not {given!r}")
 
 
 SWITCH = choice(True, False)

@@ -15,7 +15,7 @@ from streamboost.engine.arrays import Arrays, require, restore
 from streamboost.engine.protocols import Engine, FrozenEngine
 from streamboost.engine.steps import learns
 from streamboost.errors import OptionError
-from streamboost.threshold import Threshold
+from streamboost.options import Threshold
 
 log = logging.getLogger("streamboost")
 

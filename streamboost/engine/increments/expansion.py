@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from streamboost.engine.booster import Booster
 
 MIN_ROWS = 16
+MAX_CELLS = 2**17  # rows times outputs, so that scratch stays small among many classes
 DAMPING = 0.2  # of the mean Hessian is added to each row's, or the fit would be free to move wherever the model is sure
 RIDGE = 0.4
 TO_ENTER, TO_STAY = 0.55, 0.33  # in units of a tree's significance
@@ -83,7 +84,8 @@ class Expansion(ABC):
 
     def pose(self, booster: "Booster", plan: ProposalPlan, step: float) -> Problem | None:
         rows, old, sampling = booster.history.rows, booster.ensemble.part(Basis), plan.sampling
-        sampling = sampling._replace(share=self.size.n_rows / max(sampling.end - sampling.begin, 1), focus=0.0)
+        n_rows = min(self.size.n_rows, MAX_CELLS // len(old.weights))
+        sampling = sampling._replace(share=n_rows / max(sampling.end - sampling.begin, 1), focus=0.0)
         n, width = self.sampler.draw(booster.loss, rows, booster.ensemble.intercept, sampling), len(old.weights)
         sample, which = self.sampler.sample, self.sampler.sample.rows[:n]
         gradients = sample.gradients[: n * width].reshape(n, width).T.astype(float, order="C")
