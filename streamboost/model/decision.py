@@ -24,6 +24,7 @@ UPDATES = 64  # of the threshold, for each window
 # Equal scores are set apart evenly, so that a share of them can alert.
 TIE_BREAK, GOLDEN = 1e-10, (math.sqrt(5) - 1) / 2
 SETTLING = 1000  # labels, after which the rarer word stays the positive class
+MOSTLY_LABELLED = 0.99  # with labels for this share of the records, those stand for all
 
 
 class AlertRate:
@@ -65,6 +66,10 @@ class AlertRate:
         size = min(seen, len(self.scores))
         above = min(max(round(size * (self.rate - surplus / len(self.scores))), 0), size - 1)
         return float(np.partition(self.scores[:size], size - 1 - above)[size - 1 - above])
+
+    def is_far_from(self, threshold: float) -> bool:
+        """Whether it would have raised under half or over twice the alerts that were due among the latest scores."""
+        return not self.rate / 2 <= np.mean(self.scores[: int(self.state[0])] > threshold) <= 2 * self.rate
 
     def start_from(self, scores: np.ndarray) -> None:
         if size := len(scores := scores[-len(self.scores) :]):
@@ -156,11 +161,16 @@ class Decision:
         arrays["positive"] = np.array([-1 if self.positive is None else self.positive])
         return {name: array.copy() for name, array in arrays.items()}
 
-    def frozen_arrays(self, learner: Engine, frozen: FrozenEngine) -> Arrays:
-        """A frozen predictor's scores are less spread than the learner's, so its rate starts from its own."""
+    def frozen_arrays(self, learner: Engine, frozen: FrozenEngine, n_learned: int) -> Arrays:
+        """A frozen predictor's scores are less spread than the learner's, so its rate starts from its own.
+
+        Those are of labelled records. If only some get labels, and they are unlike the rest, the learner's are nearer.
+        """
         own = Decision(self.given, self.classes)
         rows = learner.recent_values(len(self.rate.scores)) if self.rate else np.empty((0, frozen.n_columns))
         own.start_from(self.counts, frozen.loss.predictions(frozen.predict(rows)))
+        if self.rate and n_learned < MOSTLY_LABELLED * self.rate.state[0] and self.rate.is_far_from(own.threshold):
+            return self.to_arrays()
         return own.to_arrays()
 
     def restore(self, saved: Mapping[str, np.ndarray]) -> bool:

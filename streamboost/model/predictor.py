@@ -97,7 +97,8 @@ class Predictor(BaseModel, ExplainerMixin):
         header.features, features = model.features.plan, model.features.to_arrays(frozen=True)
         header.profile = Profile.of(model, engine, dict(shares)) if explains else Profile()
         intervals = quantiles.to_arrays() if quantiles else {}
-        decision = model.decision.frozen_arrays(cast(Engine, model.engine), engine) if model.decision else {}
+        learner = cast(Engine, model.engine)
+        decision = model.decision.frozen_arrays(learner, engine, model.n_learned) if model.decision else {}
         sections = {"engine": engine.to_arrays(), "features": features, "intervals": intervals, "decision": decision}
         is_own = not explains and model.task != "density"  # whose engine shares the learner's reference
         return cls(Contents.of(header, **sections), (model.options, engine) if is_own else None)

@@ -119,3 +119,18 @@ def test_a_threshold_needs_its_class():
     with pytest.raises(OptionError, match="names the class 'fruad'"):
         model.learn_many(*stream(200, names=("ok", "fraud")))
     assert model.model.n_learned == 0
+
+
+@pytest.mark.parametrize("labelled", ["positives and some others", "low risks", "any tenth"])
+def test_a_frozen_rate_is_of_all_records_whichever_get_labels(labelled):
+    rng = np.random.default_rng(0)
+    X, chance = rng.normal(size=(30_000, 3)), rng.random(30_000)
+    y = 1.0 * (rng.random(len(X)) < 1 / (1 + np.exp(3.5 - 1.5 * X[:, 0])))
+    has_label = {
+        "positives and some others": (y == 1) | (chance < 0.1),
+        "low risks": (X[:, 0] < 0.5) | (chance < 0.1),
+        "any tenth": chance < 0.1,
+    }[labelled]
+    model = sb.StreamBoostClassifier(threshold="top:5%")
+    model.predict_then_learn(X, np.where(has_label, y, np.nan))
+    assert 0.03 < np.mean(model.frozen().predict_many(X)) < 0.07
