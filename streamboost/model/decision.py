@@ -137,6 +137,13 @@ class Decision:
         if self.rate and self.positive is not None:
             self.rate.start_from(probabilities[:, self.positive])
 
+    def start_from_sample(self, label_counts: np.ndarray, labels: np.ndarray, probabilities: np.ndarray) -> None:
+        """A scan keeps more of a rare class, so its rows are repeated or left out until the shares are the file's."""
+        if self.rate and self.positive is not None and len(codes := labels.astype(int)):
+            ends = (label_counts[codes] / np.bincount(codes)[codes]).cumsum()
+            size = len(self.rate.scores)
+            self.start_from(label_counts, probabilities[ends.searchsorted((np.arange(size) + 0.5) / size * ends[-1])])
+
     def choose(self, probabilities: Sequence[float]) -> Label:
         """For one record. The probabilities are by code."""
         positive = int(self.positive or 0)
@@ -161,16 +168,17 @@ class Decision:
         arrays["positive"] = np.array([-1 if self.positive is None else self.positive])
         return {name: array.copy() for name, array in arrays.items()}
 
-    def frozen_arrays(self, learner: Engine, frozen: FrozenEngine, n_learned: int) -> Arrays:
+    def frozen_arrays(self, learner: Engine, frozen: FrozenEngine, n_learned: int, is_scanned: bool) -> Arrays:
         """A frozen predictor's scores are less spread than the learner's, so its rate starts from its own.
 
-        Those are of labelled records. If only some get labels, and they are unlike the rest, the learner's are nearer.
+        Those are of the records that are kept, which may be unlike the rest if only some get labels, or if a scan has
+        favoured the rare class. The learner's are then nearer.
         """
         own = Decision(self.given, self.classes)
         rows = learner.recent_values(len(self.rate.scores)) if self.rate else np.empty((0, frozen.n_columns))
         own.start_from(self.counts, frozen.loss.predictions(frozen.predict(rows)))
-        if self.rate and n_learned < MOSTLY_LABELLED * self.rate.state[0] and self.rate.is_far_from(own.threshold):
-            return self.to_arrays()
+        if self.rate and (is_scanned or n_learned < MOSTLY_LABELLED * self.rate.state[0]):
+            return (self if self.rate.is_far_from(own.threshold) else own).to_arrays()
         return own.to_arrays()
 
     def restore(self, saved: Mapping[str, np.ndarray]) -> bool:

@@ -617,7 +617,9 @@ class Model(BaseModel):
             if self.intervals or self.decision:
                 self.flush_scores()
             quantiles = self.intervals.frozen() if self.intervals else None
-            return Predictor.of(self, self.engine.frozen(), quantiles, explains)
+            frozen, is_scanned = self.engine.frozen(), self.reserved is not None
+            rate = self.decision.frozen_arrays(self.engine, frozen, self.n_learned, is_scanned) if self.decision else {}
+            return Predictor.of(self, frozen, quantiles, rate, explains)
 
 
 def _plain_number(value: object) -> float:

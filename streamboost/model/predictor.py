@@ -1,7 +1,6 @@
 """A model that no longer learns."""
 
 from contextlib import AbstractContextManager, nullcontext
-from typing import cast
 
 import msgspec
 import numpy as np
@@ -12,7 +11,7 @@ from streamboost.encoding.encoder import Encoder
 from streamboost.encoding.fields import FieldFormat, checked_formats
 from streamboost.encoding.schema import Schema
 from streamboost.engine import FrozenEngine, restore_frozen
-from streamboost.engine.protocols import Engine
+from streamboost.engine.arrays import Arrays
 from streamboost.errors import ModelFileError, OptionError
 from streamboost.explain.methods import ExplainerMixin
 from streamboost.features import Features, Plan
@@ -88,7 +87,9 @@ class Predictor(BaseModel, ExplainerMixin):
         super().__setattr__(name, value)
 
     @classmethod
-    def of(cls, model: BaseModel, engine: FrozenEngine, quantiles: Quantiles | None, explains: bool) -> "Predictor":
+    def of(
+        cls, model: BaseModel, engine: FrozenEngine, quantiles: Quantiles | None, decision: Arrays, explains: bool
+    ) -> "Predictor":
         options, parts = saved_options(model.options), model.encoder.schema.to_json()
         shares = list(model.importances().items()) if explains else []
         header = FrozenHeader(True, model.task, options, model.version, list(model.classes or ()), parts, shares)
@@ -97,8 +98,6 @@ class Predictor(BaseModel, ExplainerMixin):
         header.features, features = model.features.plan, model.features.to_arrays(frozen=True)
         header.profile = Profile.of(model, engine, dict(shares)) if explains else Profile()
         intervals = quantiles.to_arrays() if quantiles else {}
-        learner = cast(Engine, model.engine)
-        decision = model.decision.frozen_arrays(learner, engine, model.n_learned) if model.decision else {}
         sections = {"engine": engine.to_arrays(), "features": features, "intervals": intervals, "decision": decision}
         is_own = not explains and model.task != "density"  # whose engine shares the learner's reference
         return cls(Contents.of(header, **sections), (model.options, engine) if is_own else None)

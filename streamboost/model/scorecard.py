@@ -327,6 +327,7 @@ class Scorecard:
         if self.decision:
             self.decision.start_from(own.label_counts, predictions)
             notes[:, DECISION] = self.decision.follow(steps, predictions, n_classes)
+            self.decision.start_from_sample(own.label_counts, labels, predictions)
             metrics.context.positive_code = self.context.positive_code = self.decision.positive
         self._score([metrics], steps, predictions, predictions, n_classes, notes, bounds)
         return metrics

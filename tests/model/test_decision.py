@@ -134,3 +134,13 @@ def test_a_frozen_rate_is_of_all_records_whichever_get_labels(labelled):
     model = sb.StreamBoostClassifier(threshold="top:5%")
     model.predict_then_learn(X, np.where(has_label, y, np.nan))
     assert 0.03 < np.mean(model.frozen().predict_many(X)) < 0.07
+
+
+def test_a_rate_is_of_the_file_when_a_scan_keeps_only_a_sample(tmp_path):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(150_000, 5)), columns=list("abcde"))
+    X.assign(y=1 * (rng.random(len(X)) < 1 / (1 + np.exp(5 - X.a - X.b * X.c)))).to_parquet(tmp_path / "in.parquet")
+    sb.scan(tmp_path / "in.parquet", target="y", model=tmp_path / "model.sb", threshold="top:1%", memory_mb=8)
+    model = sb.load(tmp_path / "model.sb")
+    assert 0.006 < np.mean(model.predict_many(X)) < 0.015
+    assert 0.006 < np.mean(model.frozen().predict_many(X)) < 0.015
