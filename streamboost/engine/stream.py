@@ -200,7 +200,9 @@ class StreamPolicy:
 
     def boost(self) -> None:
         proposal = self.booster.boost(self)
-        self.booster.chooser.record(proposal, recipe.trust(self.counters.horizon, self.counters.block_lag))
+        # Where entities have a history, the mix already follows it smoothly, and a line fits their sizes badly.
+        trust = recipe.trust(self.counters.horizon, self.counters.block_lag) * (self.tracker.arrays.anchors[0, 0] < 0)
+        self.booster.chooser.record(proposal, float(trust))
         gain = proposal.delta_j / proposal.standard_error if proposal and proposal.standard_error > 0 else 0.0
         self.counters.recent_gain = 0.9 * self.counters.recent_gain + 0.1 * min(max(gain, -3), 3)
 

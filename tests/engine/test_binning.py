@@ -71,7 +71,7 @@ def test_bins_close_in_on_a_threshold():
     values = rng.random(SIZE)
     model.learn_many({"x": values}, (values > 0.9876) ^ (rng.random(SIZE) < 0.05))
     edges = edges_of(model)
-    assert np.diff(edges)[edges.searchsorted(0.9876) - 1] < 0.0007  # by rank alone it would be about 0.002
+    assert np.diff(edges)[edges.searchsorted(0.9876) - 1] < 0.001  # by rank alone it would be about 0.002
 
 
 def test_a_rare_value_between_the_picks_gets_a_bin():

@@ -13,7 +13,7 @@ BOUNDING = {"interval": 0.8, "quantiles": [0.25, 0.75], "segment": "shop"}
 
 @pytest.mark.parametrize("options", [DECIDING, BOUNDING])
 def test_a_learner_and_a_worker_answer_as_files_do(broker, learn, work, make_records, tmp_path, options):
-    label = (lambda x: ["no", "yes"][x["y"]]) if options is DECIDING else (lambda x: x["a"] + x["b"])
+    label = (lambda x: ["no", "yes"][x["y"]]) if options is DECIDING else (lambda x: x["a"] + x["b"] + x["y"])
     records = [x | {"id": n, "y": label(x)} for n, x in enumerate(make_records(1500))]
     path, out, frozen = write_lines(tmp_path / "in.jsonl", records), tmp_path / "out.jsonl", tmp_path / "frozen"
     topic, learned, served = broker.topic(), broker.topic(), broker.topic()

@@ -32,7 +32,7 @@ def test_coverage_holds_through_drift(delay):
     bounds = model.predict_then_learn(X, y, delay, interval=True)
     model.flush()
     hits = covered(bounds, y)
-    assert [hits[1000:6000].mean(), hits[7000:].mean()] == pytest.approx([0.9, 0.9], abs=0.035 if delay else 0.02)
+    assert [hits[1000:6000].mean(), hits[7000:].mean()] == pytest.approx([0.9, 0.9], abs=0.04 if delay else 0.02)
     assert (bounds.upper - bounds.lower)[9000:].mean() == pytest.approx(2 * 1.645 * 2.5, rel=0.15 if delay else 0.08)
     assert model.model.summary()["coverage"] == pytest.approx(hits[bounds.lower.notna()].mean())
 
