@@ -200,7 +200,7 @@ class StreamPolicy:
 
     def boost(self) -> None:
         proposal = self.booster.boost(self)
-        # Where entities have a history, the mix already follows it smoothly, and a line fits their sizes badly.
+        # The first anchor is an entity's seasonal forecast. Where there is one, a line fits the entities' sizes badly.
         trust = recipe.trust(self.counters.horizon, self.counters.block_lag) * (self.tracker.arrays.anchors[0, 0] < 0)
         self.booster.chooser.record(proposal, float(trust))
         gain = proposal.delta_j / proposal.standard_error if proposal and proposal.standard_error > 0 else 0.0
