@@ -11,6 +11,7 @@ from streamboost.kernels.forest import move_splits
 from streamboost.kernels.layout import MAX_BINS, Array, BinEdges, ColumnStats, Forest
 
 CELLS = 2**17  # values handled at once, so that scratch stays small on wide data
+MIN_SPREAD = 1e-150  # of a column that can be standardised, so that its inverse is a number
 MIN_TAIL_ROWS, MAX_TAIL_ROWS = 16_384, 2**17  # that are searched for a column's tails
 
 

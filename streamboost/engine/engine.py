@@ -10,9 +10,10 @@ import numpy as np
 from streamboost.engine.arrays import Arrays, loss_arrays, padded_outputs, plain, require, restore, restore_loss
 from streamboost.engine.background import has_second_thread
 from streamboost.engine.booster import Booster
+from streamboost.engine.ensemble import read_parts
 from streamboost.engine.frozen import FrozenBoosted, as_list, as_matrix
 from streamboost.engine.history import Slots
-from streamboost.engine.increments import new_increments, restore_parts
+from streamboost.engine.increments import new_increments
 from streamboost.engine.migration import is_format_1, upgraded
 from streamboost.engine.protocols import Reserved, Scores, Task
 from streamboost.engine.recipe import max_unripe
@@ -387,9 +388,8 @@ class BoostedEngine:
         booster.ensemble.restore(saved, binning.n_columns)
         n_outputs = booster.ensemble.n_outputs
         require(self.classify or n_outputs == 1, "a regression has several outputs")
-        booster.ensemble.parts = restore_parts(
-            self.options, saved, binning.bin_edges.categorical, booster.ensemble.forest
-        )
+        categorical = binning.bin_edges.categorical
+        booster.ensemble.parts = read_parts(booster.increments, saved, categorical, booster.ensemble.forest)
         booster.loss = restore_loss(choose_loss(self.options, self.classify, n_outputs), saved)
         booster.history.restore(saved, n_outputs, self.classify)
         booster.timeline.restore(saved)

@@ -8,8 +8,8 @@ import numpy as np
 
 from streamboost.engine.arrays import Arrays, loss_arrays, plain, require, restore, restore_loss, under
 from streamboost.engine.binning import CELLS, restore_bin_edges
-from streamboost.engine.ensemble import Parts, forest_views, part_arrays, restore_forest, sum_trees
-from streamboost.engine.increments import restore_parts
+from streamboost.engine.ensemble import Parts, forest_views, part_arrays, read_parts, restore_forest, sum_trees
+from streamboost.engine.increments import new_increments
 from streamboost.engine.protocols import Task
 from streamboost.kernels.forest import bin_rows, score_record
 from streamboost.kernels.layout import CHUNK, N_ANCHORS, Array, BinEdges, Forest
@@ -126,4 +126,5 @@ class FrozenBoosted:
         if "anchors.weights" in saved:
             restore(under("anchors", anchors._asdict()), saved)
             require(anchors.columns < len(bin_edges.categorical), "an anchor reads no column")
-        return cls(task, loss, bin_edges, forest, restore_parts(options, saved, bin_edges.categorical, forest), anchors)
+        parts = read_parts(new_increments(options), saved, bin_edges.categorical, forest)
+        return cls(task, loss, bin_edges, forest, parts, anchors)

@@ -1,9 +1,8 @@
 """What a proposal can be. Each kind meets `protocols.Increment`."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
-from streamboost.engine.ensemble import Parts, read_parts
 from streamboost.engine.increments import mars
 from streamboost.engine.increments.additive import AdditiveIncrement
 from streamboost.engine.increments.bagged import BaggedIncrement
@@ -11,7 +10,6 @@ from streamboost.engine.increments.local import LocalIncrement
 from streamboost.engine.increments.neural import NeuralIncrement
 from streamboost.engine.increments.tree import TreeIncrement
 from streamboost.engine.protocols import Increment
-from streamboost.kernels.layout import Array, Forest
 from streamboost.options import Options
 
 # The kinds that take turns to propose, for each value of the option `increment`.
@@ -30,7 +28,3 @@ KINDS: dict[str, tuple[Callable[[], Increment], ...]] = {
 def new_increments(options: Options) -> list[Increment]:
     is_plain = options.increment == "auto" and (options.recipe == "paper" or options.pasting == "block")
     return [kind() for kind in KINDS["tree" if is_plain else options.increment]]
-
-
-def restore_parts(options: Options, saved: Mapping[str, Array], categorical: Array, forest: Forest) -> Parts:
-    return read_parts(new_increments(options), saved, categorical, forest)

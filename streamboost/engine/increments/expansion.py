@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from streamboost.engine.arrays import resized
+from streamboost.engine.binning import CELLS, MIN_SPREAD
 from streamboost.engine.increments.basis import Basis, standardise
 from streamboost.engine.increments.sample import RowSampler
 from streamboost.engine.protocols import ModelPart, ProposalPlan, Round
@@ -19,11 +20,10 @@ if TYPE_CHECKING:
     from streamboost.engine.booster import Booster
 
 MIN_ROWS = 16
-MAX_CELLS = 2**17  # rows times outputs, so that scratch stays small among many classes
 DAMPING = 0.2  # of the mean Hessian is added to each row's, or the fit would be free to move wherever the model is sure
 RIDGE = 0.4
 TO_ENTER, TO_STAY = 0.55, 0.33  # in units of a tree's significance
-MAX_CODES, MIN_SPREAD = 64, 1e-150
+MAX_CODES = 64
 STRENGTH_ROWS = 256
 SPARE_INPUTS = 4  # that a full basis gives up, to try others
 
@@ -84,7 +84,7 @@ class Expansion(ABC):
 
     def pose(self, booster: "Booster", plan: ProposalPlan, step: float) -> Problem | None:
         rows, old, sampling = booster.history.rows, booster.ensemble.part(Basis), plan.sampling
-        n_rows = min(self.size.n_rows, MAX_CELLS // len(old.weights))
+        n_rows = min(self.size.n_rows, CELLS // len(old.weights))
         sampling = sampling._replace(share=n_rows / max(sampling.end - sampling.begin, 1), focus=0.0)
         n, width = self.sampler.draw(booster.loss, rows, booster.ensemble.intercept, sampling), len(old.weights)
         sample, which = self.sampler.sample, self.sampler.sample.rows[:n]

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from streamboost.engine.binning import MIN_SPREAD
 from streamboost.engine.ensemble import empty_forest
 from streamboost.engine.increments.tree import TreeIncrement
 from streamboost.engine.protocols import ModelPart, ProposalPlan, Round
@@ -14,8 +15,6 @@ from streamboost.kernels.slopes import LINES, SLOPES, SlopeScratch, fit_leaves, 
 
 if TYPE_CHECKING:
     from streamboost.engine.booster import Booster
-
-MIN_SPREAD = 1e-150  # so that its inverse is a number
 
 
 class LocalIncrement(TreeIncrement):

@@ -28,23 +28,15 @@ class NeuralIncrement(Expansion):
         chances = FIRST_INPUTS * problem.merits / problem.merits.sum()
         projections[1:] = FIRST_SPREAD * random.normal(size=(n_lines - 1, width))
         projections[1:] *= random.random((n_lines - 1, width)) < chances[:, None]
-        projections[0] = -(projections[1:] * inputs[random.integers(n_rows, size=width), 1:].T).sum(
-            axis=0
-        )  # bent at a row
+        bends = inputs[random.integers(n_rows, size=width), 1:].T  # each ridge has its corner at a row
+        projections[0] = -(projections[1:] * bends).sum(axis=0)
         projections[:, :n_old], weights[:, :n_old] = start.projections[:, 0, :n_old], start.weights[:, :n_old]
         scratch = np.zeros((4, max(width, n_outputs)), np.float32)
-        scratch[3, :n_outputs] = (problem.targets * problem.weights).sum(axis=1) - (start.weights * start.means).sum(
-            axis=1
-        )
+        mean_targets = (problem.targets * problem.weights).sum(axis=1)
+        scratch[3, :n_outputs] = mean_targets - (start.weights * start.means).sum(axis=1)
         rule = Pursuit(int(random.integers(2**62)), N_BATCHES, RATE * problem.step, self.rounding, WEIGHT_DECAY)
-        pursue(
-            rule,
-            inputs,
-            problem.targets.T.astype(np.float32, order="C"),
-            np.float32(n_rows * problem.weights),
-            net,
-            scratch,
-        )
+        targets = problem.targets.T.astype(np.float32, order="C")
+        pursue(rule, inputs, targets, np.float32(n_rows * problem.weights), net, scratch)
         units = np.zeros((n_lines, FACTORS, width), np.float32)
         units[0], units[:, 0] = 1, projections
         return units, width
