@@ -35,7 +35,7 @@ def overview(model: BaseModel, extra: Extra) -> Summary:
 
 def _history(model: Model, run: Summary) -> dict[str, object]:
     counts, n_scored, position = model.counts(), model.metrics.n_scored, run.get("position", {})
-    prefixes = [key.split(":") for key, _ in position.get("files", ())]
+    prefixes = [key.split(":")[:3] for key, _ in position.get("files", ())]  # a partition may follow
     return counts | {
         "target": run.get("target"),
         "records": model.encoder.records + run.get("set_aside", 0) + run.get("unsampled", 0),

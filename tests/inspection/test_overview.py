@@ -65,3 +65,10 @@ def test_outcomes_are_the_predictions_that_were_made(table):
         said, seen, weights = classifier.model.metrics.outcomes(code).T
         assert said @ weights == pytest.approx(probabilities[label].sum(), rel=0.002)
         assert seen @ weights == pytest.approx(((table.y > 0.3) == label)[1:].sum())
+
+
+def test_files_that_were_read_in_a_partition_are_listed(make_records, write, tmp_path):
+    (tmp_path / "data/month=3").mkdir(parents=True)
+    data = (tmp_path / write("data/month=3/part.csv", make_records(50))).read_bytes()
+    streamboost.replay("data", target="y", model="m")
+    assert streamboost.inspect("m")["positions"]["files"] == [{"bytes": len(data), "crc32": f"{zlib.crc32(data):x}"}]
