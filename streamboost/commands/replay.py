@@ -2,9 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from datetime import date
-
-import numpy as np
 
 from streamboost.aliases import Summary
 from streamboost.options import Options
@@ -31,8 +28,6 @@ def replay(
     `options` are the command's flags, such as `target`, `model`, `delay` and `seed`. `transform` takes a record as a
     dict and returns the one to use. `watch` is called after each batch, and setting `stop` ends the run cleanly.
     """
-    if isinstance(start := options.get("score_from"), date | np.generic):  # a checkpoint keeps it as text
-        options["score_from"] = str(start)
     settings, *_ = divide(options, ReplayOptions, FileOptions, Options)
     with Run(settings, options | {"transform": transform}) as run:
         settings, file_options = run.settings, gather(run.keywords, FileOptions)

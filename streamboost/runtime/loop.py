@@ -35,7 +35,7 @@ from streamboost.runtime.rejects import RejectHandler, dead_letter_file
 from streamboost.runtime.resuming import LATE, contradiction, inherited, remembered
 from streamboost.runtime.roles import Roles
 from streamboost.runtime.scorekeeping import note_segments, start_scoring
-from streamboost.runtime.settings import OF_LABELS, StreamOptions, given
+from streamboost.runtime.settings import OF_LABELS, StreamOptions, as_builtin, given
 from streamboost.runtime.stopping import stop_on_signals
 from streamboost.runtime.strays import look_ahead
 from streamboost.runtime.task import Choice, is_label, stated_task
@@ -67,8 +67,9 @@ class Run(Generic[Settings]):
     def __init__(self, settings: Settings, keywords: dict[str, Value]) -> None:
         """`keywords` has the settings, options and functions that the user gave. A checkpoint supplies the rest."""
         self.settings, self.given = settings, given(keywords, Options)
-        self.keywords = {name: value for name, value in keywords.items() if value is not None}
-        self.keywords |= dict.fromkeys(self.keywords.keys() & {"label_wait"}, settings.label_wait)  # in seconds
+        self.keywords = {name: as_builtin(value) for name, value in keywords.items() if value is not None}
+        if "label_wait" in self.keywords:
+            self.keywords["label_wait"] = settings.label_wait  # in seconds
         self.former_target: str | None = None  # until the first records have shown that it was only renamed
         self.path = None if settings.model is None else require_local(settings.model, "a checkpoint")
         self.model: Model | None = None  # a new run has none until its task is known

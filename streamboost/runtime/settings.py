@@ -244,9 +244,18 @@ def gather(keywords: Mapping[str, object], kind: type[A]) -> A:
 
 def given(keywords: Mapping[str, object], kind: type) -> dict[str, Value]:
     """'' is no value, except as a label. It takes away what a checkpoint remembers."""
-    values = {each.name: keywords.get(each.name) for each in fields(kind)}
+    values = {each.name: as_builtin(keywords.get(each.name)) for each in fields(kind)}
     blanks = {name for name, value in values.items() if isinstance(value, str) and not value} - {"default_label"}
     return {name: value for name, value in values.items() if value is not None and name not in blanks}
+
+
+def as_builtin(value: Value) -> Value:
+    """An option's value as a checkpoint gives it back: NumPy's scalars as Python's, times as text, tuples as lists."""
+    if isinstance(value, list | tuple):
+        return list(map(as_builtin, value))
+    if type(value).__module__ == "numpy" and getattr(value, "ndim", None) == 0:  # NumPy is slow to import
+        return str(value) if value.dtype.kind in "mM" else value.item()
+    return str(value) if isinstance(value, date) else value
 
 
 def refuse_overwriting(inputs: Iterable[Path], **outputs: str | Path | None) -> None:

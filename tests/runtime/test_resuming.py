@@ -1,3 +1,7 @@
+import json
+from datetime import date
+
+import numpy as np
 import pytest
 
 from streamboost import load, replay, scan
@@ -23,6 +27,24 @@ def test_the_bare_command_goes_on_as_before(rows, write, learned_state, settings
         replay(write("a.csv", rows[:1500]), target="y", ignore=["known"], model=model, **settings)
         replay(write("b.csv", rows[1500:]), model=model, **again)
     assert learned_state(load("bare")) == learned_state(load("whole"))
+
+
+@pytest.mark.parametrize(
+    ("given", "plain"),
+    [
+        ({"target": np.str_("y"), "delay": np.int64(3), "header_line": np.int8(1)}, {"delay": 3, "header_line": 1}),
+        ({"default_label": np.int64(0), "max_set_aside": np.float32(0.5)}, {"default_label": 0}),
+        ({"target": "a", "quantiles": (0.1, 0.9), "entities": ("shop",)}, {"quantiles": [0.1, 0.9]}),
+        ({"time": "at", "score_from": date(1970, 1, 1)}, {"score_from": "1970-01-01"}),
+        ({"time": "at", "score_from": np.datetime64(0, "ns")}, {}),
+    ],
+)
+def test_options_need_not_be_of_the_types_that_a_checkpoint_keeps(rows, write, caplog, given, plain):
+    target = {"target": given.get("target", "y")}
+    for name, first, options in [("a.csv", 0, given), ("b.csv", 100, given), ("c.csv", 200, plain)]:
+        summary = replay(write(name, rows[first : first + 100]), model="m", **target | options)
+        assert json.loads(json.dumps(summary))["records"] == first + 100
+    assert "changes" not in caplog.text
 
 
 def test_the_way_to_read_files_is_remembered(tmp_path):
