@@ -9,11 +9,10 @@ import numpy as np
 from streamboost.aliases import Column
 from streamboost.encoding.classes import Label, class_key
 from streamboost.encoding.columns import FieldValues
-from streamboost.encoding.fields import folded
-from streamboost.encoding.nesting import pick
 from streamboost.encoding.values import NUMBER, to_text
 from streamboost.engine.strata import RARE_SHARE
 from streamboost.model.model import Model
+from streamboost.runtime.roles import Finder
 
 MAX_LABELS = 2000  # with more, they are a regression's
 RARE_SLACK = 1.2  # the engine's counts are estimates
@@ -22,8 +21,7 @@ BLANK, AMOUNT = "", float("inf")  # stand for no label, and for all of a regress
 
 def labels_of(columns: Mapping[str, Column], target: str | None, blank: Label) -> tuple[list[Label], np.ndarray]:
     """The distinct labels, and each row's place among them. One place stands for all rows if there is no target."""
-    spelled = next((name for name in columns if folded(name) == folded(target or "")), target)
-    if spelled is None or (column := pick(columns, spelled)) is None:
+    if (column := Finder().find(columns, target)) is None:
         return [AMOUNT if blank == BLANK else blank], np.zeros(1, np.intp)
     values, places = (cells := FieldValues(column)).distinct()
     if len(values) > MAX_LABELS:

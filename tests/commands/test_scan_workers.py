@@ -117,3 +117,9 @@ def test_workers_sample_blanks_as_their_default_label(client, blank):
     filled, blanks = scan("filled.parquet", **options), scan("blanks.parquet", default_label=blank, **options)
     assert blanks.scan_summary["learned"] == filled.scan_summary["learned"] < 150_000
     assert blanks.scan_summary["log_loss"] == filled.scan_summary["log_loss"]
+
+
+def test_a_field_that_is_spelled_like_the_target_does_not_decide_what_is_sampled():
+    thresholds = Thresholds("y", {0: 0.01, 1: 1.0})
+    assert thresholds.of_rows({"Y": [0, 0], "y": [0, 1]}).tolist() == [0.01, 1.0]
+    assert thresholds.of_rows({"x": [0, 0], "Y": [0, 1]}).tolist() == [0.01, 1.0]
