@@ -1,6 +1,7 @@
 """Where to read each partition from: the checkpoint if the broker still agrees with it, and otherwise `start`."""
 
 import logging
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from kafka import TopicPartition
@@ -16,11 +17,12 @@ def parse_time(text: str, option: str) -> int:
     """An ISO 8601 time, in UTC unless it names a zone, as Kafka's milliseconds. Those are accepted too."""
     if text.isdecimal() and len(text) == 13:
         return int(text)
-    try:
-        time = datetime.fromisoformat(text)
-    except ValueError:
-        raise OptionError(f"{option} needs a time such as 2030-01-31T09:00 or 1896080400000, not {text!r}") from None
-    return max(0, round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1000))
+    # Python lets any character follow the date, and so reads the nanoseconds 1704010100000000000 as a day in 1704.
+    if not text.isdecimal() or len(text) == len("YYYYMMDD"):
+        with suppress(ValueError):
+            time = datetime.fromisoformat(text)
+            return max(0, round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1000))
+    raise OptionError(f"{option} needs a time such as 2030-01-31T09:00 or 1896080400000, not {text!r}")
 
 
 def parse_start(text: str) -> int:
