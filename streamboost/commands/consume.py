@@ -114,7 +114,8 @@ class TopicRun:
         return self.run.figures() | {"lag": lag} | self.counts()
 
     def commit_if_due(self) -> None:
-        if self.run.reader is None:  # the first records are still held back
+        has_offsets = self.run.position.get(OFFSETS, {}).keys() >= set(self.source.topics)
+        if self.run.reader is None or not has_offsets:  # the first records are still held back
             return
         if self.has_start_to_save:  # after a crash, "latest" would be later, and the messages between would be lost
             self.has_start_to_save = False

@@ -34,10 +34,12 @@ class OffsetCommitter:
         self._consumer = cluster.consumer(group)
 
     def commit(self, position: Position) -> None:
+        """A topic has no offsets in the position until the run has taken its first batch."""
         offsets = {
             TopicPartition(topic, number): OffsetAndMetadata(offset, "", -1)
-            for topic in self.topics
-            for number, offset in enumerate(position[OFFSETS][topic]["offsets"])
+            for topic, saved in position.get(OFFSETS, {}).items()
+            if topic in self.topics
+            for number, offset in enumerate(saved["offsets"])
         }
         try:
             self._consumer.commit(offsets, timeout_ms=COMMIT_MS)

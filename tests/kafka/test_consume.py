@@ -318,3 +318,27 @@ def test_a_backtest_with_a_default_label_is_not_continued_without_its_labels(bro
     with pytest.raises(OptionError, match="--labels-topic"):
         learn(topic, start="earliest")
     assert learn(topic, start="earliest", labels_topic="")["learned"] == before + 300
+
+
+def test_a_backtested_model_that_is_stopped_before_its_first_message_is_still_published(broker, learn, tmp_path):
+    path = write_lines(tmp_path / "past.jsonl", payments(200))
+    streamboost.replay(path, target="fraud", ignore=["id"], model=tmp_path / "model")
+    (stop := threading.Event()).set()
+    summary = learn(broker.topic(), start="earliest", publish=tmp_path / "frozen", until_end=False, stop=stop)
+    assert streamboost.load(tmp_path / "frozen").version == summary["version"]
+
+
+def test_the_start_is_saved_though_the_first_messages_wait_for_a_new_class(broker, learn, tmp_path):
+    records = payments(1200)
+    streamboost.replay(write_lines(tmp_path / "past.jsonl", records), target="fraud", ignore=["id"], model="model")
+    broker.send(topic := broker.topic(), [each | {"fraud": "unsure"} for each in records[:20]])
+    saved, stop = [], threading.Event()
+
+    def note_checkpoint(learner):
+        learner.run.saver.wait()
+        if not learner.has_start_to_save:
+            saved.append(streamboost.inspect("model")["positions"]["topics"])
+            stop.set()
+
+    learn(topic, start="earliest", watch=note_checkpoint, until_end=False, stop=stop)
+    assert saved == [{topic: [20]}]
