@@ -29,7 +29,7 @@ from streamboost.options import Options
 from streamboost.runtime import checkpoint
 from streamboost.runtime.checkpoint import RunState, Saver
 from streamboost.runtime.lookahead import Lookahead
-from streamboost.runtime.prediction_columns import PredictionColumns, pieces, without_warm_up
+from streamboost.runtime.prediction_columns import VERSION, PredictionColumns, pieces, without_warm_up
 from streamboost.runtime.reading import MIN_UNLABELLED, BatchReader, follow_settings
 from streamboost.runtime.rejects import RejectHandler, dead_letter_file
 from streamboost.runtime.resuming import LATE, contradiction, inherited, remembered
@@ -307,7 +307,7 @@ class Run(Generic[Settings]):
                 predictions = without_warm_up(predictions, model, counts)
                 columns = self.layout.columns(batch, records.kept, predictions, model.reasons)
                 if batch.carried:
-                    columns["model_version"] = [f"{model.lineage}-{each}" for each in counts.tolist()]
+                    columns[VERSION] = [f"{model.lineage}-{each}" for each in counts.tolist()]
                 self.predictions.write(columns)
         position = self.position | batch.position
         self.unsaved |= bool(batch.size or batch.rejected) or position != self.position

@@ -1,6 +1,6 @@
 """Predictions as the columns that a sink writes."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Container, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +18,7 @@ from streamboost.runtime.roles import Roles
 from streamboost.sources.batch import Batch
 
 MIN_PIECE_ROWS = 512  # writing a column has a fixed cost, and each class has one
+VERSION = "model_version"
 
 
 def pieces(batch: Batch, model: BaseModel) -> Iterator[Batch]:
@@ -46,7 +47,7 @@ class PredictionColumns:
     def __init__(self, copied: dict[str, str]) -> None:
         self.copied, self.roles = copied, Roles({})
         self.as_lists = False  # for answers in JSON, where Arrow would only add to a batch's fixed cost
-        self._refuse_clashes(("prediction",))
+        self._refuse_clashes(("prediction",), ())
 
     def columns(
         self, batch: Batch, kept: np.ndarray, predictions: Predictions, reasons: Reasons | None
@@ -56,7 +57,7 @@ class PredictionColumns:
         A record that was set aside gets a blank row, so that outputs match inputs, unless rows name their source.
         """
         predicted = (_lists if self.as_lists else _arrays)(predictions) | (reasons.take(predictions) if reasons else {})
-        self._refuse_clashes(predicted)
+        self._refuse_clashes(predicted, batch.carried)
         found = {name: self.roles.field(batch, flag, name) for name, flag in self.copied.items()}
         # The type of a column of JSON depends on the batch, and an output's must not.
         copied = {name: each if batch.has_header else to_list(each, batch.size) for name, each in found.items()}
@@ -71,9 +72,10 @@ class PredictionColumns:
             predicted, np.insert(places, gaps, -1)
         )
 
-    def _refuse_clashes(self, predicted: Container[str]) -> None:
+    def _refuse_clashes(self, predicted: Container[str], carried: Collection[str]) -> None:
+        """Rows that name their source name their model too."""
         for name in self.copied:
-            if name in predicted or name.startswith("proba_"):
+            if name in predicted or name in carried or name.startswith("proba_") or (carried and name == VERSION):
                 raise OptionError(f"cannot keep the field {name!r}, because the predictions use that name")
 
 

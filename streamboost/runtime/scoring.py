@@ -8,7 +8,7 @@ from streamboost.explain.contributions import Reasons
 from streamboost.model.base_model import BaseModel
 from streamboost.model.predictor import Predictor
 from streamboost.model.shift import ShiftMonitor
-from streamboost.runtime.prediction_columns import PredictionColumns, pieces, without_warm_up
+from streamboost.runtime.prediction_columns import VERSION, PredictionColumns, pieces, without_warm_up
 from streamboost.runtime.rejects import RejectHandler
 from streamboost.runtime.roles import with_timestamps
 from streamboost.runtime.settings import OutputOptions
@@ -43,7 +43,7 @@ class BatchPredictor:
             self.shift.add_records(records)
             self.shift.add_predictions(predictions)
         if batch.carried:
-            columns["model_version"] = [model.version] * records.size
+            columns[VERSION] = [model.version] * records.size
         return columns, records.rejected
 
     def counts(self) -> Summary:

@@ -191,3 +191,10 @@ def test_older_checkpoints_are_few_and_spaced():
         checkpoint.keep_if_last_of_its_hour(path)
     days = ["1970-01-04T23", "1970-01-05T23", "1970-01-06T23"]
     assert sorted(each.name for each in Path("m.older").iterdir()) == [*days, "1970-01-07T03", "1970-01-07T04"]
+
+
+@pytest.mark.parametrize("name", ["offset", "model_version"])
+def test_a_kept_field_is_never_overwritten_by_what_a_message_carries(make_records, follow, name):
+    records = [each | {name: "own"} for each in make_records(20)]
+    with pytest.raises(OptionError, match=f"cannot keep the field '{name}'"):
+        follow(records, hooks={"predictions": file_sink("out.csv")}, keep=[name])
