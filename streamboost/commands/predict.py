@@ -14,7 +14,7 @@ from streamboost.model.persistence import open_model
 from streamboost.runtime.rejects import RejectHandler, dead_letter_file
 from streamboost.runtime.scoring import Scorer, require_fields
 from streamboost.runtime.settings import PredictOptions, divide, is_path, refuse_overwriting
-from streamboost.runtime.transform import Transform, for_one_run, transformed
+from streamboost.runtime.transform import Transform, transformer
 from streamboost.sinks import file_sink
 from streamboost.sources.file_options import FileOptions
 from streamboost.sources.files import FileSource, as_spelled
@@ -54,8 +54,7 @@ def predict(
     refuse_overwriting(source.paths, model=path, output=settings.output, dead_letters=settings.dead_letters)
     scorer = FileScorer(source, settings)
     with closing(source.read({})) as batches, ExitStack() as open_sinks:
-        function = for_one_run(transform)
-        for batch in (transformed(each, function) for each in batches):
+        for batch in map(transformer(transform), batches):
             is_first = not scorer.rejects.records
             if batch.size and (is_first or batch.has_header):
                 require_fields(predicting, batch)

@@ -26,7 +26,7 @@ from streamboost.runtime.roles import Roles
 from streamboost.runtime.settings import OF_LABELS, ScanOptions, divide, refuse_overwriting
 from streamboost.runtime.strays import Deferred, look_ahead
 from streamboost.runtime.task import stated_task
-from streamboost.runtime.transform import Transform, for_one_run, transformed
+from streamboost.runtime.transform import Transform, transformer
 from streamboost.sources.batch import Batch
 from streamboost.sources.file_options import FileOptions
 from streamboost.sources.files import FileSource, as_spelled
@@ -116,8 +116,8 @@ class Scan:
 
     def read(self, transform: Transform | None, client: "Client | str | None") -> Generator[Batch, None, None]:
         if client is None:
-            function = for_one_run(transform)
-            return (transformed(batch, function) for batch in self.files.read({}))
+            transformed = transformer(transform)
+            return (transformed(batch) for batch in self.files.read({}))
         sampler = PieceSampler(
             self.options.seed,
             partial(sample_capacity, self.options),

@@ -22,7 +22,7 @@ from streamboost.encoding.fields import FieldFormat, folded
 from streamboost.encoding.values import NUMBER
 from streamboost.errors import InputError, OptionError, needs_extra
 from streamboost.runtime.rejects import RejectHandler
-from streamboost.runtime.transform import Transform, for_one_run, transformed
+from streamboost.runtime.transform import Transform, transformer
 from streamboost.sinks.arrow import to_json
 from streamboost.sources.batch import Batch, Origin, Position, Rejected
 from streamboost.sources.files import FileSource, match_header
@@ -87,8 +87,7 @@ class PieceSampler:
         sample, rejects = PieceSample(), RejectHandler(self.max_set_aside, quiet=True)
         random = np.random.default_rng([self.seed, index])
         held, capacity = 0, None
-        function = for_one_run(self.transform)
-        for batch in (transformed(each, function) for each in piece.read({})):
+        for batch in map(transformer(self.transform), piece.read({})):
             rejects.add(batch.size, batch.rejected)
             sample.rejected += [each._replace(before_row=sample.size + each.before_row) for each in batch.rejected]
             if not batch.size:

@@ -22,7 +22,7 @@ from streamboost.runtime.scoring import Scorer, require_fields
 from streamboost.runtime.settings import divide
 from streamboost.runtime.stopping import stop_on_signals
 from streamboost.runtime.topic_settings import ScoreOptions, distinct_topics
-from streamboost.runtime.transform import Transform, for_one_run, transformed
+from streamboost.runtime.transform import Transform, transformer
 from streamboost.sources.batch import Batch
 from streamboost.storage.locations import locate
 
@@ -49,7 +49,7 @@ def score(
         stem = str(settings.predictions_topic)[: MAX_TOPIC_NAME - len(DEAD_LETTERS)]
         settings = replace(settings, dead_letter_topic=stem + DEAD_LETTERS)
     topics = distinct_topics(topics, settings)
-    function = for_one_run(transform)
+    transformed = transformer(transform)
     with monitoring(settings.metrics_address) as monitor, Cluster(bootstrap_servers, kafka) as cluster:
         registry = cluster.registry(settings.schema_registry)
         decoder = MessageDecoder(deserializer, settings.max_record_bytes, registry=registry)
@@ -65,7 +65,7 @@ def score(
             while not stop.is_set():
                 if predictor := models.current():
                     for batch, covered in decoder.batches(messages := member.poll()):
-                        worker.take(transformed(batch, function), predictor)
+                        worker.take(transformed(batch), predictor)
                         if messages and not covered:  # they wait for the registry, so they must not be committed
                             monitor.report(worker.figures, cluster.trouble)
                             if stop.is_set():

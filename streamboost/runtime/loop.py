@@ -39,7 +39,7 @@ from streamboost.runtime.settings import OF_LABELS, StreamOptions, as_builtin, g
 from streamboost.runtime.stopping import stop_on_signals
 from streamboost.runtime.strays import look_ahead
 from streamboost.runtime.task import Choice, is_label, stated_task
-from streamboost.runtime.transform import Transform, for_one_run, transformed
+from streamboost.runtime.transform import Transform, transformer
 from streamboost.runtime.unfinished import before_the_end, with_unfinished
 from streamboost.sinks import DeadLetterSink, PredictionSink
 from streamboost.sinks.journal import SinkPosition
@@ -261,9 +261,8 @@ class Run(Generic[Settings]):
     def _read(
         self, source: Source, transform: Transform | None, watch: Callable[["Run"], None] | None, stop: threading.Event
     ) -> Generator[Batch, None, None]:
-        function = for_one_run(transform)
-        for batch in source.read(self.position):
-            yield transformed(batch, function)
+        for batch in map(transformer(transform), source.read(self.position)):
+            yield batch
             if watch:
                 watch(self)
             if stop.is_set():

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
 from streamboost.aliases import Record
@@ -17,16 +18,16 @@ from streamboost.sources.user_function import UserFunction
 Transform: TypeAlias = Callable[[Record], Mapping[str, object]]
 
 
-def for_one_run(transform: Transform | UserFunction | None) -> UserFunction | None:
-    """With a memory of what has worked, which lets `transformed` see an outage that covers a whole batch."""
-    if transform is None or isinstance(transform, UserFunction):
-        return transform
-    return UserFunction(lambda given: _apply(transform, *given), "transform")
+def transformer(transform: Transform | None) -> Callable[[Batch], Batch]:
+    """Keep one for a whole run. It remembers what has worked, and so sees an outage that covers a whole batch."""
+    if transform is None:
+        return lambda batch: batch
+    return partial(_transformed, UserFunction(lambda given: _apply(transform, *given), "transform"))
 
 
-def transformed(batch: Batch, transform: Transform | UserFunction | None) -> Batch:
-    """A record that makes `transform` fail is set aside. Label messages pass by it."""
-    if not batch.size or (function := for_one_run(transform)) is None:
+def _transformed(function: UserFunction, batch: Batch) -> Batch:
+    """A record that makes the function fail is set aside. Label messages pass by it."""
+    if not batch.size:
         return batch
     raw = {name: to_list(column, batch.size) for name, column in batch.columns.items()}
     # A CSV file has only text, where the function expects numbers.
