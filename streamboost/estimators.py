@@ -1,6 +1,6 @@
 """The model in River's conventions."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import fields, replace
 from datetime import timedelta
 from typing import ClassVar, NoReturn, Self, TypedDict, Unpack
@@ -24,11 +24,10 @@ from streamboost.model import late_labels
 from streamboost.model.model import Model
 from streamboost.model.persistence import Extra, restore, save_model, snapshot
 from streamboost.model.predictor import Predictor
-from streamboost.options import Options, Parameters, documented
+from streamboost.options import CHANGEABLE, Options, Parameters, documented
 from streamboost.storage.disk import PathLike
 
 OPTIONS = frozenset(each.name for each in fields(Options))
-CHANGEABLE = ("threads", "max_", "threshold")  # they never alter what has been learned
 
 
 class Waiting(TypedDict, total=False):
@@ -379,10 +378,7 @@ class StreamBoostRegressor(StreamBoost, base.Regressor):
 
         It also takes `exposure` and `event`, and `label_time`, `label_wait` and `default_label`.
         """
-        if interval:
-            self.model.require_bounds()
-        like = frames.intervals_like if interval else frames.series_like
-        return like(X, self._predict_then_learn(X, y, w, delay, **more))
+        return self._answer_like(interval)(X, self._predict_then_learn(X, y, w, delay, **more))
 
     def predict_then_wait(
         self, X: Frame, ids: Column, *, w: Column = None, interval: bool = False, **more: Unpack[RegressionWaiting]
@@ -391,10 +387,13 @@ class StreamBoostRegressor(StreamBoost, base.Regressor):
 
         It also takes `exposure`, `label_wait` and `default_label`.
         """
+        return self._answer_like(interval)(X, self._predict_then_wait(X, ids, w, **more))
+
+    def _answer_like(self, interval: bool) -> Callable[[Frame, Predictions], Frame]:
+        """A model that has no bounds refuses here, before it has learned anything of the call."""
         if interval:
             self.model.require_bounds()
-        like = frames.intervals_like if interval else frames.series_like
-        return like(X, self._predict_then_wait(X, ids, w, **more))
+        return frames.intervals_like if interval else frames.series_like
 
     def predict_interval_one(self, x: AnyRecord) -> tuple[float, float]:
         return self.model.predict_interval_one(x)

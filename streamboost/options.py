@@ -41,6 +41,7 @@ UNITS = {
 }
 Estimator = TypeVar("Estimator", bound=type)
 MAX_ENTITIES, MAX_KEY_FIELDS, MAX_QUANTILES = 32, 6, 25
+CHANGEABLE = ("threads", "max_", "threshold")  # how the options begin that never alter what has been learned
 
 
 class Check(NamedTuple):
@@ -49,6 +50,10 @@ class Check(NamedTuple):
 
     def __repr__(self) -> str:
         return self.expected
+
+    @property
+    def is_duration(self) -> bool:
+        return self.expected.startswith("a duration")
 
 
 def whole(least: int, most: int = 2**62) -> Check:

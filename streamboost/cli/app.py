@@ -85,12 +85,11 @@ def keyword(name: str, annotation: object, option: object) -> inspect.Parameter:
 def flags(options: type) -> Iterator[inspect.Parameter]:
     helps = help_of(options)
     for field in dataclasses.fields(options):
-        expected = check_of(field).expected
-        is_duration = expected.startswith("a duration")
-        kind = str if is_duration or str in get_args(get_args(field.type)[0]) else get_args(field.type)[0]
+        check, declared = check_of(field), get_args(field.type)[0]
+        kind = str if check.is_duration or str in get_args(declared) else declared
         about = helps[field.name] + ("" if field.default is None else f"  [default: {field.default}]")
         callback: Callable[[list[str] | None], object] | None = split_names if kind == list[str] | None else None
-        metavar = "<duration>" if is_duration else METAVARS.get(expected)
+        metavar = "<duration>" if check.is_duration else METAVARS.get(check.expected)
         if kind == list[float] | None:
             kind, callback, metavar = list[str] | None, split_numbers, "<numbers>"
         option = typer.Option(help=about, show_default=False, callback=callback, metavar=metavar)

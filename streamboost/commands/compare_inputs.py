@@ -86,14 +86,14 @@ def _batches(
 def _numbers(batch: Batch, name: str, column: Column) -> np.ndarray:
     numbers, wrong, _ = (cells := FieldValues(column)).read(NUMBER)
     for row in [*wrong[:1].tolist(), *np.flatnonzero(np.isinf(numbers))[:1].tolist()]:
-        raise InputError(f"{batch.origin(row).place}: {name!r} must be a finite number, not {quoted(cells.value(row))}")
+        raise InputError(f"{batch.place(row)}: {name!r} must be a finite number, not {quoted(cells.value(row))}")
     return numbers
 
 
 def _column(batch: Batch, role: str, name: str) -> Column:
     column = Finder().find(batch.columns, name)
     if column is None and batch.has_header:
-        raise _lacks(batch.origin(0).place, role, name, batch.columns)
+        raise _lacks(batch.place(0), role, name, batch.columns)
     return [None] * batch.size if column is None else column
 
 
@@ -142,7 +142,7 @@ def read_truth(path: str, settings: CompareOptions, options: FileOptions) -> Tru
             segments.add(found["segment"])
         for role, is_wrong in {"weight": ~(weights[-1] >= 0), "time": np.isnan(times[-1])}.items():
             for row in np.flatnonzero(is_wrong & (labels.parts[-1] >= 0)[: len(is_wrong)])[:1].tolist():
-                raise InputError(f"{batch.origin(row).place}: {named[role]!r} is no usable {role}")
+                raise InputError(f"{batch.place(row)}: {named[role]!r} is no usable {role}")
     if not fields:
         raise InputError(f"{path} has no records")
     for role in sorted(named.keys() - seen):
@@ -274,7 +274,7 @@ def _rows_by_order(path: str, n_labels: int, size: int, options: FileOptions) ->
     """For each label, its row among the predictions, or -1. Readers skip blank rows, but count lines."""
     if size == n_labels:
         return np.arange(size)
-    places = (batch.origin(row).place for batch in _batches(path, options, []) for row in range(batch.size))
+    places = (batch.place(row) for batch in _batches(path, options, []) for row in range(batch.size))
     lines = np.array([int(found[1]) for place in places if (found := re.search(r" line (\d+)$", place))])
     if len(lines) < size or lines[0] < 2 or lines[-1] != n_labels + 1:
         raise InputError(f"{path} has {size:,} rows and the labels have {n_labels:,}. Match them with --id")

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from streamboost.aliases import Column, Value
 from streamboost.encoding import values
+from streamboost.encoding.arrow import any_match
 from streamboost.encoding.fields import FieldFormat, add_formats, folded
 from streamboost.encoding.values import AMBIGUOUS_POINT, DATE_PATTERN, DIGITS, PLAIN_NUMBER, iso_day, number_pattern
 from streamboost.errors import InputError
@@ -191,9 +192,13 @@ class SerialDetector(DateDetector):
     unit = "serial"
 
     @staticmethod
-    def fills(text: pa.Array) -> bool:
+    def begins(text: pa.Array) -> bool:
+        return bool(SERIAL.fullmatch(next(filter(None, text[:20].to_pylist()), "")))
+
+    @classmethod
+    def fills(cls, text: pa.Array) -> bool:
         """Whether the first values are many, and all from 1990 to 2049."""
-        if not SERIAL.fullmatch(next(filter(None, text[:20].to_pylist()), "")):
+        if not cls.begins(text):
             return False
         sample = [each for each in text[:SAMPLE_VALUES].to_pylist() if not values.is_blank(each)]
         return len(sample) >= 20 and all(SERIAL.fullmatch(each) and 32_874 <= int(each[:5]) < 54_789 for each in sample)
@@ -299,7 +304,7 @@ class FormatDetector:
     def _holds_serials(self, name: str, text: pa.Array) -> bool:
         """It takes the name as well as the values. A field that a model has begun to read otherwise stays so."""
         if self._known(name, "dates").unit == SerialDetector.unit:
-            return bool(SERIAL.fullmatch(next(filter(None, text[:20].to_pylist()), "")))
+            return SerialDetector.begins(text)
         if not SerialDetector.fills(text) or folded(name) in map(folded, self.fields):
             return False
         if values.NAMES_A_DATE.search(name):
@@ -314,7 +319,7 @@ class FormatDetector:
             classifies = 2 * sum(any(map(str.isdigit, label)) for label in given) <= len(given)
         else:
             classifies = self.task == "classification"
-        return classifies and pc.match_substring_regex(with_digits, r"[^-\d.,]").true_count > 0
+        return classifies and any_match(with_digits, r"[^-\d.,]")
 
     def rewrite(self, columns: dict[str, Column], place: Callable[[int], str]) -> dict[str, Column]:
         """Nested dates are changed in place."""

@@ -68,9 +68,8 @@ class PredictionColumns:
         places = np.full(batch.size, -1)
         places[kept] = np.arange(len(kept))
         gaps = np.array([each.before_row for each in batch.rejected], np.intp)
-        return _taken(copied, np.insert(np.arange(batch.size), gaps, -1)) | _taken(
-            predicted, np.insert(places, gaps, -1)
-        )
+        rows = np.insert(np.arange(batch.size), gaps, -1)
+        return _taken(copied, rows) | _taken(predicted, np.insert(places, gaps, -1))
 
     def _refuse_clashes(self, predicted: Container[str], carried: Collection[str]) -> None:
         """Rows that name their source name their model too."""
@@ -85,14 +84,12 @@ def _taken(columns: dict[str, Column], rows: np.ndarray) -> dict[str, Column]:
 
 def _lists(predictions: Predictions) -> dict[str, Column]:
     """A value that is not known is NaN, which JSON writes as null."""
-    if (classes := predictions.classes) is None or predictions.chosen is None:
-        bounds = () if predictions.bounds is None else predictions.bounds.T.tolist()
-        return {"prediction": predictions.values.tolist(), **dict(zip(predictions.bound_names, bounds, strict=False))}
-    choices = [*classes, None]
-    columns: dict[str, Column] = {"prediction": [choices[each] for each in predictions.chosen.tolist()]}
-    return columns | {
-        f"proba_{label}": each for label, each in zip(classes, predictions.values.T.tolist(), strict=False)
-    }
+    if predictions.classes is None:
+        names, table = predictions.bound_names, predictions.bounds
+    else:
+        names, table = [f"proba_{label}" for label in predictions.classes], predictions.values
+    others = () if table is None else zip(names, table.T.tolist(), strict=False)
+    return {"prediction": predictions.to_list(), **dict(others)}
 
 
 def _arrays(predictions: Predictions) -> dict[str, Column]:

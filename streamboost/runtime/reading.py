@@ -138,7 +138,7 @@ class BatchReader:
         if batch.turns is None or self.has_leaked:
             return
         if leak := first_leak(events, self.latest_turn):
-            log.warning("%s %s", batch.origin(int(rows[leak[0]])).place, leak[1])
+            log.warning("%s %s", batch.place(int(rows[leak[0]])), leak[1])
         self.latest_turn, self.has_leaked = events["turn"].max(initial=self.latest_turn), bool(leak)
 
     def watch_labels(self, batch: Batch, records: Records) -> None:

@@ -10,7 +10,7 @@ from streamboost.encoding.fields import folded
 from streamboost.errors import OptionError
 from streamboost.model.migration import FirstJoin
 from streamboost.model.model import Model
-from streamboost.options import Options
+from streamboost.options import CHANGEABLE, Options
 from streamboost.runtime.settings import OF_LABELS, StreamOptions, as_flag
 
 log = logging.getLogger("streamboost")
@@ -85,7 +85,7 @@ def require_join_settings(old: FirstJoin, given: Keywords, path: Path) -> None:
 
 def changed_options(model_options: Options, given: dict[str, Value]) -> dict[str, Value]:
     """Those of the learner's options that may differ from a model's, since what it has learned stays true."""
-    changes = {name: value for name, value in given.items() if name.startswith(("threads", "max_", "threshold"))}
+    changes = {name: value for name, value in given.items() if name.startswith(CHANGEABLE)}
     changes["memory_mb"] = max(model_options.memory_mb, given.get("memory_mb", 0))
     for name in ("ignore", "categorical"):  # a field that was once ignored could be a leak, so none is taken off
         old = getattr(model_options, name) or []

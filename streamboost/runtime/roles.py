@@ -79,7 +79,7 @@ class Roles:
     def field(self, batch: Batch, flag: str, name: str) -> Column | None:
         column = self.finder.find(batch.columns, name)
         if column is None and batch.has_header:
-            place = batch.origin(0).place if batch.size else "the header"
+            place = batch.place(0) if batch.size else "the header"
             raise OptionError(f"{place}: {no_such_field(flag, name, batch.columns)}")
         return column
 

@@ -79,4 +79,4 @@ def require_fields(model: BaseModel, batch: Batch) -> None:
             batch.columns, expected.weights if expected.presence and not batch.has_header else None
         )
     except InputError as error:
-        raise InputError(f"{batch.origin(0).place}: {error}") from None
+        raise InputError(f"{batch.place(0)}: {error}") from None

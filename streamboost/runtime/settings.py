@@ -45,7 +45,7 @@ def is_path(value: object) -> TypeGuard[str | os.PathLike[str]]:
 
 PATH = Check("a path", is_path)
 LABEL = Check("a label", lambda v: isinstance(v, str | int | float))
-START = Check("a time or a count of records", lambda v: isinstance(v, str | date | Real))
+START = Check("a time or a count of records", lambda v: isinstance(v, str | Real))
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class RunOptions:
     def __post_init__(self) -> None:
         check_options(self)
         for each in fields(self):
-            if check_of(each).expected.startswith("a duration") and (value := getattr(self, each.name)):
+            if check_of(each).is_duration and (value := getattr(self, each.name)):
                 object.__setattr__(self, each.name, to_seconds(value))
 
 

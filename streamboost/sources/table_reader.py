@@ -91,10 +91,10 @@ Format = type[ParquetFormat] | type[ArrowFormat]
 
 
 def table_format(head: bytes, suffix: str) -> Format | None:
-    by_content = (each for each in (ParquetFormat, ArrowFormat) if head.startswith(each.MAGIC))
-    return next(by_content, None) or next(
-        (each for each in (ParquetFormat, ArrowFormat) if suffix in each.SUFFIXES), None
-    )
+    formats = (ParquetFormat, ArrowFormat)
+    by_content = (each for each in formats if head.startswith(each.MAGIC))
+    by_name = (each for each in formats if suffix in each.SUFFIXES)
+    return next(by_content, None) or next(by_name, None)
 
 
 class TableReader:
