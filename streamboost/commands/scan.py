@@ -126,7 +126,7 @@ class Scan:
             self.settings.max_set_aside,
         )
         self.reader = DaskSource(client, self.files, sampler, self._threshold, self.rejects)
-        return self.reader.read({})
+        return self.reader.read()
 
     def _threshold(self) -> Thresholds:
         return Thresholds.of_model(self.settings.target, self.model, self.settings.default_label)

@@ -24,7 +24,7 @@ from streamboost.errors import InputError, OptionError, needs_extra
 from streamboost.runtime.rejects import RejectHandler
 from streamboost.runtime.transform import Transform, transformer
 from streamboost.sinks.arrow import to_json
-from streamboost.sources.batch import Batch, Origin, Position, Rejected
+from streamboost.sources.batch import Batch, Origin, Rejected
 from streamboost.sources.files import FileSource, match_header
 
 if TYPE_CHECKING:
@@ -150,7 +150,7 @@ class DaskSource:
         self.rejects = rejects
         self.names: dict[str, str] = {}  # each field as the first header to have it spelled it
 
-    def read(self, position: Position) -> Generator[Batch, None, None]:
+    def read(self) -> Generator[Batch, None, None]:
         with needs_extra("dask", '"dask[distributed]"'):
             from distributed import KilledWorker
 
@@ -180,9 +180,8 @@ class DaskSource:
         # Filtered again by the threshold of this moment, so that the number of workers does not change the model.
         threshold = self.threshold()
         parts = [each.below(threshold) for each in sample.parts]
-        self.rejects.add(
-            sample.size - sum(len(each.numbers) for each in parts), sample.rejected
-        )  # what goes no further
+        n_dropped = sample.size - sum(len(each.numbers) for each in parts)
+        self.rejects.add(n_dropped, sample.rejected)  # the scan counts the others as it takes them
         yield from (each.to_batch(name, self.names, sample.formats) for each in parts if len(each.numbers))
 
 

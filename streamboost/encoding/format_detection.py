@@ -241,7 +241,7 @@ class FormatDetector:
         target: str | None,
         task: str | None,
         known: dict[str, FieldFormat] | None,
-        fields: Collection[str] = (),
+        fields: Collection[str],
     ) -> None:
         self.fields, self.names_currency = fields, False
         self.delimiter, self.decimal, self.date_order, self.look_ahead = delimiter, decimal, date_order, look_ahead

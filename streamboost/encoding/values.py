@@ -291,7 +291,7 @@ MAX_NUMBER_LENGTH = 100
 
 
 @lru_cache(1024)
-def number_pattern(digits: str, unit: str = "") -> str:
+def number_pattern(digits: str, unit: str) -> str:
     symbol = rf"([{SPACES}]?{SYMBOLS}[{SPACES}]?)?"
     number = rf"{symbol}({digits})([eE][-+]?\d+)?{symbol}({_unit_pattern(unit)})?"
     return rf"^({symbol}[-+−]?{number}|{number}-|{symbol}\({number}\))$"

@@ -59,8 +59,7 @@ class TreeExplainer:
     """The accepted trees in terms of fields. Make this copy under the model's lock: it stays as the model learns."""
 
     def __init__(self, model: Explainable) -> None:
-        engine = tree_engine(model).without_tracker()
-        self.engine = engine
+        self.engine = engine = tree_engine(model).without_tracker()
         self.bin_edges, self.intercept, self.parts = engine.bin_edges, engine.forest.intercept, engine.parts
         self.forest = forest = engine.forest._replace(
             leaves=engine.forest.leaves[:, :, : engine.n_outputs, VALUE].copy()

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from streamboost.aliases import Summary
 from streamboost.encoding.classes import Label
 from streamboost.explain.population import Population
 from streamboost.inspection import breakdowns, charts, page, verdict
@@ -17,7 +18,7 @@ SHARES = "Importance is how far each field moves the present predictions: its sh
 FROZEN = "A frozen predictor keeps no history and no records. For the charts, make a report of its checkpoint."
 
 
-def opening(model: BaseModel, facts: verdict.Summary) -> str:
+def opening(model: BaseModel, facts: Summary) -> str:
     """The verdict, and the conditions under which it was reached."""
     if not (isinstance(model, Model) and "scored" in (summary := facts["overall"] or facts["scan"] or {})):
         return ""
@@ -25,7 +26,7 @@ def opening(model: BaseModel, facts: verdict.Summary) -> str:
     return page.opening(sentences, bool(summary["beaten_by"]), verdict.conditions(summary))
 
 
-def sections(model: BaseModel, facts: verdict.Summary) -> dict[str, list[str]]:
+def sections(model: BaseModel, facts: Summary) -> dict[str, list[str]]:
     fields, canvas = page.paragraph(SHARES) + page.tables(facts, "fields"), Canvas()
     figures = {FIGURES: [page.tables(facts, "facts", "scores")]}
     if not isinstance(model, Model):

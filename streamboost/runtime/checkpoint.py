@@ -81,7 +81,7 @@ def is_frozen(path: Path) -> bool:
     return False
 
 
-def resume(path: Path, task: str | None, keywords: dict[str, object], replays: bool = False) -> tuple[Model, RunState]:
+def resume(path: Path, task: str | None, keywords: dict[str, object], replays: bool) -> tuple[Model, RunState]:
     """The model and the run's state, unless the `keywords` contradict them."""
     options = given(keywords, Options)
 
@@ -123,7 +123,7 @@ class Saver:
         return self.saving is None
 
     def is_due(self) -> bool:
-        self.is_idle()
+        self.is_idle()  # which raises the error of a commit that has failed
         return time.monotonic() - self.started >= self.interval
 
     def start(self, started: float, steps: Iterable[Callable[[], object]]) -> None:

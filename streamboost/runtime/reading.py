@@ -41,13 +41,13 @@ NOT_ITS_OWN_NAME = r"(?i)^(|true|false)$|^ | $|[^ -~]"  # what `to_text` may cha
 def follow_settings(model: Model, settings: StreamOptions) -> None:
     """Tell the model's join how labels come."""
     if not settings.late_roles:
-        return model.join_by(JoinRules(BY_COUNT, settings.delay))
+        model.join_by(JoinRules(BY_COUNT, settings.delay))
+        return
     mode = BY_PROMISE if "label_time" in settings.late_roles else BY_MESSAGE
     outcomes = [name for name in OutcomeColumns._fields if getattr(settings, name)]
     follow_rules(model, mode, settings.label_wait, settings.default_label, outcomes, settings.max_waiting, as_flag)
     if not (math.isnan(model.join.rules.default) or model.n_learned):
         log.info("with --default-label, learning starts once the first records have waited for --label-wait")
-    return None
 
 
 def read_ids(ids: Column | None, size: int) -> np.ndarray:

@@ -150,7 +150,7 @@ class Publishing(Protocol):
 
 
 class Releases:
-    """`settings` has `model_topic`, `publish` and `publish_seconds`."""
+    """Takes a run's predictors through the gate to its outlets: a topic, a path, or both."""
 
     def __init__(self, run: Run, settings: Publishing, cluster: Cluster | None) -> None:
         self.run, self.interval, self.is_resumed = run, settings.publish_seconds, run.model is not None

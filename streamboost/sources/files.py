@@ -62,8 +62,7 @@ class FileSource:
         self.options = options or FileOptions()
         self.batch_rows = max(1, min(batch_rows, int(rate / BATCHES_A_SECOND))) if rate else batch_rows
         self.remember, self.prefetch, self.rate = remember, prefetch, rate
-        self.fields = list(fields or ())
-        self.uses = ColumnUses([name for name in verbatim if name], target, task, formats, self.fields)
+        self.uses = ColumnUses([name for name in verbatim if name], target, task, formats, list(fields or ()))
         self.may_be_empty = False
         self.bytes_done = 0  # by the thread that reads
         self.bytes_total = None if any(file.is_pipe for file in self.files) else sum(file.size for file in self.files)
@@ -84,8 +83,8 @@ class FileSource:
     def _read(self, position: Position) -> Generator[Batch, None, None]:
         offsets = FileOffsets(position, len(self.files)) if self.remember else None
         self.bytes_done, empty = 0, []
-        spellings = Counter(map(folded, self.fields))
-        known = {folded(name): name for name in self.fields if spellings[folded(name)] == 1}
+        spellings = Counter(map(folded, self.uses.fields))
+        known = {folded(name): name for name in self.uses.fields if spellings[folded(name)] == 1}
         for file in self._unread(offsets) if offsets else self.files:
             blocks, before, has_records = Blocks(file), self.bytes_done, False
             file_offsets = None if file.is_pipe or file.in_table else offsets
