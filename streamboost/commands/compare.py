@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamboost.aliases import Summary
-from streamboost.commands.compare_inputs import OURS, Said, Truth, read_predictions, read_truth
+from streamboost.commands.compare_inputs import OURS, GroundTruth, ModelOutput, read_predictions, read_truth
 from streamboost.encoding.classes import Label, positive_codes
 from streamboost.encoding.values import quoted
 from streamboost.errors import InputError, OptionError
@@ -112,7 +112,7 @@ def _repeats(keys: np.ndarray) -> np.ndarray:
 class _Pair:
     """One model and the first."""
 
-    truth: Truth
+    truth: GroundTruth
     losses: Losses
     at: int
     names: list[str]
@@ -161,7 +161,7 @@ class _Pair:
         }
 
 
-def _classifies(truth: Truth, models: list[Said], settings: CompareOptions) -> bool:
+def _classifies(truth: GroundTruth, models: list[ModelOutput], settings: CompareOptions) -> bool:
     if settings.task or settings.loss:
         if settings.task == "classification" and settings.loss not in (None, "log"):
             raise OptionError(f"loss must be 'log' for classification, not {settings.loss!r}")
@@ -175,7 +175,7 @@ def _classifies(truth: Truth, models: list[Said], settings: CompareOptions) -> b
     return any(each.probabilities for each in models) or 2 * n_words >= len(classes) or classes <= {0, 1} or are_scores
 
 
-def _number_losses(truth: Truth, models: list[Said], loss_name: str | None) -> Losses:
+def _number_losses(truth: GroundTruth, models: list[ModelOutput], loss_name: str | None) -> Losses:
     loss = choose_loss(Options(loss=loss_name), classify=False)
     if loss.traits.censored or loss_name == "density" or str(loss_name).lower() == "huber":
         advice = ". Give it a width, as in huber:1.5" * (loss_name == "huber")
@@ -187,14 +187,15 @@ def _number_losses(truth: Truth, models: list[Said], loss_name: str | None) -> L
         if model.values is None:
             raise InputError(f"{model.name} holds classes, and no numbers to compare")
     labels = np.array([*truth.labels.numbers, 0], float)[truth.labels.codes]
-    said, (first, *rest) = [np.asarray(each.values) for each in models], loss.traits.measures
+    forecasts, (first, *rest) = [np.asarray(each.values) for each in models], loss.traits.measures
     if not loss.traits.translates:  # we forecast 0 until a label has been positive
-        said = [np.where(np.arange(len(each)) < (each > NOTHING).argmax(), np.nan, each) for each in said]
-    values = [forecast_losses(loss.traits, labels, each) for each in said]
+        forecasts = [np.where(np.arange(len(each)) < (each > NOTHING).argmax(), np.nan, each) for each in forecasts]
+    values = [forecast_losses(loss.traits, labels, each) for each in forecasts]
 
     def others(model: int, rows: np.ndarray, weights: np.ndarray) -> dict[str, float | None]:
         return {
-            m.name: m.finish(float(np.average(m.term(labels[rows], said[model][rows]), weights=weights))) for m in rest
+            m.name: m.finish(float(np.average(m.term(labels[rows], forecasts[model][rows]), weights=weights)))
+            for m in rest
         }
 
     name = "mean squared error" if first.name == "rmse" else first.name
@@ -210,7 +211,7 @@ class Answers(NamedTuple):
     is_hard: bool
 
 
-def _class_losses(truth: Truth, models: list[Said]) -> Losses:
+def _class_losses(truth: GroundTruth, models: list[ModelOutput]) -> Losses:
     """Log loss, or the error rate if any model gives only classes."""
     classes, codes = list(truth.labels.numbers), truth.labels.codes
     if len(classes) < 2:
@@ -245,21 +246,21 @@ def _class_losses(truth: Truth, models: list[Said]) -> Losses:
     return Losses("log loss", "log_loss", values, others, doubt=CLEAR_NATS)
 
 
-def _answers(said: Said, truth: Truth, positive: int) -> Answers:
-    known, codes, by_class = truth.labels.numbers, truth.labels.codes, said.probabilities
-    if not by_class and len(known) == 2 and said.values is not None:
+def _answers(output: ModelOutput, truth: GroundTruth, positive: int) -> Answers:
+    known, codes, by_class = truth.labels.numbers, truth.labels.codes, output.probabilities
+    if not by_class and len(known) == 2 and output.values is not None:
         numbers = [each for each in known if not isinstance(each, str)]
-        if not np.isin(said.values[~np.isnan(said.values)], numbers).all():
-            by_class = {list(known)[positive]: said.values}
+        if not np.isin(output.values[~np.isnan(output.values)], numbers).all():
+            by_class = {list(known)[positive]: output.values}
     if not by_class:
-        names, places = said.classes or _as_classes(np.asarray(said.values))
+        names, places = output.classes or _as_classes(np.asarray(output.values))
         if known.keys().isdisjoint(names):
-            raise InputError(f"{said.name} names none of the classes. Give a column proba_CLASS for each")
+            raise InputError(f"{output.name} names none of the classes. Give a column proba_CLASS for each")
         chosen = np.array([*(known.get(each, -1) for each in names), -1])[places]
         return Answers(np.where(places < 0, np.nan, chosen == codes), chosen, chosen == positive, True)
     table = np.column_stack(list(by_class.values()))
     if ((table < 0) | (table > 1 + 1e-6)).any():
-        raise InputError(f"{said.name} has scores outside 0 to 1, and log loss needs probabilities")
+        raise InputError(f"{output.name} has scores outside 0 to 1, and log loss needs probabilities")
     is_blank, table = np.isnan(table).all(axis=1), np.nan_to_num(table)
     is_sure = np.isin(table.max(axis=1), (0, 1))
     if len(by_class) > 1:  # while we know one class, we are sure of it
@@ -270,20 +271,20 @@ def _answers(said: Said, truth: Truth, positive: int) -> Answers:
     owners = np.array([(lacking or [-1])[0], *(known.get(each, -1) for each in by_class)])
     places = (owners == np.arange(len(known))[:, None]).argmax(axis=1)
     given = np.where(is_blank, np.nan, table[np.arange(len(codes)), places[codes]])
-    if not said.probabilities:
+    if not output.probabilities:
         is_used = ~is_blank & (codes >= 0)
-        _check_direction(said, list(known)[positive], codes[is_used] == positive, table[is_used, 1])
+        _check_direction(output, list(known)[positive], codes[is_used] == positive, table[is_used, 1])
     return Answers(given, owners[table.argmax(axis=1)], table[:, places[positive]], bool(is_sure.all()))
 
 
-def _check_direction(said: Said, positive: Label, is_positive: np.ndarray, scores: np.ndarray) -> None:
+def _check_direction(output: ModelOutput, positive: Label, is_positive: np.ndarray, scores: np.ndarray) -> None:
     """A model that is far worse than chance, both in its order and in its level, has been misread."""
     auc = ranking_metrics(exact_histogram(is_positive, scores, np.ones(len(scores))), 1)["roc_auc"]
     if auc is None or 0.5 - auc < 3 / np.sqrt(12 * np.bincount(is_positive).min()):  # three standard errors
         return
     if np.abs(scores - is_positive).mean() > 0.5:
         raise InputError(
-            f"{said.name}: {said.columns[0]!r} is lowest for {quoted(positive)}, so it is not its probability. "
+            f"{output.name}: {output.columns[0]!r} is lowest for {quoted(positive)}, so it is not its probability. "
             f"Name the column {OURS}CLASS, after the class whose probability it holds"
         )
 

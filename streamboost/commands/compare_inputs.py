@@ -36,7 +36,7 @@ AS_SAVED = re.compile(r"^'(?=\s*[-=+@])|(?<=\d)\.0$")
 MAX_SHARED = 4  # columns of both files, by which the order of their rows is checked
 
 
-class Coded:
+class CodedColumn:
     """A column as numbers that stand for its distinct values."""
 
     def __init__(self, are_labels: bool, default_label: object = None) -> None:
@@ -61,14 +61,14 @@ class Coded:
 
 
 @dataclass
-class Truth:
+class GroundTruth:
     path: str
     fields: Collection[str]
-    labels: Coded
+    labels: CodedColumn
     weights: np.ndarray
     times: np.ndarray | None
     keys: np.ndarray | None
-    segments: Coded | None
+    segments: CodedColumn | None
 
 
 def _batches(
@@ -124,9 +124,14 @@ def _hashed(column: Column) -> np.ndarray:
     return np.fromiter(map(key_of, texts), np.int64, len(values))[indexes]
 
 
-def read_truth(path: str, settings: CompareOptions, options: FileOptions) -> Truth:
+def read_truth(path: str, settings: CompareOptions, options: FileOptions) -> GroundTruth:
     named = {role: name for role in ("target", "time", "weight", "segment") if (name := getattr(settings, role))}
-    labels, segments, seen, fields = Coded(True, settings.default_label), Coded(False), set[str](), dict[str, None]()
+    labels, segments, seen, fields = (
+        CodedColumn(True, settings.default_label),
+        CodedColumn(False),
+        set[str](),
+        dict[str, None](),
+    )
     weights, times, keys = [np.empty(0)], [np.empty(0)], [np.empty(0, np.int64)]
     for batch in _batches(path, options, [*_id_fields(settings.id), settings.segment], settings.target):
         fields |= dict.fromkeys(batch.columns)
@@ -147,7 +152,7 @@ def read_truth(path: str, settings: CompareOptions, options: FileOptions) -> Tru
         raise InputError(f"{path} has no records")
     for role in sorted(named.keys() - seen):
         raise _lacks(path, role, named[role], fields)
-    return Truth(
+    return GroundTruth(
         path,
         fields,
         labels,
@@ -159,7 +164,7 @@ def read_truth(path: str, settings: CompareOptions, options: FileOptions) -> Tru
 
 
 @dataclass
-class Said:
+class ModelOutput:
     """One model's predictions. NaN, or a code of -1, is none."""
 
     name: str
@@ -173,13 +178,13 @@ class Said:
         return self.values is not None or self.classes is not None
 
 
-def read_predictions(given: str, truth: Truth, settings: CompareOptions, options: FileOptions) -> Said:
+def read_predictions(given: str, truth: GroundTruth, settings: CompareOptions, options: FileOptions) -> ModelOutput:
     """`given` is FILE or FILE:COLUMN."""
     path, _, named = given.rpartition(":")
     if Path(given).exists() or not Path(path).is_file():
         path, named = given, ""
     known, keys, size = truth.labels.numbers, [np.empty(0, np.int64)], 0
-    numbers, classes, column = dict[str, list[np.ndarray]](), Coded(True), None
+    numbers, classes, column = dict[str, list[np.ndarray]](), CodedColumn(True), None
     of_class, fields = dict[str, Label](), dict[str, None]()
     for batch in _batches(path, options, _id_fields(settings.id)):
         fields |= dict.fromkeys(batch.columns)
@@ -208,14 +213,16 @@ def read_predictions(given: str, truth: Truth, settings: CompareOptions, options
         _check_order(path, truth, [name for name in fields if name not in (column, *of_class)], options)
     else:
         rows = _rows_by_id(path, truth.keys, np.concatenate(keys))
-    said = Said(given, list(of_class) or [str(column)], {each: columns[name][rows] for name, each in of_class.items()})
+    output = ModelOutput(
+        given, list(of_class) or [str(column)], {each: columns[name][rows] for name, each in of_class.items()}
+    )
     if classes.numbers:
-        said.classes = list(classes.numbers), np.append(classes.codes, -1)[rows]
+        output.classes = list(classes.numbers), np.append(classes.codes, -1)[rows]
     elif column:
-        said.values = columns[column][rows]
+        output.values = columns[column][rows]
     if not (classes.numbers or any(np.isfinite(each[rows]).any() for each in columns.values())):
-        raise InputError(f"{given} has only blanks in {quoted(said.columns)}")
-    return said
+        raise InputError(f"{given} has only blanks in {quoted(output.columns)}")
+    return output
 
 
 def _holds_words(column: Column, classes: Collection[Label]) -> bool:
@@ -256,7 +263,7 @@ def _find_column(path: str, names: list[str], classes: Collection[Label], settin
     return found[0]
 
 
-def _check_order(path: str, truth: Truth, fields: list[str], options: FileOptions) -> None:
+def _check_order(path: str, truth: GroundTruth, fields: list[str], options: FileOptions) -> None:
     """Rows that match by their order must not have the labels' own ids or times in another order."""
     names = [name for name in fields if folded(name) in map(folded, truth.fields)][:MAX_SHARED]
     if not names or path == truth.path:

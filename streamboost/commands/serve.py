@@ -63,7 +63,7 @@ def serve(
             service = _replica(options, cluster, held, stop)
         else:
             run = held.enter_context(Run(settings, options | {"transform": transform, "labels_route": True}))
-            run.rejects.most_share, monitor.is_resumed = 1.0, run.model is not None
+            run.rejects.max_share, monitor.is_resumed = 1.0, run.model is not None
             service = Learner(run, cluster, held)
         monitor.report(service.figures, service.trouble)
         run_server(service, listener, token, monitor, transform, watch, stop)

@@ -77,12 +77,12 @@ def descend(name: str, column: Column, ignored: Collection[str], depth: int = 1)
 
 
 def opened(
-    columns: Mapping[Value, Column], ignored: Collection[str], most: int, deepest: int
+    columns: Mapping[Value, Column], ignored: Collection[str], max_fields: int, max_nesting: int
 ) -> Mapping[Value, Column]:
     """With the fields inside each `JsonColumn` in its place, unless a record may have one twice or be over a limit."""
     if JsonColumn not in map(type, columns.values()):
         return columns
     found = [each for name, column in columns.items() for each in descend(name, column, ignored)]
     leaves = [(name, column) for name, column, _ in found if not isinstance(column, JsonColumn)]
-    is_deep = any(depth >= deepest and isinstance(column, JsonColumn) for _, column, depth in found)
-    return columns if is_deep or len(found) > most or len(dict(leaves)) < len(leaves) else dict(leaves)
+    is_deep = any(depth >= max_nesting and isinstance(column, JsonColumn) for _, column, depth in found)
+    return columns if is_deep or len(found) > max_fields or len(dict(leaves)) < len(leaves) else dict(leaves)

@@ -187,7 +187,7 @@ class Records:
 
 
 def calendar(seconds: np.ndarray) -> np.ndarray:
-    """(rows, PARTS). The hour has a fraction, and Monday is 0."""
+    """(rows, CALENDAR_PARTS). The hour has a fraction, and Monday is 0."""
     valid = (seconds >= EARLIEST) & (seconds <= LATEST)
     days, time_of_day = np.divmod(np.floor(np.where(valid, seconds, 0)).astype(np.int64), DAY)
     months = days.view("M8[D]").astype("M8[M]")

@@ -216,13 +216,10 @@ class Reasons:
         values = np.pad(np.column_stack([values, rest * is_tracked]) * signs[:, None], ((0, 0), (0, self.count)))
         places = np.argsort(-np.abs(values), axis=1, kind="stable")[:, : self.count]
         amounts = np.take_along_axis(values, places, axis=1)
-        counts = np.abs(amounts) > NEGLIGIBLE * np.abs(amounts[:, :1])
-        self.names.append(
-            np.array([*(_apart(name, explainer.fields) for name in explainer.fields), TRACKER, None], object)[
-                np.where(counts, places, -1)
-            ]
-        )
-        self.amounts.append(np.where(counts, amounts, np.nan))
+        is_reason = np.abs(amounts) > NEGLIGIBLE * np.abs(amounts[:, :1])
+        names = np.array([*(_apart(name, explainer.fields) for name in explainer.fields), TRACKER, None], object)
+        self.names.append(names[np.where(is_reason, places, -1)])
+        self.amounts.append(np.where(is_reason, amounts, np.nan))
 
     def take(self, made: Predictions) -> dict[str, Column]:
         import pyarrow as pa

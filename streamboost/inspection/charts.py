@@ -151,19 +151,21 @@ def _shortened(name: str) -> str:
 
 def group_means(outcomes: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, ...]:
     """The number, mean prediction, mean outcome and share of the weight, of each group that has any."""
-    said, seen, weights = outcomes.T
+    predicted, observed, weights = outcomes.T
     used = (totals := np.bincount(groups, weights)).nonzero()[0]
-    means = (np.bincount(groups, each * weights)[used] / totals[used] for each in (said, seen))
+    means = (np.bincount(groups, each * weights)[used] / totals[used] for each in (predicted, observed))
     return used, *means, totals[used] / totals.sum()
 
 
 def calibration_charts(canvas: Canvas, outcomes: np.ndarray, event: str) -> list[str]:
     # By probability and not by rank, or the few confident predictions of a rare class would be lost in a crowd.
-    groups, said, seen, shares = group_means(outcomes, np.clip(outcomes[:, 0] * GROUPS, 0, GROUPS - 1).astype(int))
+    groups, predicted, observed, shares = group_means(
+        outcomes, np.clip(outcomes[:, 0] * GROUPS, 0, GROUPS - 1).astype(int)
+    )
 
     def reliability(axes: Axes) -> None:
         axes.plot([0, 1], [0, 1], color=GREY, linewidth=1)
-        axes.plot(said, seen, "o-", color=BLUE, markersize=4)
+        axes.plot(predicted, observed, "o-", color=BLUE, markersize=4)
         axes.set(xlabel="predicted probability", ylabel="observed")
         as_percent(axes.xaxis, axes.yaxis)
 

@@ -208,8 +208,10 @@ def breakdown_rows(title: str, parts: Mapping[str, Summary], summary: Summary) -
     columns = {spoken(name): (name, name), **({"baseline": (name, f"{best}_{name}")} if best else {})}
     if "average_precision" in leading(summary):
         columns["avg. prec."] = "average_precision", "average_precision"
-    for seen, said in (("positive_rate", "predicted_rate"), ("mean_label", "mean_prediction")):
-        columns |= {words: (key, key) for words, key in (("actual", seen), ("predicted", said)) if key in summary}
+    for actual, predicted in (("positive_rate", "predicted_rate"), ("mean_label", "mean_prediction")):
+        columns |= {
+            words: (key, key) for words, key in (("actual", actual), ("predicted", predicted)) if key in summary
+        }
     rows = [
         [
             shortened(words),

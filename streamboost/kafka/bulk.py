@@ -34,8 +34,10 @@ def fetch_in_bulk(consumer: KafkaConsumer) -> None:
     consumer._fetcher.PartitionRecords = FetchedPartition
 
 
-def poll(consumer: KafkaConsumer, milliseconds: float, most: int | None = None) -> dict[TopicPartition, Messages]:
-    return {partition: join(parts) for partition, parts in consumer.poll(milliseconds, most).items()}
+def poll(
+    consumer: KafkaConsumer, milliseconds: float, max_messages: int | None = None
+) -> dict[TopicPartition, Messages]:
+    return {partition: join(parts) for partition, parts in consumer.poll(milliseconds, max_messages).items()}
 
 
 class Taken(list[Messages]):
@@ -83,7 +85,7 @@ class FetchedPartition:
             self._is_drained = True
             self._on_drain(self)
 
-    def take(self, most: int) -> list[Messages]:
+    def take(self, max_messages: int) -> list[Messages]:
         if self._error:  # it must not go on with the batches after a damaged one
             raise self._error
         try:
@@ -91,7 +93,7 @@ class FetchedPartition:
         except Exception as error:
             self._error = error
             raise
-        taken, self._unread = self._unread[:most], self._unread[most:]
+        taken, self._unread = self._unread[:max_messages], self._unread[max_messages:]
         if self._unread:
             self.next_fetch_offset, self.leader_epoch = int(taken.offsets[-1]) + 1, int(taken.index[-1, EPOCH])
         elif self._end:  # markers and compaction leave offsets that no message has
@@ -99,7 +101,7 @@ class FetchedPartition:
         if not (self._unread or self._batches.has_next()):
             self.drain()
         result = Taken([taken] if taken else [])
-        result.length = most if taken and self else len(taken)  # if more is left, that is for the next poll
+        result.length = max_messages if taken and self else len(taken)  # if more is left, that is for the next poll
         return result
 
     def _unpack(self) -> Messages:

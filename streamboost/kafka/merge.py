@@ -20,7 +20,7 @@ class PartitionBuffer:
     end: int  # the partition's end when the broker was last asked
     _parts: deque[Messages] = field(default_factory=deque)
     _times: np.ndarray = field(default_factory=lambda: np.empty(0))  # of the messages in those
-    _past: np.ndarray = field(default_factory=lambda: np.empty(0))
+    _past: np.ndarray = field(default_factory=lambda: np.empty(0))  # the times of the last that were handed on
 
     @property
     def size(self) -> int:

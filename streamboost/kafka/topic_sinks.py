@@ -66,7 +66,7 @@ class TopicWriter:
         self._unconfirmed.append((delivery, self._n_sent))
 
     def send_all(self, values: list[bytes], keys: list[bytes | None], timestamps: list[int] | None = None) -> None:
-        """Each batch begins with a `send`, and is filled in bulk."""
+        """Each of the producer's batches begins with a `send`, and is filled in bulk."""
         timestamps = timestamps or [int(time.time() * 1000)] * len(values)
         if len(values) < MIN_BULK or type(self._producer.config["partitioner"]) is not DefaultPartitioner:
             for value, key, timestamp in zip(values, keys, timestamps, strict=True):

@@ -109,10 +109,10 @@ class Saver:
     Commits are as frequent as costs half a percent of the time, so that a small model loses little to a crash.
     """
 
-    def __init__(self, longest: float) -> None:
-        self.longest = longest
+    def __init__(self, max_interval: float) -> None:
+        self.max_interval = max_interval
         self.saved_at = self.started = time.monotonic()  # of the last commit that ended, and the last that began
-        self.interval = min(longest, SHORTEST_INTERVAL)
+        self.interval = min(max_interval, SHORTEST_INTERVAL)
         self.pool = ThreadPoolExecutor(1, "checkpoint")
         self.saving: Future[None] | None = None
 
@@ -128,7 +128,7 @@ class Saver:
 
     def start(self, started: float, steps: Iterable[Callable[[], object]]) -> None:
         """A step that fails leaves the later ones undone. `wait` or `is_due` raises its error."""
-        self.started, self.interval = started, self.longest
+        self.started, self.interval = started, self.max_interval
         self.saving = self.pool.submit(self._take, steps)
 
     def wait(self) -> None:
@@ -140,7 +140,7 @@ class Saver:
         for step in steps:
             step()
         affordable = TIME_BETWEEN_PER_TIME_SAVING * (time.monotonic() - self.started)
-        self.saved_at, self.interval = self.started, min(self.longest, max(SHORTEST_INTERVAL, affordable))
+        self.saved_at, self.interval = self.started, min(self.max_interval, max(SHORTEST_INTERVAL, affordable))
 
 
 def write(path: Path, contents: Contents) -> None:

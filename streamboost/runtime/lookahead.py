@@ -23,7 +23,7 @@ log = logging.getLogger("streamboost")
 
 LABELS_TO_GUESS, LABELS_TO_SERVE = 1000, 100
 MAX_RECORDS, MAX_CELLS = 100_000, 10_000_000
-PATIENCE = 2.0  # seconds after which a slow stream is judged on fewer labels. `TaskGuess` stops a wrong guess.
+PATIENCE_SECONDS = 2.0  # after which a slow stream is judged on fewer labels. `TaskGuess` stops a wrong guess.
 
 
 class Lookahead:
@@ -76,7 +76,9 @@ class Lookahead:
         if not self.labels:
             return None
         self.first_seen = self.first_seen or time.monotonic()
-        if not (is_last or len(self.labels) >= LABELS_TO_SERVE or time.monotonic() > self.first_seen + PATIENCE):
+        if not (
+            is_last or len(self.labels) >= LABELS_TO_SERVE or time.monotonic() > self.first_seen + PATIENCE_SECONDS
+        ):
             return None
         self._guess()
         return None if self.choice else str(ambiguous(str(self.settings.target), self.labels))
@@ -112,7 +114,7 @@ class Lookahead:
         is_full = self.rejects.records >= MAX_RECORDS or self.cells >= MAX_CELLS
         if is_full or (batch.has_header if self.missing else len(self.labels) == LABELS_TO_GUESS):
             self._insist()
-        elif self.first_seen is not None and time.monotonic() > self.first_seen + PATIENCE:
+        elif self.first_seen is not None and time.monotonic() > self.first_seen + PATIENCE_SECONDS:
             if not self.missing:
                 self._guess()
             if (self.missing or self.choice is None) and not self.has_complained:

@@ -53,12 +53,12 @@ class RejectHandler:
 
     def __init__(
         self,
-        most_share: float,
+        max_share: float,
         dead_letters: DeadLetterSink | None = None,
         quiet: bool = False,
         tally: RejectCounts | None = None,
     ) -> None:
-        self.most_share, self.dead_letters, self.quiet = most_share, dead_letters, quiet
+        self.max_share, self.dead_letters, self.quiet = max_share, dead_letters, quiet
         self.tally = tally or RejectCounts()  # changed in place
         self.records = 0  # good and bad
         self.count = 0
@@ -84,7 +84,7 @@ class RejectHandler:
 
     def _note_bad(self, before: int) -> None:
         tally = self.tally
-        if tally.burst_bad <= self.most_share * (before - tally.burst_start):
+        if tally.burst_bad <= self.max_share * (before - tally.burst_start):
             tally.burst_start, tally.burst_bad = before, 0
         tally.bad += 1
         tally.burst_bad += 1
@@ -98,11 +98,11 @@ class RejectHandler:
 
     def end(self) -> None:
         """Judge a short input too, if this run's records made it worse."""
-        if self.count > self.most_share * self.records:
+        if self.count > self.max_share * self.records:
             self._judge(self.tally.bad, self.tally.records)
 
     def _judge(self, bad: int, among: int) -> None:
-        if bad > self.most_share * among:
+        if bad > self.max_share * among:
             raise InputError(
                 f"{bad:,} of the last {among:,} records could not be used, so the run has stopped. "
                 f"The latest was {self.example}.{self.advice}"

@@ -201,8 +201,8 @@ class Releases:
             self._try_challenger(model, MIN_LABELS)
             self._release_latest(model)
 
-    def _try_challenger(self, model: Model, least_labels: int) -> None:
-        if self.challenger and (n_labels := model.n_learned - self.challenger.predictor.n_learned) >= least_labels:
+    def _try_challenger(self, model: Model, min_labels: int) -> None:
+        if self.challenger and (n_labels := model.n_learned - self.challenger.predictor.n_learned) >= min_labels:
             challenger, self.challenger = self.challenger, None
             self._release(model, challenger, n_labels, are_unseen=True)
 

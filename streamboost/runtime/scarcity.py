@@ -15,7 +15,7 @@ import numpy as np
 from streamboost.model.challenge import Trial, is_clearly_worse
 from streamboost.model.predictor import Predictor
 
-ENOUGH, MOST = 10.0, 20.0  # evidence. It has a ceiling, so that right labels soon clear it
+ENOUGH_EVIDENCE, MAX_EVIDENCE = 10.0, 20.0  # it has a ceiling, so that right labels soon clear it
 HALF_LIFE = 20_000  # labels
 MIN_SHARE = 1e-4
 
@@ -33,28 +33,29 @@ class Scarcity(msgspec.Struct):
 class ScarcityTest:
     def __init__(self, code: int, known: Scarcity) -> None:
         self.code, self.known = code, known
-        self.witness: Predictor | None = None  # in service when there was last no evidence. Later ones have adapted
+        self.reference: Predictor | None = None  # in service when there was last no evidence. Later ones adapted
 
     def is_scarce(self, trial: Trial, incumbent: Predictor, usual: list[float], unseen: np.ndarray | None) -> bool:
         """`usual` are counts by class. `unseen` are the challenger's losses, unless it has learned these labels."""
         known = self.known
         if not known.evidence:  # less a standard error, since some of it may be luck
-            self.witness, known.share = None, (usual[self.code] - math.sqrt(usual[self.code])) / sum(usual)
-        self.witness = self.witness or incumbent
-        chances, is_one = trial.predictions(self.witness)[:, self.code], trial.labels == self.code
+            self.reference, known.share = None, (usual[self.code] - math.sqrt(usual[self.code])) / sum(usual)
+        self.reference = self.reference or incumbent
+        probabilities, is_one = trial.predictions(self.reference)[:, self.code], trial.labels == self.code
         if (n_new := trial.model.n_learned - known.counted) > 0:
-            self._add(is_one[-n_new:], float(chances[-n_new:].mean()))
+            self._add(is_one[-n_new:], float(probabilities[-n_new:].mean()))
         known.counted = trial.model.n_learned
-        if known.evidence >= ENOUGH and unseen is not None:
-            thinned = chances * min(is_one.mean() / max(chances.mean(), MIN_SHARE), 1)
+        if known.evidence >= ENOUGH_EVIDENCE and unseen is not None:
+            thinned = probabilities * min(is_one.mean() / max(probabilities.mean(), MIN_SHARE), 1)
             if is_clearly_worse(trial.of_probabilities(np.where(is_one, thinned, 1 - thinned)), unseen):
                 known.evidence = 0.0  # the challenger has learned more than that the class is rarer
-        return known.evidence >= ENOUGH
+        return known.evidence >= ENOUGH_EVIDENCE
 
     def _add(self, is_one: np.ndarray, predicted: float) -> None:
         known, size, count = self.known, len(is_one), int(is_one.sum())
-        least, most = np.clip(sorted([known.share, predicted]), MIN_SHARE, 1 - MIN_SHARE).tolist()
-        rise, kept = max(count - size * most, 0) / math.sqrt(size * most * (1 - most)), 0.5 ** (size / HALF_LIFE)
+        low, high = np.clip(sorted([known.share, predicted]), MIN_SHARE, 1 - MIN_SHARE).tolist()
+        rise, kept = max(count - size * high, 0) / math.sqrt(size * high * (1 - high)), 0.5 ** (size / HALF_LIFE)
         known.n_labels, known.swings = kept * known.n_labels + size, kept * known.swings + size * rise**2
-        added = (size - count) * math.log((1 - least / 2) / (1 - least)) - count * math.log(2)
-        known.evidence = min(max(known.evidence + added / max(2 * known.swings / known.n_labels, 1), 0.0), MOST)
+        added = (size - count) * math.log((1 - low / 2) / (1 - low)) - count * math.log(2)
+        overdispersion = max(2 * known.swings / known.n_labels, 1)
+        known.evidence = min(max(known.evidence + added / overdispersion, 0.0), MAX_EVIDENCE)

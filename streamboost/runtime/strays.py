@@ -75,9 +75,8 @@ def _foresee_third_class(batches: Iterator[Batch], labels: LabelEncoder, target:
     while batch := held.popleft() if held else next(batches, None):
         column = finder.find(batch.columns, target) if len(labels.seen) <= 2 else None
         found = () if column is None else count_labels(filter(is_label, FieldValues(column).distinct()[0]))
-        if new := [key for key in found if not (key in labels.numbers or key in BINARY or labels.probation.knows(key))][
-            :MIN_CLASS_RUN
-        ]:
+        unknown = [key for key in found if not (key in labels.numbers or key in BINARY or labels.probation.knows(key))]
+        if new := unknown[:MIN_CLASS_RUN]:
             coming, deadline = labels_of(batch), time.monotonic() + MAX_HELD_SECONDS
             wanted = len(coming) + FIRST_LABELS
             coming += [label for each in held for label in labels_of(each)]
@@ -122,11 +121,5 @@ def _copy_of_row(batch: Batch, row: int) -> Batch:
     """A slice would keep the whole batch in memory."""
     origins: list[Origin] = [batch.origin(row)]
     columns = {name: take(column, [row]) for name, column in batch.columns.items()}
-    return Batch(
-        columns,
-        1,
-        origins.__getitem__,
-        {},
-        has_header=batch.has_header,
-        carried={k: v[[row]] for k, v in batch.carried.items()},
-    )
+    carried = {name: column[[row]] for name, column in batch.carried.items()}
+    return Batch(columns, 1, origins.__getitem__, {}, has_header=batch.has_header, carried=carried)

@@ -1,1 +1,1 @@
-"""Files in: CSV, TSV, JSON Lines and Parquet as batches. `files.FileSource` is the way in."""
+"""Files in: text, workbooks, Parquet, Arrow and Delta tables as batches. `files.FileSource` is the way in."""

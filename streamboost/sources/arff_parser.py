@@ -117,7 +117,10 @@ def _dense(tokens: list[str], width: int) -> list[str | None]:
     """Weka parts values by commas or spaces alike. Where commas alone give a row, a value may hold a space."""
     cells: list[list[str]] = [[]]
     for token in tokens[: -1 if tokens[-1] == "," else None]:
-        cells.append([]) if token == "," else cells[-1].append(token)
+        if token == ",":
+            cells.append([])
+        else:
+            cells[-1].append(token)
     if len(cells) == width:
         return [_value(" ".join(each)) for each in cells]
     return [_value(each) for each in tokens if each != ","]

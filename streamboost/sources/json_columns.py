@@ -61,6 +61,7 @@ class JsonTable:
         return {str(key): self._column(field) for key, field in self.members[0].items()}
 
     def _column(self, field: int) -> Column:
+        """`held` has a bit for each kind of value in the field. One plain kind makes an Arrow array."""
         held, values, is_valid = self.held[field] & ~NULL, self.values[field], self.is_valid[field]
         if held == STRING:
             return gathered(self.decoded, self.starts[field] + 1, values, pa.string(), is_valid)
@@ -68,7 +69,7 @@ class JsonTable:
             return from_buffers(pa.bool_(), is_valid, np.packbits(values != 0, bitorder="little"))
         if held in (INTEGER, FLOAT):
             return from_buffers(pa.int64() if held == INTEGER else pa.float64(), is_valid, values.copy())
-        texts = self._texts(field, is_valid)
+        texts = gathered(self.raw, self.starts[field], self.stops[field] - self.starts[field], pa.binary(), is_valid)
         if held == INTEGER | FLOAT:  # as JavaScript and Go write floats
             is_whole = self.kinds[field] == INTEGER
             if not (is_whole & ((values > 2**53) | (values < -(2**53)))).any():  # ids must stay exact
@@ -80,6 +81,3 @@ class JsonTable:
             if not any(each & (OBJECT | ARRAY) for each in inner):
                 return JsonColumn(texts, None, members)
         return decode_all(texts)
-
-    def _texts(self, field: int, chosen: np.ndarray) -> pa.Array:
-        return gathered(self.raw, self.starts[field], self.stops[field] - self.starts[field], pa.binary(), chosen)

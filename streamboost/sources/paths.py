@@ -126,9 +126,8 @@ def _kind_of(folder: Location) -> TableKind | None:
             if any(fnmatchcase(each.name, kind.log_file) for each in listing(folder / kind.log_folder)):
                 return kind
         except OSError as error:
-            if not re.search(
-                "denied|forbidden|not a directory", str(error), re.IGNORECASE
-            ):  # rights may begin further down
+            # A user's rights may begin further down.
+            if not re.search("denied|forbidden|not a directory", str(error), re.IGNORECASE):
                 raise
     return None
 
