@@ -126,12 +126,8 @@ def _hashed(column: Column) -> np.ndarray:
 
 def read_truth(path: str, settings: CompareOptions, options: FileOptions) -> GroundTruth:
     named = {role: name for role in ("target", "time", "weight", "segment") if (name := getattr(settings, role))}
-    labels, segments, seen, fields = (
-        CodedColumn(True, settings.default_label),
-        CodedColumn(False),
-        set[str](),
-        dict[str, None](),
-    )
+    labels, segments = CodedColumn(True, settings.default_label), CodedColumn(False)
+    seen, fields = set[str](), dict[str, None]()
     weights, times, keys = [np.empty(0)], [np.empty(0)], [np.empty(0, np.int64)]
     for batch in _batches(path, options, [*_id_fields(settings.id), settings.segment], settings.target):
         fields |= dict.fromkeys(batch.columns)
@@ -213,9 +209,8 @@ def read_predictions(given: str, truth: GroundTruth, settings: CompareOptions, o
         _check_order(path, truth, [name for name in fields if name not in (column, *of_class)], options)
     else:
         rows = _rows_by_id(path, truth.keys, np.concatenate(keys))
-    output = ModelOutput(
-        given, list(of_class) or [str(column)], {each: columns[name][rows] for name, each in of_class.items()}
-    )
+    probabilities = {each: columns[name][rows] for name, each in of_class.items()}
+    output = ModelOutput(given, list(of_class) or [str(column)], probabilities)
     if classes.numbers:
         output.classes = list(classes.numbers), np.append(classes.codes, -1)[rows]
     elif column:

@@ -54,7 +54,8 @@ def predict(
     refuse_overwriting(source.paths, model=path, output=settings.output, dead_letters=settings.dead_letters)
     scorer = FileScorer(source, settings)
     with closing(source.read({})) as batches, ExitStack() as open_sinks:
-        for batch in map(transformer(transform), batches):
+        transformed = transformer(transform)
+        for batch in (transformed(each) for each in batches):
             is_first = not scorer.rejects.records
             if batch.size and (is_first or batch.has_header):
                 require_fields(predicting, batch)

@@ -87,7 +87,8 @@ class PieceSampler:
         sample, rejects = PieceSample(), RejectHandler(self.max_set_aside, quiet=True)
         random = np.random.default_rng([self.seed, index])
         held, capacity = 0, None
-        for batch in map(transformer(self.transform), piece.read({})):
+        transformed = transformer(self.transform)
+        for batch in (transformed(each) for each in piece.read({})):
             rejects.add(batch.size, batch.rejected)
             sample.rejected += [each._replace(before_row=sample.size + each.before_row) for each in batch.rejected]
             if not batch.size:

@@ -76,9 +76,7 @@ class Lookahead:
         if not self.labels:
             return None
         self.first_seen = self.first_seen or time.monotonic()
-        if not (
-            is_last or len(self.labels) >= LABELS_TO_SERVE or time.monotonic() > self.first_seen + PATIENCE_SECONDS
-        ):
+        if not (is_last or len(self.labels) >= LABELS_TO_SERVE or self._has_waited()):
             return None
         self._guess()
         return None if self.choice else str(ambiguous(str(self.settings.target), self.labels))
@@ -114,13 +112,16 @@ class Lookahead:
         is_full = self.rejects.records >= MAX_RECORDS or self.cells >= MAX_CELLS
         if is_full or (batch.has_header if self.missing else len(self.labels) == LABELS_TO_GUESS):
             self._insist()
-        elif self.first_seen is not None and time.monotonic() > self.first_seen + PATIENCE_SECONDS:
+        elif self._has_waited():
             if not self.missing:
                 self._guess()
             if (self.missing or self.choice is None) and not self.has_complained:
                 log.warning("holding records back: %s", self._complaint())
                 self.has_complained = True
         return not self.missing and self.choice is not None
+
+    def _has_waited(self) -> bool:
+        return self.first_seen is not None and time.monotonic() > self.first_seen + PATIENCE_SECONDS
 
     def _guess(self) -> None:
         if self.choice is None and (choice := guess_task(self.labels)):

@@ -261,8 +261,9 @@ class Run(Generic[Settings]):
     def _read(
         self, source: Source, transform: Transform | None, watch: Callable[["Run"], None] | None, stop: threading.Event
     ) -> Generator[Batch, None, None]:
-        for batch in map(transformer(transform), source.read(self.position)):
-            yield batch
+        transformed = transformer(transform)
+        for batch in source.read(self.position):
+            yield transformed(batch)
             if watch:
                 watch(self)
             if stop.is_set():

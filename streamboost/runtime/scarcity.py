@@ -33,7 +33,7 @@ class Scarcity(msgspec.Struct):
 class ScarcityTest:
     def __init__(self, code: int, known: Scarcity) -> None:
         self.code, self.known = code, known
-        self.reference: Predictor | None = None  # in service when there was last no evidence. Later ones adapted
+        self.reference: Predictor | None = None  # in service when there was last no evidence. Later ones have adapted
 
     def is_scarce(self, trial: Trial, incumbent: Predictor, usual: list[float], unseen: np.ndarray | None) -> bool:
         """`usual` are counts by class. `unseen` are the challenger's losses, unless it has learned these labels."""

@@ -19,7 +19,10 @@ Transform: TypeAlias = Callable[[Record], Mapping[str, object]]
 
 
 def transformer(transform: Transform | None) -> Callable[[Batch], Batch]:
-    """Keep one for a whole run. It remembers what has worked, and so sees an outage that covers a whole batch."""
+    """Keep one for a whole run. It remembers what has worked, and so sees an outage that covers a whole batch.
+
+    Do not pass it to `map`, where a StopIteration from the user's function would pass for the end of the input.
+    """
     if transform is None:
         return lambda batch: batch
     return partial(_transformed, UserFunction(lambda given: _apply(transform, *given), "transform"))
