@@ -2,6 +2,7 @@
 
 FOLDER holds Parquet files with a `target` column. Without it, the streams are River's bundled data and generators.
 peers.csv has the columns stream, peer and error. The errors of peers that are run here are cached.
+It prints the tables of docs/results.md, and the first of docs/speed.md.
 """
 
 import hashlib
@@ -32,22 +33,6 @@ VARIANTS = {
 }
 VERSIONS = ", ".join(f"{name} {version(name)}" for name in ("river", "vowpalwabbit", "lightgbm"))
 RATIOS = ["ratio", "log loss ÷ LightGBM's", "late error ÷ LightGBM's"]
-PREFACE = f"""# Results on streams
-
-Written by `scenarios/benchmark.py`, with {VERSIONS}.
-[Benchmarks](benchmarks.md) describes the data, the peers and the machine.
-
-Errors are test-then-train error rates or RMSEs, and streamboost's are means of {len(SEEDS)} seeds.
-The ratio is to the best peer on that stream, picked in hindsight. LightGBM is refitted on the last 10,000 labels every
-1,000 records. Late error is with labels {DELAY} records late, from the first label on. Means are geometric.
-The best peer of a stream that is listed in the folder's `peers.csv` comes from that file alone.
-
-Rates are records a second on one thread, all from one run. The batch is `predict_then_learn` on the whole stream as a
-pandas frame. The loop of `predict_one` and `learn_one`, River's ARF and its Rust Hoeffding tree are timed on the first
-{TIMED_RECORDS:,} records. Vowpal Wabbit (VW) reads the whole stream from a text file with its own driver, in CPU time.
-
-![Error against speed](images/benchmark.png)
-"""
 
 
 def folder_streams(folder: Path) -> dict[str, Data]:
@@ -161,7 +146,7 @@ def plot(points: dict[str, tuple[float, float]], untimed: pd.Series, path: Path)
     figure.savefig(path, dpi=110)
 
 
-def compare(streams: dict[str, Data], listed: dict[str, pd.Series], cache: Cache, output: Path) -> list[str]:
+def compare(streams: dict[str, Data], listed: dict[str, pd.Series], cache: Cache, plot_path: Path) -> None:
     classified = [name for name, data in streams.items() if data.n_classes]
     for data in streams.values():
         ours(data.rows(slice(300)), seeds=(1,))  # loads the kernels
@@ -175,27 +160,25 @@ def compare(streams: dict[str, Data], listed: dict[str, pd.Series], cache: Cache
     default = results["default"]
     rows = [accuracy(data, default.loc[name], errors.loc[name], cache) for name, data in streams.items()]
     table = pd.DataFrame(rows, list(streams))
-    lost = f"Streams lost: {', '.join(table.index[table['ratio'] > 1]) or 'none'}.\n"
-    page = [show("Accuracy", with_means(table, RATIOS)), lost]
-    print(lost)
+    show("Errors", with_means(table, RATIOS))
+    print(f"Streams lost: {', '.join(table.index[table['ratio'] > 1]) or 'none'}.\n")
     if not classified:
-        return page
+        return
 
     rates = pd.DataFrame([speed(streams[name], default["rate"][name]) for name in classified], classified)
-    page.append(show("Speed", with_means(rates, rates.columns)))
+    show("Speed", with_means(rates, rates.columns))
     rows, points = [], {}
     for variant, result in results.items():
         ratios, rate = result["error"] / best, geometric_mean(result["rate"][classified])
         rows.append({"options": variant, "mean ratio": geometric_mean(ratios), "worst": ratios.max(), "batch": rate})
         points[f"streamboost, {variant}"] = rate, geometric_mean(ratios[classified])
-    page.append(show("Options", rows))
+    show("Options", rows)
 
     means = errors.div(best, axis=0).loc[classified].dropna(axis=1).apply(geometric_mean)
     points["streamboost, loop"] = geometric_mean(rates["loop"]), points["streamboost, default"][1]
     for peer, column in {"river_arf": "ARF", "vw": "VW"}.items():
         points[peer] = geometric_mean(rates[column]), means.get(peer, np.nan)
-    plot(points, means.drop(list(points), errors="ignore"), output / "images/benchmark.png")
-    return page
+    plot(points, means.drop(list(points), errors="ignore"), plot_path)
 
 
 def streamed_table(path: Path, cache: Cache, rows: int | None) -> dict[str, Any]:
@@ -209,7 +192,7 @@ def main() -> None:
     parser = parser_of(__doc__)
     parser.add_argument("folder", type=Path, nargs="?", metavar="FOLDER")
     parser.add_argument("--tables", type=Path, help="a folder with airlines, flights and covtype as Parquet files")
-    parser.add_argument("--output", type=Path, default=ROOT / "docs", help="gets results.md and images/benchmark.png")
+    parser.add_argument("--plot", type=Path, default=ROOT / "docs/images/benchmark.png", help="where to draw the plot")
     parser.add_argument("--cache", type=Path, default=ROOT / ".peers_cache/scores.json")
     parser.add_argument("--rows", type=int, help="cut each stream short, which sets peers.csv aside")
     given = parser.parse_args()
@@ -224,14 +207,11 @@ def main() -> None:
     else:
         streams = river_streams()
     streams = {name: data.rows(slice(given.rows)) for name, data in streams.items()}
-    given.output.mkdir(parents=True, exist_ok=True)
-    page = [PREFACE, *compare(streams, listed, cache, given.output)]
+    print(f"With {VERSIONS}.\n")
+    compare(streams, listed, cache, given.plot)
     if given.tables:
         paths = [given.tables / f"{name}.parquet" for name in ("airlines", "flights", "covtype")]
-        page.append(
-            show("Error on the last 20% of a table", [streamed_table(path, cache, given.rows) for path in paths])
-        )
-    (given.output / "results.md").write_text("\n".join(page), encoding="utf-8")
+        show("Error on the last 20% of a table", [streamed_table(path, cache, given.rows) for path in paths])
 
 
 if __name__ == "__main__":
