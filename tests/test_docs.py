@@ -26,6 +26,17 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
             exec(compile(lines_above + block[2], page, "exec"), namespace)
 
 
+def test_every_link_has_its_page_and_heading():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
+        for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists() and (not anchor or anchor in anchors(target)), f"{page.name}: {path}#{anchor}"
+
+
 def test_the_tutorial_runs_and_shows_what_it_says(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.delenv("STREAMBOOST_TOKEN", raising=False)
