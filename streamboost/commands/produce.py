@@ -14,7 +14,7 @@ from streamboost.errors import InputError, OptionError
 from streamboost.kafka.cluster import Cluster
 from streamboost.kafka.topic_sinks import TopicWriter, to_messages
 from streamboost.runtime.rejects import RejectHandler
-from streamboost.runtime.roles import Roles
+from streamboost.runtime.roles import Roles, no_such_field
 from streamboost.runtime.settings import divide
 from streamboost.runtime.stopping import stop_on_signals
 from streamboost.runtime.topic_settings import ProduceOptions
@@ -43,7 +43,7 @@ def produce(
     source = FileSource(files, file_options, verbatim=[settings.key], remember=False, prefetch=True, rate=settings.rate)
     roles, rejects = Roles({"key": settings.key, "time": settings.time}), RejectHandler(MAX_SET_ASIDE)
     rejects.advice = ""  # this command has no such flag
-    started = time.monotonic()
+    started, is_first = time.monotonic(), True
     with (
         Cluster(bootstrap_servers, kafka) as cluster,
         stop_on_signals(stop) as stop,
@@ -55,6 +55,9 @@ def produce(
         for batch in batches:
             rejects.add(batch.size, batch.rejected)
             if batch.size:
+                if is_first and settings.key and roles.column(batch, "key") is None:  # JSON has no header to check
+                    log.warning("so far, %s", no_such_field("key", settings.key, batch.columns))
+                is_first = False
                 send(writer, batch, roles)
             if stop.is_set():
                 break

@@ -22,7 +22,7 @@ def overview(model: BaseModel, extra: Extra) -> Summary:
     with model.lock:
         classes = model.classes
         facts = {
-            "task": "regression" if model.engine.task == "density" else model.engine.task,  # a density is a number
+            "task": model.engine.task,
             "version": model.version,
             "frozen": not isinstance(model, Model),
             "classes": classes and [classes[code] for code in sorted_codes(classes)],

@@ -47,11 +47,10 @@ def resume_offsets(
     """
 
     def report_loss(cause: str) -> None:
+        where = "with the messages that are there now" if start == EARLIEST else "at --start"
         if not accept_loss:
-            raise BrokerError(f"{cause}. Pass --accept-loss to go on with the messages that are there now")
-        log.warning(
-            "%s. Going on %s.", cause, "with the messages that are there now" if start == EARLIEST else "at --start"
-        )
+            raise BrokerError(f"{cause}. Pass --accept-loss to go on {where}")
+        log.warning("%s. Going on %s.", cause, where)
 
     if saved is None:
         return cluster.offsets(topic.partitions, start)

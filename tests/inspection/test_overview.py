@@ -72,3 +72,9 @@ def test_files_that_were_read_in_a_partition_are_listed(make_records, write, tmp
     data = (tmp_path / write("data/month=3/part.csv", make_records(50))).read_bytes()
     streamboost.replay("data", target="y", model="m")
     assert streamboost.inspect("m")["positions"]["files"] == [{"bytes": len(data), "crc32": f"{zlib.crc32(data):x}"}]
+
+
+def test_a_density_is_shown_as_one():
+    model = streamboost.StreamBoostDensity()
+    model.learn_many(np.random.default_rng(0).normal(size=(500, 2)))
+    assert streamboost.inspect(model)["task"] == "density"

@@ -124,3 +124,10 @@ def test_produce_never_sends_what_retention_would_delete(broker, tmp_path):
         produce(broker.topic(configs={"message.timestamp.type": "LogAppendTime"}), NOON)
     with pytest.raises(OptionError, match="--key"):
         produce(broker.topic(configs=COMPACT), NOON)
+
+
+@pytest.mark.parametrize(("key", "warnings"), [("id", 0), ("idd", 1)])
+def test_produce_says_when_its_key_is_no_field(broker, tmp_path, caplog, key, warnings):
+    path = write_lines(tmp_path / "p.jsonl", payments(20))
+    streamboost.produce(path, broker.topic(), bootstrap_servers=broker.address, key=key)
+    assert sum("--key" in message for message in caplog.messages) == warnings
