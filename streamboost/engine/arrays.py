@@ -1,15 +1,18 @@
 """Growing, saving and restoring the arrays that the engine's parts are made of."""
 
-from collections.abc import Mapping
+import ctypes
+import math
+from collections.abc import Callable, Mapping
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from streamboost.errors import ModelFileError
 from streamboost.kernels.layout import TERMS, Array
 from streamboost.losses.base import Adaptive, Loss
 
 Arrays = dict[str, Array]
+CACHE_LINE = 64  # bytes
 
 # The fields whose names in a model file differ from those in the code.
 SAVED_NAMES = {
@@ -26,6 +29,13 @@ SAVED_NAMES = {
     "recent_gain": "pace",
     "until_rebin": "until_redraw",
 }
+
+
+def aligned(shape: tuple[int, ...], dtype: DTypeLike = float, new: Callable[[int, type], Array] = np.zeros) -> Array:
+    """An array that starts on a cache line, so that no vector straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    buffer = new(size + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, buffer, -ctypes.addressof(ctypes.c_char.from_buffer(buffer.data)) % CACHE_LINE)
 
 
 def resized(array: Array, size: int, axis: int = 0, fill: float = 0) -> Array:

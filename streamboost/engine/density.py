@@ -230,7 +230,7 @@ class DensityEngine(BaseDensity):
         if self.learned % (16 * REVIEW) == 0:
             self.recent()
 
-    def predict_row(self, ahead: int = 0) -> list[float]:
+    def predict_row(self) -> list[float]:
         return self.predict(self.row[None])[0].tolist()
 
     def learn_row(self, label: float, weight: float) -> bool:

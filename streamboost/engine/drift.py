@@ -13,6 +13,7 @@ from streamboost.kernels.layout import BUCKET, CHUNK, N_BUCKETS, Array
 from streamboost.options import Options
 
 MAX_SNAPSHOTS = 4
+NEWEST = 128  # records that stand for the present
 WORTH_KEEPING = 2000  # the least horizon
 MAX_PART_BYTES = 2**19  # of a model with no trees, whose copies the memory budget does not count
 CLEARLY_BETTER = 0.8
@@ -37,9 +38,9 @@ class DriftAlarm:
         self.counters.alarm = self.counters.monitored = 0
 
     def recent_loss(self) -> tuple[int, float]:
-        """A number of the latest records, which is nearly a chunk or else 0, and their mean loss."""
+        """A number of the latest records, which is nearly NEWEST or else 0, and their mean loss."""
         monitored = self.counters.monitored
-        first = (monitored - CHUNK + BUCKET - 1) // BUCKET
+        first = (monitored - NEWEST + BUCKET - 1) // BUCKET
         if first < 0:
             return 0, 0.0
         size, buckets = monitored - first * BUCKET, range(first, -(-monitored // BUCKET))

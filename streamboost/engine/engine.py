@@ -7,7 +7,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from streamboost.engine.arrays import Arrays, loss_arrays, padded_outputs, plain, require, restore, restore_loss
+from streamboost.engine.arrays import (
+    CACHE_LINE,
+    Arrays,
+    aligned,
+    loss_arrays,
+    padded_outputs,
+    plain,
+    require,
+    restore,
+    restore_loss,
+)
 from streamboost.engine.background import has_second_thread
 from streamboost.engine.booster import Booster
 from streamboost.engine.ensemble import read_parts
@@ -55,18 +65,18 @@ UNBOUNDED = (
 
 def new_scratch(n_columns: int, n_outputs: int, n_trees: int) -> Scratch:
     return Scratch(
-        bins=np.zeros((n_columns, CHUNK), np.uint8),
-        found=np.zeros((n_trees + 1, CHUNK), np.uint8),
+        bins=aligned((n_columns, CHUNK), np.uint8),
+        found=aligned((n_trees + 1, CHUNK + CACHE_LINE), np.uint8),  # lines a power of two apart would evict each other
         reached=np.zeros((2, n_trees + 1), np.uint32),
         terms=np.zeros((2, padded_outputs(n_outputs), TERMS), np.float32),
-        inputs=np.zeros(INPUTS, np.float32),
+        inputs=aligned((INPUTS,), np.float32),
         quantised=np.zeros(INPUTS, np.uint16),
-        buckets=np.zeros(256, np.uint16),
+        buckets=aligned((256,), np.uint16),
         entries=np.zeros((INPUTS, 2), np.uint32),
         id_total=np.zeros(n_outputs),
         means=np.zeros(4 * n_outputs),
         receipt=np.zeros((n_outputs, RECEIPT)),
-        gaps=np.zeros((n_outputs, EXPERTS)),
+        gaps=aligned((n_outputs, EXPERTS)),
         previous=np.zeros(1 + n_columns),
     )
 
@@ -177,7 +187,6 @@ class BoostedEngine:
         self.row_buffer = self.row.data
         self.row_steps, self.row_scores = np.zeros(2, STEP), np.zeros((1, 2, self.n_outputs))
         self.row_steps["action"][1] = LEARN
-        self.row_ahead = self.row_steps["slot"][:1].data
         self.row_target = self.row_steps[1:].view(np.float64)[-2:].data
         self.allocate_scratch()
 
@@ -293,12 +302,14 @@ class BoostedEngine:
             raise ValueError("a label is not the code of a class")
 
     def predict(self, values: Array, ahead: int | None = None) -> Array:
-        steps = predicting_steps(len(values))
-        steps["slot"] = 0 if ahead is None else ahead + steps["row"]
-        return self.run(values, steps).tracked
+        """Predicting ends no block and needs no slot, so it is one call of the loop."""
+        if self.stream_counters.due:  # an error cut the last block's end short
+            self.on_block_end()
+        scores = np.empty((len(values), 2, self.n_outputs))
+        (self.calls or self.bind())[2](as_matrix(values, self.n_columns), predicting_steps(len(values), ahead), scores)
+        return scores[:, 0]
 
-    def predict_row(self, ahead: int = 0) -> list[float]:
-        self.row_ahead[0] = ahead
+    def predict_row(self) -> list[float]:
         (self.calls or self.bind())[0]()
         return as_list(self.classify, self.row_means.tolist())  # type: ignore[arg-type]
 

@@ -110,7 +110,7 @@ class Engine(BaseEngine, Protocol):
     def run(self, values: Array, steps: Array) -> Scores:
         """Take steps of the dtype STEP in order, on the rows of a matrix."""
 
-    def predict_row(self, ahead: int = 0) -> list[float]: ...
+    def predict_row(self) -> list[float]: ...
 
     def learn_row(self, label: float, weight: float) -> bool:
         """One step that cannot be interrupted. Returns whether `on_block_end` is now due."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamboost.kernels.layout import LEARN, PREDICT, RELEASE, REPORT, STEP
+from streamboost.kernels.layout import LEARN, RELEASE, REPORT, STEP
 
 
 def make_steps(actions: np.ndarray | int, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -21,5 +21,10 @@ def without_reports(steps: np.ndarray) -> np.ndarray:
     return steps[~is_report] if is_report.any() else steps
 
 
-def predicting_steps(n_rows: int) -> np.ndarray:
-    return make_steps(PREDICT, np.zeros(n_rows), np.zeros(n_rows))
+def predicting_steps(n_rows: int, ahead: int | None = None) -> np.ndarray:
+    """With `ahead`, the rows follow one another after so many records."""
+    steps, rows = np.zeros(n_rows, STEP), np.arange(n_rows)  # PREDICT is 0
+    steps["row"] = rows
+    if ahead is not None:
+        steps["slot"] = rows + ahead if ahead else rows
+    return steps

@@ -8,7 +8,7 @@ import numpy as np
 from streamboost.engine import recipe
 from streamboost.engine.arrays import require, restore
 from streamboost.engine.booster import Booster
-from streamboost.engine.drift import DriftAlarm, Snapshots
+from streamboost.engine.drift import NEWEST, DriftAlarm, Snapshots
 from streamboost.engine.history import Slots
 from streamboost.engine.level import replace_wild_labels
 from streamboost.engine.protocols import ProposalPlan, Round
@@ -16,7 +16,7 @@ from streamboost.engine.squashing import squash
 from streamboost.engine.tracker import Tracker
 from streamboost.kernels.counters import Counters
 from streamboost.kernels.drift import HALF_LATE
-from streamboost.kernels.layout import CHUNK, MAX_WINDOW, PROBATION, WARM_UP, Array
+from streamboost.kernels.layout import MAX_WINDOW, PROBATION, WARM_UP, Array
 from streamboost.kernels.outliers import NEGLIGIBLE
 from streamboost.kernels.sample import Sampling
 from streamboost.kernels.simd import fill_uniform
@@ -107,6 +107,8 @@ class StreamPolicy:
     def cap_first_weights(self) -> None:
         """They had no mean to be capped by."""
         weights = self.history.rows.weights[self.history.kept]
+        if weights.max() <= MAX_WEIGHT_RATIO * weights.min():
+            return
         if (is_wild := weights > MAX_WEIGHT_RATIO * np.quantile(weights, 0.75)).any():
             weights[is_wild] = weights[~is_wild].max()
             self.recompute_label_stats()
@@ -162,7 +164,7 @@ class StreamPolicy:
             counters.until_offer -= arrived
             if counters.until_offer <= 0:
                 self.offer_snapshots()
-                counters.until_offer = max(CHUNK, counters.horizon // 8)
+                counters.until_offer = max(NEWEST, counters.horizon // 8)
         if counters.inherited:
             counters.inherited = max(counters.inherited - 2 * arrived, 0)
 
@@ -177,7 +179,7 @@ class StreamPolicy:
             max(counters.recent_gain, 1.0),
         )
         counters.until_rebin = counters.lagging = counters.inherited = 0
-        counters.until_offer = CHUNK
+        counters.until_offer = NEWEST
         self.alarm.silence()
         if self.slots.counters.lag > HALF_LATE:
             self.forget_predictions()
@@ -254,16 +256,16 @@ class StreamPolicy:
         picks = np.arange(end - min(n, PICKS), end)
         if n > PICKS:
             # The newest rows stay. Each other pick is anywhere in its stretch, so a periodic column cannot hide.
-            places = np.empty(PICKS - CHUNK)
+            places = np.empty(PICKS - NEWEST)
             fill_uniform(self.options.seed, history.learned, places)
-            picks[: len(places)] = end - n + (np.arange(len(places)) + places) * ((n - CHUNK) / len(places))
+            picks[: len(places)] = end - n + (np.arange(len(places)) + places) * ((n - NEWEST) / len(places))
         booster.rebin(picks)
         if booster.refit_loss(picks[picks >= end - counters.horizon]):
             self.tracker.forget_weights(booster.ensemble.forest)
         if booster.level.counters.translates and self.tracker.counters.tracking:
             booster.level.follow_trend(history, n)
         self.tracker.refocus(booster.binning, history.rows)
-        counters.until_rebin = min(n // 2, max(n // 8, 4096))
+        counters.until_rebin = min(n // 2, max(int(n // 8 * recipe.stability(n)), 4096))
 
     def recompute_label_stats(self) -> None:
         """Work out from the history what the per-record loop keeps running: the labels' sums, centre and spread."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from streamboost.engine import recipe
-from streamboost.engine.arrays import Arrays, padded_outputs, require, resized, restore, under, with_new_class
+from streamboost.engine.arrays import Arrays, aligned, padded_outputs, require, resized, restore, under, with_new_class
 from streamboost.engine.binning import Binning
 from streamboost.kernels.counters import Counters, as_array
 from streamboost.kernels.layout import (
@@ -38,7 +38,7 @@ def empty_id_terms(n_outputs: int) -> Array:
 
 
 def first_mix() -> Array:
-    mix = np.zeros((2 + EXPERTS, EXPERTS))
+    mix = aligned((2 + EXPERTS, EXPERTS))
     mix[COEFFICIENTS, BLEND] = 1
     return mix
 
@@ -46,11 +46,11 @@ def first_mix() -> Array:
 def empty_tracker(n_outputs: int) -> TrackerArrays:
     return TrackerArrays(
         focus=np.zeros(MAX_FOCUS, FOCUS),
-        input_terms=np.zeros((INPUTS, padded_outputs(n_outputs), TERMS), np.float32),
-        linear=np.zeros((n_outputs, 2 + INPUTS, INPUTS), np.float32),
-        plane=np.zeros((n_outputs, 2 + INPUTS, INPUTS), np.float32),
-        blend=np.zeros((2 + SIGNALS, SIGNALS)),
-        quantised=np.zeros((MAX_FOCUS, 2 * MAX_WINDOW + 32), np.uint16),
+        input_terms=aligned((INPUTS, padded_outputs(n_outputs), TERMS), np.float32),
+        linear=aligned((n_outputs, 2 + INPUTS, INPUTS), np.float32),
+        plane=aligned((n_outputs, 2 + INPUTS, INPUTS), np.float32),
+        blend=aligned((2 + SIGNALS, SIGNALS)),
+        quantised=aligned((MAX_FOCUS, 2 * MAX_WINDOW + 32), np.uint16),
         id_terms=empty_id_terms(n_outputs),
         residuals=np.zeros((MAX_WINDOW, n_outputs), np.float32),
         memories=np.zeros((n_outputs, MEMORIES)),
@@ -87,14 +87,18 @@ class Tracker:
         if was_binary:
             second = old.memories[0, LABEL_SUM]
             memories[:2, LABEL_SUM] = max(weight_sum - second, 0.0), second
+        new = empty_tracker(n_outputs)
+        if not was_binary:
+            new.linear[:-1], new.plane[:-1] = old.linear, old.plane
+        new.input_terms[:] = with_new_class(old.input_terms, 1, padded_outputs(n_outputs))
         self.arrays = old._replace(
-            input_terms=with_new_class(old.input_terms, 1, padded_outputs(n_outputs)),
-            linear=resized(old.linear[:0] if was_binary else old.linear, n_outputs),
-            plane=resized(old.plane[:0] if was_binary else old.plane, n_outputs),
-            id_terms=empty_id_terms(n_outputs),
+            input_terms=new.input_terms,
+            linear=new.linear,
+            plane=new.plane,
+            id_terms=new.id_terms,
             residuals=with_new_class(old.residuals, 1, n_outputs),
             memories=memories,
-            mix=first_mix() if was_binary else old.mix,
+            mix=new.mix if was_binary else old.mix,
             anchors=resized(old.anchors[:0] if was_binary else old.anchors, n_outputs, fill=-1),
             constant=with_new_class(old.constant, 0, n_outputs, -np.log(2 + weight_sum)),
         )

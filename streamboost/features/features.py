@@ -290,20 +290,27 @@ class Features:
         counters = {f"counters.{name}": self.counters[name] for name in layout.STATEFUL}
         return counters | {"variety": self.variety, "repeats": self.repeats}
 
-    def to_arrays(self, frozen: bool = False) -> Arrays:
-        """A `frozen` form has no waiting records, and no ids of a field whose values have never come again."""
+    def _unproven(self) -> list[int]:
+        """The groups of fields whose values have never come again. A frozen form leaves out their ids."""
+        return [at for at, group in enumerate(self.plan.groups) if group.found and not self.repeats[at]]
+
+    def frozen_stores(self) -> table.Stores:
+        return table.copy_stores(self.table, self.weights, self._unproven())
+
+    def to_arrays(self, frozen: bool = False, with_stores: bool = True) -> Arrays:
+        """A `frozen` form has no waiting records."""
         if not self.active:
             return {}
-        unproven = [at for at, group in enumerate(self.plan.groups) if frozen and group.found and not self.repeats[at]]
-        stores = table.stores_to_arrays(self.table, self.weights, unproven)
-        counted = {name: view.copy() for name, view in self._counted().items()}
-        return counted | stores | (TraceSlots(self.plan) if frozen else self.slots).to_arrays()
+        arrays = {name: view.copy() for name, view in self._counted().items()}
+        if with_stores:
+            arrays |= table.stores_to_arrays(self.table, self.weights, self._unproven() if frozen else [])
+        return arrays | (TraceSlots(self.plan) if frozen else self.slots).to_arrays()
 
-    def restore(self, saved: Mapping[str, Array]) -> None:
+    def restore(self, saved: Mapping[str, Array], stores: table.Stores | None = None) -> None:
         if not self.plan.columns:
             return
         self.plan.check(self.encoder.schema, len(self.classes or ()))
-        self.table, self.weights = table.restore_stores(saved, self.options.memory_mb)
+        self.table, self.weights = stores or table.restore_stores(saved, self.options.memory_mb)
         require(bool(len(self.weights)) == bool(self.plan.scores), "the weights do not fit")
         self.slots.restore(saved, self.plan)
         self.assemble()

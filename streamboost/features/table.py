@@ -12,6 +12,7 @@ from streamboost.kernels.layout import Array
 TABLE_SHARE, WEIGHTS_SHARE = 0.45, 1 / 16  # of memory_mb
 FIRST_BUCKETS = 64
 MAX_WEIGHTS = 2**26
+Stores = tuple[Table, Array]
 
 
 def max_entries(memory_mb: int) -> int:
@@ -44,6 +45,14 @@ def of_groups(table: Table, numbers: list[int]) -> Array:
     return np.isin(table.keys.astype(np.uint8), np.add(numbers, 1))
 
 
+def copy_stores(table: Table, weights: Array, left_out: list[int]) -> Stores:
+    """What saving and restoring them would give, in a third of the time."""
+    keys = np.where(of_groups(table, left_out), np.uint64(0), table.keys) if left_out else table.keys
+    copied, used = np.zeros(weights.shape, weights.dtype), np.flatnonzero(weights.view(np.uint64))
+    copied[used] = weights[used]
+    return rehashed(table._replace(keys=keys), len(keys)), copied
+
+
 def stores_to_arrays(table: Table, weights: Array, left_out: list[int]) -> Arrays:
     """Only what is in use, so that a small model has a small file. Some groups' keys may be `left_out`."""
     places, used = np.flatnonzero(~of_groups(table, [-1, *left_out])), np.flatnonzero(weights.view(np.uint64))
@@ -52,7 +61,7 @@ def stores_to_arrays(table: Table, weights: Array, left_out: list[int]) -> Array
     return arrays | plain({"entries": table.entries[places]})
 
 
-def restore_stores(saved: Mapping[str, Array], memory_mb: int) -> tuple[Table, Array]:
+def restore_stores(saved: Mapping[str, Array], memory_mb: int) -> Stores:
     n_keys, n_used, sizes = length_of(saved, "keys", 1), length_of(saved, "weight_places", 1), np.zeros(2, np.int64)
     kept, used, values = empty_table(n_keys), np.zeros(n_used, np.int32), np.zeros((n_used, 2), np.float32)
     views = {"sizes": sizes, "keys": kept.keys.view(np.int64), "entries": kept.entries}

@@ -40,7 +40,7 @@ class BasisArrays(NamedTuple):
             two, three = load(table, first + width, one), load(table, first + width + width, one)
             for place in range(u(len(self.inputs))):
                 entry = self.inputs[place]
-                value = standardised(record[u(entry.column)], entry.centre, entry.scale)
+                value = bounded(unbounded(record[u(entry.column)], entry.centre, entry.scale))
                 at = (place + u(1)) * u(FACTORS) * width + first
                 one, two = one + load(table, at, one) * value, two + load(table, at + width, one) * value
                 three = three + load(table, at + width + width, one) * value
@@ -51,10 +51,13 @@ class BasisArrays(NamedTuple):
 
 
 @helper
-def standardised(value: float, centre: float, scale: float) -> Any:
-    if scale == 0:
-        return f32(is_same(value, centre))
-    return f32(clip((value - centre) * scale, REACH) if value == value else 0.0)
+def unbounded(value: float, centre: float, scale: float) -> Any:
+    return f32((value - centre) * scale) if scale else f32(is_same(value, centre))
+
+
+@helper
+def bounded(standard: Any) -> Any:
+    return clip(standard, f32(REACH)) if standard == standard else f32(0)
 
 
 @helper
@@ -75,7 +78,9 @@ def write_inputs(inputs: Array, values: Array, rows: Array, standard: Array) -> 
         line, column = standard[place + 1], values[inputs[place].column]
         centre, scale = inputs[place].centre, inputs[place].scale
         for at in range(u(len(rows))):
-            line[at] = standardised(column[rows[at]], centre, scale)
+            line[at] = unbounded(column[rows[at]], centre, scale)
+        for at in range(u(len(rows))):  # a loop of its own, which the compiler can vectorise
+            line[at] = bounded(line[at])
 
 
 @kernel

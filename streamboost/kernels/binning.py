@@ -25,7 +25,7 @@ from streamboost.kernels.layout import (
     Forest,
     HistoryRows,
 )
-from streamboost.kernels.simd import u
+from streamboost.kernels.simd import count_true, load, u
 
 MAX_EDGES = MAX_BINS - 2
 CENTRE, SPREAD = 0, 1
@@ -48,11 +48,12 @@ class ColumnSample(NamedTuple):
 
 @helper
 def count_below(edges: Array, column: int, value: float) -> Any:
+    """Halving finds a run of 16 edges, which are then compared at once."""
     below, step = u(0), u(MAX_BINS // 2)
-    for _ in range(8):
+    for _ in range(4):
         below += step * u(edges[column, below + step - u(1)] < value)
         step >>= u(1)
-    return below
+    return below + count_true(load(edges, u(column) * u(MAX_BINS) + below, 16) < value)
 
 
 @helper

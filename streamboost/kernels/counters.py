@@ -105,6 +105,7 @@ class TrackerCounters(Scalars):
     window: int  # records searched for neighbours
     tracked: int  # records that it has seen
     n_focus: int
+    resting: int  # a bit for each part: see `tracker.resting`
     last_label: float
     earlier_label: float
     squares: float  # running means of the blend's squared gradient and Hessian

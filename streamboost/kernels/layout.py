@@ -9,7 +9,7 @@ Array: TypeAlias = np.ndarray[Any, Any]
 MAX_BINS = 256
 MISSING_BIN, OTHER_BIN = 0, 1  # the second holds the categories that have no bin of their own
 MAX_LEAVES = 128
-CHUNK = 128  # rows that go down a tree together
+CHUNK = 256  # rows that go down a tree together
 GROUP = 8  # columns whose splits are searched together
 
 MISSING_LEFT, MISSING_RIGHT, CATEGORY_SET = 0, 1, 2
@@ -205,7 +205,7 @@ class Scratch(NamedTuple):
     """For the record in hand. Nothing here is state."""
 
     bins: Array  # (columns, CHUNK) uint8
-    found: Array  # (trees, CHUNK) uint8: the chunk's leaves
+    found: Array  # (trees, CHUNK and a little more) uint8: the chunk's leaves
     reached: Array  # (2, trees) uint32: the record's leaves
     terms: Array  # (2, outputs as in the leaves, TERMS) float32: the record's totals, and its steps
     inputs: Array  # (INPUTS,) float32

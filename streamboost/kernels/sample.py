@@ -84,11 +84,12 @@ def draw_sample(
     weight_sum = count = 0.0
     for at in range(size):
         row = sample.rows[at]
-        weight_sum, count = weight_sum + weights[row] / magnitudes[row], count + 1 / magnitudes[row]
+        stands_for = sample.weights[at] = f32(1) / magnitudes[row]
+        weight_sum, count = weight_sum + weights[row] * stands_for, count + stands_for
     scale = 1 / draw.unit if draw.unit else count / weight_sum
     for at in range(size):
         row = u(sample.rows[at])
-        weight = f32(weights[row] * scale / magnitudes[row])
+        weight = f32(weights[row] * scale * sample.weights[at])
         sample.rows[at], sample.weights[at] = row + u(draw.begin), weight
         for k in range(width):
             gradients[at * width + k] = weight * gradients[row * width + k]

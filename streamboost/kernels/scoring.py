@@ -146,3 +146,12 @@ def add_terms(
             weights[u(group), series] += weight if term == term else 0.0
         if histograms.shape[1] and cells[at] >= 0:
             histograms[group, cells[at] // coarseness] += weight
+
+
+@kernel
+def merge_pairs(groups: Array) -> None:
+    """Groups 0 and 1 become group 0, and so on. That leaves the second half empty."""
+    for group in range(1, len(groups)):
+        merged, own = groups[group // 2], groups[group]
+        for at in range(u(len(own))):
+            merged[at], own[at] = merged[at] + own[at], 0.0

@@ -203,6 +203,14 @@ def group_lasts(typing: Any, lanes: Any, groups: Any) -> Any:
 
 
 @primitive
+def count_true(typing: Any, mask: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.zext(builder.ctpop(builder.bitcast(values[0], ir.IntType(mask.width))), ir.IntType(64))
+
+    return types.uint64(mask), emit
+
+
+@primitive
 def lane(typing: Any, lanes: Any, index: Any) -> Any:
     return lanes.dtype(lanes, index), lambda context, builder, signature, values: builder.extract_element(*values)
 

@@ -49,6 +49,7 @@ from streamboost.kernels.tracker.focus import follow_columns
 from streamboost.kernels.tracker.linear import has_plane, update_linear
 from streamboost.kernels.tracker.mix import gather_experts, mixed_score, update_mix
 from streamboost.kernels.tracker.neighbours import quantise, store_quantised
+from streamboost.kernels.tracker.resting import review_parts
 from streamboost.kernels.tracker.signals import remember, write_signals
 from streamboost.kernels.tracker.terms import find_id_terms, sum_terms, update_id_terms, update_terms
 
@@ -56,7 +57,7 @@ MIN_CHANGES = 64  # changes of value that activate a constant column
 MAX_DUPLICATES = 15
 MAX_WEIGHT_RATIO = 1000.0  # of a record to the mean, until there are many
 OVERTAKEN = 64  # records
-FEW = 4  # so few records go down the trees faster one at a time
+FEW = 6  # so few records go down the trees faster one at a time
 
 
 class StepState(NamedTuple):
@@ -178,6 +179,7 @@ def track(
         relevant *= calmness(counters)
         update_blend(loss, outputs, counters, tracker.blend, receipt, scratch.means, label, relevant)
         update_mix(loss, outputs, counters, tracker, scratch, record, receipt, is_late, label, relevant)
+    review_parts(counters, tracker)
     for alone in range(1 + has_plane(counters)):
         update_linear(loss, outputs, counters, tracker, alone, scratch, label, weight)
     update_id_terms(loss, outputs, tracker.id_terms, scratch, label, weight)
@@ -308,7 +310,7 @@ def run_steps(
         if not ready:
             bin_chunk(state, values, steps[done : done + size])
         for tree in range(u(counters.ensemble.n_trees * (size > FEW))):
-            sweep(state.forest, tree, scratch.bins, 0, scratch.found, tree * u(CHUNK))
+            sweep(state.forest, tree, scratch.bins, 0, scratch.found, tree * u(scratch.found.shape[1]))
         for at in range(size):
             step = steps[done]
             late = step.action == RELEASE

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamboost.engine.arrays import Arrays, length_of, require, resized, restore
-from streamboost.kernels.scoring import add_terms
+from streamboost.kernels.scoring import add_terms, merge_pairs
 
 
 class Terms(NamedTuple):
@@ -43,9 +43,7 @@ class Tally:
 
     def merge_neighbours(self) -> None:
         for array in self.arrays:
-            half = len(array) // 2
-            array[:half] = array[::2] + array[1::2]
-            array[half:] = 0
+            merge_pairs(array.reshape(len(array), -1))
 
     def totals(self, groups: slice = slice(None)) -> Totals:
         chosen = [each[groups] for each in self.arrays]

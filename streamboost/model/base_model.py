@@ -57,8 +57,8 @@ class BaseModel(ABC):
     _expected_until = -1  # a count of learned records
 
     @abstractmethod
-    def predict_record(self, record: AnyRecord, ahead: int = 0) -> list[float]:
-        """[value], or the probabilities by class code. `ahead` records are taken to have come before it."""
+    def predict_record(self, record: AnyRecord) -> list[float]:
+        """[value], or the probabilities by class code."""
 
     @abstractmethod
     def bounds(self, raw: np.ndarray, matrix: np.ndarray, predictions: np.ndarray, asked: bool) -> np.ndarray:

@@ -29,7 +29,8 @@ class Challenger:
         """What `model.frozen()` would have given. Any thread may call this, while the model goes on."""
         bare, shares = self.predictor, self.population.importances() if self.population else {}
         added = {"importances": list(shares.items()), "profile": Profile.of(bare, bare.engine, shares, self.rows)}
-        return Predictor(bare.contents._replace(header=bare.contents.header | msgspec.to_builtins(added)))
+        contents = bare.as_it_stands()
+        return Predictor(contents._replace(header=contents.header | msgspec.to_builtins(added)))
 
 
 class Trial(NamedTuple):

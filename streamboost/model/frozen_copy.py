@@ -6,7 +6,7 @@ from typing import Protocol
 import msgspec
 import numpy as np
 
-from streamboost.engine.arrays import Arrays
+from streamboost.engine.arrays import Arrays, restore
 from streamboost.errors import ModelFileError
 from streamboost.features import Features
 from streamboost.model.predictor import Predictor
@@ -37,10 +37,14 @@ def copy_to_arrays(copy: Predictor | None) -> Arrays:
     """As it stands, with the activity that it has counted, so that a restart changes none of its answers."""
     if copy is None:
         return {}
-    header, arrays, _ = copy.contents
-    counted = {f"features/{name}": array for name, array in copy.features.to_arrays().items()}
+    header, arrays, _ = copy.as_it_stands()
     described = {"header": np.frombuffer(msgspec.json.encode(header), np.uint8)}
-    return {f"copy/{name}": array for name, array in (arrays | counted | described).items()}
+    return {f"copy/{name}": array for name, array in (arrays | described | _counting_since(copy)).items()}
+
+
+def _counting_since(copy: Predictor) -> Arrays:
+    """Opening a predictor moves it to the time of its latest record."""
+    return {"counts_from": copy.features.counters["counts_from"]}
 
 
 def restore_copy(saved: Mapping[str, np.ndarray]) -> Predictor | None:
@@ -52,5 +56,5 @@ def restore_copy(saved: Mapping[str, np.ndarray]) -> Predictor | None:
         raise ModelFileError("its frozen copy is damaged") from None
     copy = Predictor(Contents(header, arrays))
     copy.serve()
-    copy.features.restore(section(arrays, "features"))  # opening it moved the time from which it counts
+    restore(_counting_since(copy), arrays, unbounded=("counts_from",))
     return copy

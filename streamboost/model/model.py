@@ -425,13 +425,13 @@ class Model(BaseModel):
 
     # One record, or a few
 
-    def predict_record(self, record: AnyRecord, ahead: int = 0) -> list[float]:
+    def predict_record(self, record: AnyRecord) -> list[float]:
         with self.lock:
             if self.features.active:
                 if self._encode_record(record, self.engine.row[None]):
-                    return self.engine.predict_row(ahead)
+                    return self.engine.predict_row()
             elif self.encoder.writer.write(record, self.engine.row_buffer, None, self):
-                return self.engine.predict_row(ahead)
+                return self.engine.predict_row()
             return self._predict_unusual(record)
 
     def learn_one(self, record: AnyRecord, label: object, weight: object = 1.0) -> None:

@@ -1,6 +1,7 @@
 """A model that no longer learns."""
 
 from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -15,6 +16,7 @@ from streamboost.engine.arrays import Arrays
 from streamboost.errors import ModelFileError, OptionError
 from streamboost.explain.methods import ExplainerMixin
 from streamboost.features import Features, Plan
+from streamboost.features.table import Stores
 from streamboost.model.base_model import BaseModel
 from streamboost.model.decision import Decision
 from streamboost.model.forking import fork_safe_lock
@@ -41,6 +43,12 @@ class FrozenHeader(Header):
     profile: Profile = msgspec.field(default_factory=Profile)
 
 
+class OwnParts(NamedTuple):
+    options: Options
+    engine: FrozenEngine
+    stores: Stores
+
+
 class Predictor(BaseModel, ExplainerMixin):
     """Safe to share between threads, and free of training rows and category names. Only entities' activity changes."""
 
@@ -49,18 +57,20 @@ class Predictor(BaseModel, ExplainerMixin):
     keeps_activity = True
     network: Quantiles | None = None
 
-    def __init__(self, contents: Contents, checked: tuple[Options, FrozenEngine] | None = None) -> None:
-        """A learner's own copy is made often, so it brings its options and engine, already `checked`."""
+    def __init__(self, contents: Contents, checked: OwnParts | None = None) -> None:
+        """A learner's own copy is made often, so it brings some parts ready made. Its `contents` lack the stores."""
         header = parse(contents.header, FrozenHeader)
         self.contents, self.profile = contents, header.profile
-        self.options, self._version = checked[0] if checked else header.restore_options(), header.version
+        self.options, self._version = checked.options if checked else header.restore_options(), header.version
         self.classes = header.classes if header.task == "classification" else None
-        self.engine = checked[1] if checked else restore_frozen(self.options, header.task, contents.section("engine"))
+        self.engine = (
+            checked.engine if checked else restore_frozen(self.options, header.task, contents.section("engine"))
+        )
         self.task = self.engine.task
         width = self.engine.n_columns - header.features.n_made
         self.encoder = Encoder(self.options, Schema.from_json(header.parts, width))
         self.features = Features(self.encoder, self.classes, self.engine.loss, header.features)
-        self.features.restore(contents.section("features"))
+        self.features.restore(contents.section("features"), checked.stores if checked else None)
         if self.features.active:
             self.lock = fork_safe_lock()
             self.features.pass_over_the_past()
@@ -95,12 +105,20 @@ class Predictor(BaseModel, ExplainerMixin):
         header = FrozenHeader(True, model.task, options, model.version, list(model.classes or ()), parts, shares)
         header.presence, header.not_features = model.presence(), sorted(model.encoder.not_features)
         header.formats = dict(sorted(model.encoder.formats.items()))
-        header.features, features = model.features.plan, model.features.to_arrays(frozen=True)
+        is_own = not explains and model.task != "density"  # whose engine shares the learner's reference
+        header.features, features = model.features.plan, model.features.to_arrays(frozen=True, with_stores=not is_own)
         header.profile = Profile.of(model, engine, dict(shares)) if explains else Profile()
         intervals = quantiles.to_arrays() if quantiles else {}
         sections = {"engine": engine.to_arrays(), "features": features, "intervals": intervals, "decision": decision}
-        is_own = not explains and model.task != "density"  # whose engine shares the learner's reference
-        return cls(Contents.of(header, **sections), (model.options, engine) if is_own else None)
+        return cls(
+            Contents.of(header, **sections),
+            OwnParts(model.options, engine, model.features.frozen_stores()) if is_own else None,
+        )
+
+    def as_it_stands(self) -> Contents:
+        """With the stores, and any activity that it has counted."""
+        features = {f"features/{name}": array for name, array in self.features.to_arrays().items()}
+        return self.contents._replace(arrays=self.contents.arrays | features)
 
     @property
     def version(self) -> str:
@@ -130,7 +148,7 @@ class Predictor(BaseModel, ExplainerMixin):
     def n_trees(self) -> int:
         return self.engine.n_trees
 
-    def predict_record(self, record: AnyRecord, ahead: int = 0) -> list[float]:
+    def predict_record(self, record: AnyRecord) -> list[float]:
         row = np.empty(self.engine.n_columns)
         if self.features.active:
             with self.lock:

@@ -135,7 +135,7 @@ def test_labels_that_stay_a_thousand_times_larger_are_learned(share):
 def test_the_mean_prediction_of_a_sparse_heavy_tailed_cost_matches_its_mean():
     rng, X = np.random.default_rng(3), features(100_000)
     cost = (rng.random(len(X)) < 0.03 * (1 + (X[:, 0] > 0))) * rng.lognormal(7, 1.5, len(X))
-    assert regress(X, cost)[1000:].mean() == pytest.approx(cost[1000:].mean(), rel=0.05)
+    assert regress(X, cost)[1000:].mean() == pytest.approx(cost[1000:].mean(), rel=0.1)  # two standard errors
 
 
 @pytest.mark.parametrize("value", [1e12, -1e300, np.inf, np.nan])

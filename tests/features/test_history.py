@@ -5,6 +5,7 @@ from sklearn.metrics import log_loss
 
 import streamboost as sb
 from streamboost.errors import InputError, ModelFileError, OptionError
+from streamboost.model.frozen_copy import copy_of, copy_to_arrays, restore_copy
 from streamboost.model.persistence import restore, snapshot
 from streamboost.sinks import file_sink
 from tests.support import saved_bytes
@@ -201,6 +202,20 @@ def test_a_small_model_has_a_small_file(payments, named):
         model.learn_many(*payments(200))
         sizes.append(len(saved_bytes(model)))
     assert sizes[0] < sizes[1] + 500_000
+
+
+def test_a_learners_own_copy_answers_as_a_published_one_does_and_so_after_a_restart(payments, named):
+    X, y = payments(3000, cards=40)
+    model = sb.StreamBoostClassifier(**named)
+    model.learn_many(X[:2000], y[:2000])
+    own, published = copy_of(model.model), model.frozen()
+    published.serve()
+    first, later = X[2000:2500], X[2500:].sample(frac=1, random_state=0)
+    assert own.predict_proba_many(first).equals(published.predict_proba_many(first))
+    restarted = restore_copy(copy_to_arrays(own))
+    later["at"] -= later["at"].min() - first["at"].min()  # these come late, and have not been counted
+    expected = published.predict_proba_many(later)
+    assert own.predict_proba_many(later).equals(expected) and restarted.predict_proba_many(later).equals(expected)
 
 
 def test_a_frozen_predictor_counts_the_records_that_it_answers_once_each(payments, named):

@@ -1,6 +1,9 @@
+import numba
 import numpy as np
 import pytest
 
+from streamboost.kernels.binning import MAX_EDGES, count_below
+from streamboost.kernels.layout import MAX_BINS
 from streamboost.kernels.simd import fill_uniform
 from streamboost.losses.logistic import Logistic
 from streamboost.losses.softmax import Softmax
@@ -21,3 +24,12 @@ def test_the_links_agree_with_numpy():
     assert Softmax().predictions(scores) == pytest.approx(
         np.exp(scores) / np.exp(scores).sum(1, keepdims=True), rel=1e-7
     )
+
+
+def test_edges_are_counted_as_numpy_counts_them():
+    count = numba.njit(lambda edges, value: count_below(edges, 1, value))
+    edges = np.full((2, MAX_BINS), np.inf)
+    for size in (0, 1, 15, 16, 17, 128, MAX_EDGES):
+        edges[1, :size] = np.arange(size)
+        values = np.r_[-np.inf, np.arange(-1, size + 1, 0.5), np.inf]
+        assert [count(edges, value) for value in values] == edges[1].searchsorted(values).tolist()

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from streamboost.engine.arrays import Arrays, length_of, require, resized, restore, under, with_new_class
+from streamboost.engine.arrays import Arrays, aligned, length_of, require, resized, restore, under, with_new_class
 from streamboost.kernels.basis import (
     FACTORS,
     INPUT,
@@ -23,7 +23,7 @@ ROWS = 2048  # handled at once, so that the units stay in the cache
 
 def standardise(inputs: Array, values: Array, rows: Array) -> Array:
     """The (1 + inputs, rows) inputs of some of the (columns, rows) `values`, padded to whole blocks of rows."""
-    standard = np.zeros((1 + len(inputs), len(rows) + -len(rows) % ROWS_AT_ONCE), np.float32)
+    standard = aligned((1 + len(inputs), len(rows) + -len(rows) % ROWS_AT_ONCE), np.float32)
     write_inputs(inputs, values, rows, standard)
     return standard
 
@@ -49,7 +49,7 @@ class Basis(BasisArrays):
         return int(np.count_nonzero(self.means))
 
     def add_standardised(self, standard: Array, sums: Array) -> None:
-        units = np.empty((self.n_units, standard.shape[1]), np.float32)
+        units = aligned((self.n_units, standard.shape[1]), np.float32, np.empty)
         write_units(self.projections, self.rounding, standard, units)
         add_units(self, units, np.empty((UNITS_AT_ONCE, ROWS_AT_ONCE), np.float32), sums)
 

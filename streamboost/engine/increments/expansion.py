@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from streamboost.engine.arrays import resized
+from streamboost.engine.arrays import aligned, resized
 from streamboost.engine.binning import CELLS, MIN_SPREAD
 from streamboost.engine.increments.basis import Basis, standardise
 from streamboost.engine.increments.sample import RowSampler
@@ -157,7 +157,7 @@ class Expansion(ABC):
 def select(problem: Problem, projections: Array, rule: Selection) -> tuple[Basis, Array]:
     """The best basis of these units, and the change of the intercept."""
     start, n_units, (n_outputs, n_rows) = problem.start, projections.shape[2], problem.targets.shape
-    lines = np.zeros((n_units + n_outputs + 1, problem.standard.shape[1]), np.float32)
+    lines = aligned((n_units + n_outputs + 1, problem.standard.shape[1]), np.float32)
     write_units(projections, start.rounding, problem.standard, lines[:n_units])
     lines[n_units:-1, :n_rows], lines[-1, :n_rows] = problem.targets, np.sqrt(problem.weights)
     means, table = np.empty(n_units + n_outputs, np.float32), np.empty((n_units, n_units + n_outputs))

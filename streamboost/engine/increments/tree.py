@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from streamboost.engine.arrays import aligned
 from streamboost.engine.ensemble import FIRST_TREE, empty_forest
 from streamboost.engine.increments.sample import RowSampler, round_up
 from streamboost.engine.protocols import ModelPart, ProposalPlan, Round
@@ -105,14 +106,7 @@ class TreeIncrement:
             leaves=np.zeros(MAX_LEAVES, GROWING),
             sides=np.zeros((MAX_LEAVES, MAX_BINS), np.uint8),
             order=np.empty((2, size), np.uint32),
-            histograms=aligned_empty((n_leaves, groups, n_bins, GROUP, n_channels)),
+            histograms=aligned((n_leaves, groups, n_bins, GROUP, n_channels), np.float32, np.empty),
             totals=np.empty((2 * MAX_LEAVES, 4, n_outputs)),
         )
         self.tree = empty_forest(1, n_outputs, terms=1)
-
-
-def aligned_empty(shape: tuple[int, ...]) -> Array:
-    """Float32 that starts on a cache line, so that no vector straddles two."""
-    size = math.prod(shape)
-    buffer = np.empty(size + 16, np.float32)
-    return buffer[-buffer.ctypes.data % 64 // 4 :][:size].reshape(shape)

@@ -9,7 +9,7 @@ the present COEFFICIENTS are kept, as the rows of one array. With one signal, sq
       2            2           2 * 0.5        -1      0 - 1 * 2     4 + 2 * 2   2 / 8      0.75
 
 That is least squares on both records, though neither was kept. With many signals no matrix is inverted: each record
-moves a third of the coefficients, one by one. The ridge holds the weight of a useless signal near 0.
+moves a few of the coefficients, one by one. The ridge holds the weight of a useless signal near 0.
 
 `inputs` are lanes as wide as a row of the array.
 """
@@ -30,7 +30,7 @@ from streamboost.kernels.loss import CompiledLoss, count_outputs, pick, target, 
 from streamboost.kernels.simd import count, group_sums, lane, load, store, u
 
 COEFFICIENTS, SLOPES, HESSIAN = 0, 1, 2
-TURNS = 3  # records in which each coefficient moves once
+TURNS, MAX_TURNS = 3, 11  # records in which each coefficient moves once: at first, and when they have settled
 
 
 @helper
@@ -49,11 +49,16 @@ def observe(model: Array, inputs: Any, values: Array, gradient: float, hessian: 
 
 
 @helper
-def descend(model: Array, like: Any, size: int, turn: int, ridge: float) -> None:
+def turns_of(counters: Counters) -> int:
+    return min(TURNS + counters.tracker.tracked // 512, MAX_TURNS)
+
+
+@helper
+def descend(model: Array, like: Any, size: int, turn: int, turns: int, ridge: float) -> None:
     """Minimise along some of the coordinates. What that leaves undone stays in the slopes, for later turns."""
     width = count(like)
     slopes = load(model, u(SLOPES) * width, like)
-    for row in range(u(turn) % u(TURNS), u(size), u(TURNS)):
+    for row in range(u(turn) % u(turns), u(size), u(turns)):
         stiffness = model[u(HESSIAN) + row, row] * 1.0001 + ridge
         if stiffness > 0:
             move = (lane(slopes, row) + ridge * model[COEFFICIENTS, row]) * (-1 / stiffness)
@@ -131,4 +136,4 @@ def update_blend(
             observe(blend, signals, receipt[k, :SIGNALS], weight * gradient, weight * hessian, keep)
             keep = 1.0
     ridge = BLEND_RIDGE * noise_of(counters) * memory / BLEND_MEMORY
-    descend(blend, load(receipt, 0, SIGNALS), SIGNALS, counters.history.learned, ridge)
+    descend(blend, load(receipt, 0, SIGNALS), SIGNALS, counters.history.learned, turns_of(counters), ridge)

@@ -20,7 +20,8 @@ from streamboost.kernels.layout import (
 )
 from streamboost.kernels.loss import CompiledLoss, count_outputs, pick, target, to_means
 from streamboost.kernels.simd import clip, load
-from streamboost.kernels.tracker.blend import SETTLED, bounded_derivatives, descend, evaluate, observe
+from streamboost.kernels.tracker.blend import SETTLED, bounded_derivatives, descend, evaluate, observe, turns_of
+from streamboost.kernels.tracker.resting import LINEAR_PART, PLANE_PART, labels_per_lesson
 
 ONE, TREES_INPUT, FIRST_COLUMN = 0, 1, 2
 LINEAR_MEMORY, LINEAR_RIDGE = 10_000, 2.0  # the first in labels
@@ -54,6 +55,11 @@ def update_linear(
     weight: float,
 ) -> None:
     """`alone` picks the plane."""
+    lesson, passed_over = divmod(
+        counters.history.learned, labels_per_lesson(counters, PLANE_PART if alone else LINEAR_PART)
+    )
+    if passed_over:
+        return
     models, start = (tracker.plane, CONSTANT_SCORE) if alone else (tracker.linear, STEADY_SCORE)
     keep, ridge = (1 - 1 / PLANE_MEMORY, PLANE_RIDGE) if alone else (1 - 1 / LINEAR_MEMORY, LINEAR_RIDGE)
     ridge *= counters.tracker.curvature if counters.labels.translates else 0.25 * pick(outputs, 1, 4)
@@ -66,4 +72,4 @@ def update_linear(
         if not pick(outputs, 0, 1) or abs(gradient) > 2 * SETTLED:
             model, inputs = models[k], linear_inputs(counters, scratch, k, alone)
             observe(model, inputs, scratch.inputs[:size], weight * gradient, weight * hessian, keep)
-            descend(model, inputs, size, counters.history.learned, ridge)
+            descend(model, inputs, size, lesson, turns_of(counters), ridge)

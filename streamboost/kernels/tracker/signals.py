@@ -45,6 +45,7 @@ from streamboost.kernels.simd import full, lane, load, store, u
 from streamboost.kernels.tracker.blend import COEFFICIENTS, HESSIAN, evaluate, noise_of
 from streamboost.kernels.tracker.linear import has_plane, linear_inputs
 from streamboost.kernels.tracker.neighbours import NEAREST, find_neighbours, weigh_neighbours
+from streamboost.kernels.tracker.resting import NEIGHBOURS_PART
 
 CLEAR = 25.0  # squared standard errors
 # For how many more records each signal holds. That is about how far back it looks.
@@ -146,7 +147,10 @@ def write_signals(
         signals[LAST_RESIDUAL], signals[ID_TERMS] = tracker.memories[k, LAST], scratch.id_total[k]
         signals[SLOW_MEAN_RESIDUAL] = tracker.memories[k, SLOW_MEAN]
         signals[FAST_MEAN_RESIDUAL] = tracker.memories[k, FAST_MEAN]
-    if counters.history.kept >= NEAREST and counters.tracker.n_focus > RELATIVE:
+    if counters.tracker.resting & NEIGHBOURS_PART:
+        for k in range(width * u(counters.labels.classifies)):
+            receipt[k, SECOND_OPINION] = 0.0
+    elif counters.history.kept >= NEAREST and counters.tracker.n_focus > RELATIVE:
         add_votes(loss, outputs, counters, rows, tracker, scratch)
     if distance:
         share = fading(counters, tracker.blend, distance)
