@@ -1,6 +1,6 @@
 """The rates of a learner and of score workers on a real broker, and the learner's latency.
 
-python scenarios/kafka_benchmark.py [rate] [late] [workers] [river] [latency] [--records N] [--against FOLDER]
+python scenarios/kafka_benchmark.py [rate] [late] [workers] [latency] [--records N] [--against FOLDER]
 """
 
 import argparse
@@ -17,7 +17,6 @@ import numpy as np
 from broker import Broker, Command
 from kafka import KafkaConsumer, KafkaProducer
 from payments import card_payments, payments
-from river.forest import ARFClassifier
 
 import streamboost
 from streamboost.kafka.cluster import Cluster
@@ -64,14 +63,14 @@ def clocks():
     return np.array([time.perf_counter(), time.process_time()])
 
 
-def plain_loop(broker, topics, count, handle=lambda record: None):
-    """The wall and CPU seconds of the loop that people write: poll, parse and hand on."""
+def plain_loop(broker, topics, count):
+    """The wall and CPU seconds of the loop that people write: it only polls and parses."""
     with KafkaConsumer(bootstrap_servers=broker.address, auto_offset_reset="earliest") as consumer:
         consumer.assign([each for topic in topics for each in broker.partitions(topic)])
         next(consumer)  # connecting is not timed
         started = clocks()
         for message in islice(consumer, count - 1):
-            handle(json.loads(message.value))
+            json.loads(message.value)
         return clocks() - started
 
 
@@ -109,21 +108,6 @@ def late(broker, folder, topic, arguments):
             compare("payments with a labels topic, entities and published predictions", count, plain, learn, 1)
         else:
             learn()
-
-
-def river(broker, folder, topic, arguments):
-    count = min(arguments.records // 20, 10_000)
-    with_text = filled(broker, payment_messages(count, seed=1))
-    for title, each, texts in ("20 numbers", topic, None), ("payments", with_text, ["merchant", "country", "device"]):
-        forest = ARFClassifier(seed=1, nominal_attributes=texts)
-
-        def predict_then_learn(record, forest=forest):
-            label = record.pop("y")
-            forest.predict_proba_one(record)
-            forest.learn_one(record, label)
-
-        seconds, _ = plain_loop(broker, [each], count, predict_then_learn)
-        print(f"loop around ARF, {title}: {count / seconds:,.0f} records/s on the first {count:,}")
 
 
 def train(broker, folder, topic, name="model", **others):
@@ -195,7 +179,7 @@ def scoring_rate(broker, folder, topic, count, **popen):
 
 
 def main():
-    parts = {part.__name__: part for part in (rate, late, workers, river, latency)}
+    parts = {part.__name__: part for part in (rate, late, workers, latency)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", default=list(parts), help=" or ".join(parts))
     parser.add_argument("--records", type=int, default=600_000)

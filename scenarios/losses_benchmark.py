@@ -1,4 +1,4 @@
-"""The accuracy of each loss and increment beside its peers, and the speed of each loss.
+"""The accuracy of each loss beside its peers, and the speed of each loss.
 
     python scenarios/losses_benchmark.py TABLES [--only PART ...] [--rows N]
 
@@ -14,8 +14,7 @@ import lightgbm
 import numpy as np
 import pandas as pd
 from river import anomaly, datasets, preprocessing
-from sklearn import linear_model, metrics, mixture, model_selection, neighbors, pipeline
-from sklearn.preprocessing import SplineTransformer
+from sklearn import metrics, mixture, model_selection, neighbors
 from sksurv import ensemble
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 from sksurv.metrics import concordance_index_censored
@@ -125,27 +124,6 @@ def anomalies(given):
     yield f"Shuttle, AUC: {listed(scores)}"
 
 
-def increments(given):
-    """Test RMSE as a share of the batch fit's, on ten correlated features with noise of 1."""
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(given.rows or 20_000, 10)) + rng.normal(size=(given.rows or 20_000, 1))
-    curves = np.sin(2 * X[:, 0]) + X[:, 1] ** 2 / 3 + 2 * np.tanh(X[:, 2]) + np.abs(X[:, 3]) + X[:, 4] + np.cos(X[:, 5])
-    splines = SplineTransformer(12, extrapolation="linear")
-    gam = pipeline.make_pipeline(splines, linear_model.RidgeCV(np.logspace(-4, 2, 13)))
-    train, test = split(len(X))
-    for increment, truth, peer in (
-        ("linear", X @ rng.normal(size=10), linear_model.LinearRegression()),
-        ("spline", curves, gam),
-    ):
-        y = truth + rng.normal(size=len(X))
-        made = {"batch": peer.fit(X[train], y[train]).predict(X[test])}
-        for each in (increment, "tree"):
-            made[f"{each} scan"] = scanned(X[train], y[train], increment=each).predict_many(X[test])
-            made[f"{each} stream"] = StreamBoostRegressor(increment=each).predict_then_learn(X, y)[test]
-        errors = {name: metrics.root_mean_squared_error(y[test], each) for name, each in made.items()}
-        yield f"{increment} data: {listed({name: error / errors['batch'] for name, error in errors.items()})}"
-
-
 def speed(given):
     """Records a CPU second, as a share of squared error's."""
     X = lumps(given.rows or 200_000, gaussian=False)
@@ -164,7 +142,7 @@ def listed(scores):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (costs, survival, density, anomalies, increments, speed)}
+    parts = {part.__name__: part for part in (costs, survival, density, anomalies, speed)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tables", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

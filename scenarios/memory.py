@@ -1,7 +1,7 @@
 """Shows that a learner can be left running: memory, speed, checkpoint size and error stay flat.
 
 python scenarios/memory.py replay [ROWS]   peak resident memory of `streamboost replay` on ROWS / 10 and ROWS records
-python scenarios/memory.py soak [ROWS]     ten stages of a drifting stream whose categories keep changing
+python scenarios/memory.py soak [ROWS]     ten stages of a drifting stream with late labels and ever new entities
 """
 
 import resource
@@ -12,12 +12,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
 import pyarrow.csv
 from common import RSS_UNITS_PER_MIB, blocks, peak_memory
 
 from streamboost.sources.batch import Batch, Origin, Position
 
 STAGES = 10
+RECORDS_PER_SECOND, MAX_DELAY = 4, 86_400  # the second in seconds
+RECORDS_PER_NEW_CARD, CARDS_IN_USE = 10, 100_000
 
 
 def replay_peak(rows: int, model: Path) -> float:
@@ -44,9 +47,15 @@ class Stream:
         self.seconds = 0.0  # spent making records, which is not the learner's time
 
     def read(self, position: Position) -> Iterator[Batch]:
-        began = time.perf_counter()
-        for block in blocks(self.rows):
-            columns = {name: block[name].combine_chunks() for name in block.column_names}
+        began, random = time.perf_counter(), np.random.default_rng(1)
+        for number, block in enumerate(blocks(self.rows)):
+            ages = number * len(block) + np.arange(len(block))
+            times = 1.7e9 + ages / RECORDS_PER_SECOND
+            columns = {name: block[name].combine_chunks() for name in block.column_names} | {
+                "card": ages // RECORDS_PER_NEW_CARD + random.integers(CARDS_IN_USE, size=len(block)),
+                "at": times,
+                "known": times + random.uniform(1, MAX_DELAY, len(block)),
+            }
             self.seconds += time.perf_counter() - began
             yield Batch(columns, len(block), lambda row: Origin("the stream", b""), {}, has_header=True)
             began = time.perf_counter()
@@ -55,26 +64,31 @@ class Stream:
 def soak(rows: int, folder: Path) -> None:
     from streamboost.runtime.loop import Run
     from streamboost.runtime.settings import ReplayOptions
+    from streamboost.storage.attachments import folder_of
 
     stream, path = Stream(rows), folder / "model"
-    last = {"records": 0, "right": 0.0, "seconds": 0.0}
+    last = {"records": 0, "scored": 0, "right": 0.0, "seconds": 0.0}
 
     def report_stage(run: Run) -> None:
         if run.new_records < last["records"] + rows // STAGES:
             return
         run.commit()
+        run.saver.wait()
         now = run.summary()
-        now |= {"right": now["accuracy"] * now["records"], "seconds": now["seconds"] - stream.seconds}
-        records, right, seconds = (now[key] - last[key] for key in last)
+        now |= {"right": now["accuracy"] * now["scored"], "seconds": now["seconds"] - stream.seconds}
+        records, scored, right, seconds = (now[key] - last[key] for key in last)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_UNITS_PER_MIB
-        size = path.stat().st_size / 2**20
+        size = sum(each.stat().st_size for each in (path, *folder_of(path).glob("*"))) / 2**20
         print(
-            f"{now['records']:>12,} {peak:>9.0f} {records / seconds:>10,.0f} {size:>15.1f} {1 - right / records:>7.2%}"
+            f"{now['records']:>12,} {peak:>9.0f} {records / seconds:>10,.0f} {size:>15.1f} {1 - right / scored:>7.2%}"
         )
         last.update({key: now[key] for key in last})
 
     print(f"{'records':>12} {'peak MiB':>9} {'records/s':>10} {'checkpoint MiB':>15} {'error':>7}")
-    with Run(ReplayOptions(target="y", task="classification", model=path), {}) as run:
+    settings = ReplayOptions(
+        target="y", task="classification", model=path, label_time="known", label_wait=2 * MAX_DELAY
+    )
+    with Run(settings, {"time": "at", "entities": ["card", "shop"]}) as run:
         run.follow(stream, watch=report_stage)
 
 

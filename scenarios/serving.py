@@ -3,7 +3,7 @@
 One process sends the load over loopback. `share` is of the empty handler's rate, for single records. In all the later
 columns a learner also gets the labels of each hundred records, 2,000 records late, and these do not count as requests.
 At a fixed rate, a latency runs from when the request was due. `by stand-in` is the share of those answers that came
-from a frozen copy, as the learner was busy. It all takes about two minutes.
+from a frozen copy, as the learner was busy. It all takes about three minutes.
 """
 
 import asyncio
