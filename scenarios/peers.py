@@ -1,7 +1,10 @@
 """The learners that streamboost is compared with, and the one way in which all are scored."""
 
+import os
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -137,6 +140,16 @@ class Wabbit:
         self.workspace.learn(f"{self.label(label)} {self.line}")
 
 
+@contextmanager
+def one_core() -> Iterator[None]:
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
 def native_vw_rate(data: Data) -> float:
     """Records for each CPU second of its own driver, which reads a text file and tests then trains on each line."""
     wabbit = Wabbit(data)
@@ -145,9 +158,10 @@ def native_vw_rate(data: Data) -> float:
             f"{wabbit.label(y)} {wabbit.features(x)}\n" for x, y in zip(data.records(), data.y, strict=True)
         )
         file.flush()
-        began = time.process_time()
-        vowpalwabbit.Workspace(arg_list=["-d", file.name, "--quiet", *wabbit.task.split()]).finish()
-        return len(data.y) / (time.process_time() - began)
+        with one_core():  # on two, its parser and its learner can spend most of their time waking each other
+            began = time.process_time()
+            vowpalwabbit.Workspace(arg_list=["-d", file.name, "--quiet", *wabbit.task.split()]).finish()
+            return len(data.y) / (time.process_time() - began)
 
 
 def river_arf(data: Data) -> list[Any]:
