@@ -34,20 +34,20 @@ def follow(model, X, y):
 
 def test_the_neighbours_rest_while_they_are_of_no_use_and_wake_when_they_are():
     model = streamboost.StreamBoostClassifier(seed=1)
-    errors, rests = follow(model, *boxes(24_000))
+    errors, rests = follow(model, *boxes(64_000))
     assert errors[4:].mean() < 0.12
-    assert rests[4:].mean() > 0.8 and rests[-1]
-    errors, rests = follow(model, *passing_clusters(24_000))
+    assert not rests[:32].any() and rests[55:].all()
+    errors, rests = follow(model, *passing_clusters(48_000))
     assert errors.max() < 0.08
     assert not rests.any()
 
 
 def test_a_restart_at_rest_changes_no_prediction(tmp_path):
-    (X, y), model = boxes(20_000), streamboost.StreamBoostClassifier(seed=1)
-    assert follow(model, X[:9000], y[:9000])[1][-1]
+    (X, y), model = boxes(72_000), streamboost.StreamBoostClassifier(seed=1)
+    assert follow(model, X[:60_000], y[:60_000])[1][-1]
     model.save(tmp_path / "model")
     restarted, going_on = (
-        each.predict_then_learn(X[9000:], y[9000:], proba=True)
+        each.predict_then_learn(X[60_000:], y[60_000:], proba=True)
         for each in (streamboost.load(tmp_path / "model"), model)
     )
     assert np.array_equal(restarted, going_on)

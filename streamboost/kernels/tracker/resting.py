@@ -22,7 +22,8 @@ from streamboost.kernels.tracker.blend import COEFFICIENTS, HESSIAN, noise_of
 LINEAR_PART, PLANE_PART, NEIGHBOURS_PART = 1, 2, 4
 NEIGHBOUR_SIGNALS = 2**SIGNALS - 2**NEAR_LABELS  # a bit for each
 SPELL, ONE_IN = 2048, 8  # the first in labels
-LITTLE_USE = 4.0
+LEAST_HORIZON = 32_768  # on a shorter one, a part of little use still saves up to 1% of the mistakes
+LITTLE_USE = 1.5
 
 
 @helper
@@ -39,7 +40,7 @@ def use_of(model: Array, members: int) -> float:
 @helper
 def review_parts(counters: Counters, tracker: TrackerArrays) -> None:
     own, bar, learned = counters.tracker, LITTLE_USE * noise_of(counters), counters.history.learned
-    if min(counters.stream.horizon, own.tracked) < 2 * SPELL or learned // SPELL % ONE_IN == 0:
+    if min(counters.stream.horizon, own.tracked) < LEAST_HORIZON or learned // SPELL % ONE_IN == 0:
         own.resting = 0
     elif learned % BUCKET == 0:
         of_neighbours = NEIGHBOUR_SIGNALS | counters.labels.classifies << SECOND_OPINION
