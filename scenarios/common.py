@@ -100,8 +100,8 @@ def geometric_mean(values: Any) -> float:
     return float(np.exp(np.nanmean(np.log(np.asarray(values, float)))))
 
 
-def show(title: str, rows: Iterable[dict[str, Any]]) -> str:
-    """Print a Markdown table, and return it."""
+def show(title: str, rows: Iterable[dict[str, Any]]) -> None:
+    """Print a Markdown table."""
 
     def cell(value: Any) -> str:
         if isinstance(value, str):
@@ -111,9 +111,7 @@ def show(title: str, rows: Iterable[dict[str, Any]]) -> str:
     rows = list(rows)
     names = list(dict.fromkeys(name for row in rows for name in row))
     lines = [names, ["---"] * len(names), *([cell(row.get(name, "")) for name in names] for row in rows)]
-    text = f"## {title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
-    print(text, flush=True)
-    return text
+    print(f"## {title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines), flush=True)
 
 
 def parser_of(about: str | None, parts: Iterable[str] = ()) -> argparse.ArgumentParser:

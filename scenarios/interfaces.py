@@ -109,27 +109,6 @@ def calls(rows: int, folder: Path) -> None:
     )
 
 
-def inputs(rows: int, _: Path) -> None:
-    def rate(X: Any, size: int, count: int) -> float:
-        model, parts = StreamBoostClassifier(), [(X[at : at + size], y[at : at + size]) for at in range(0, count, size)]
-        return count / timed(lambda: [model.predict_then_learn(*part) for part in parts])[1]
-
-    table = linear(rows // 20, 10)
-    X, y = table.drop_columns("y"), table["y"].to_numpy()
-    kinds = {"NumPy": X.to_pandas().to_numpy(), "pandas": X.to_pandas(), "Arrow": X, "dicts": X.to_pylist()}
-    kinds["Arrow, numbers as text"] = X.cast(pa.schema(dict.fromkeys(X.column_names, pa.string())))
-    rate(X, FEW, FEW)  # loads the kernels
-    rates = [
-        {
-            "input": kind,
-            "one batch": rate(X, len(y), len(y)),
-            "batches of 10": rate(X, 10, min(len(y), MOST_ONE_BY_ONE)),
-        }
-        for kind, X in kinds.items()
-    ]
-    show("Rows a second of predict_then_learn on 10 features", rates)
-
-
 def small(rows: int, _: Path) -> None:
     """The calls take turns, so that a busy machine slows them all alike."""
 
@@ -231,7 +210,7 @@ def compiling(_: int, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (calls, inputs, small, replay, commands, compiling)}
+    parts = {part.__name__: part for part in (calls, small, replay, commands, compiling)}
     parser = parser_of(__doc__, parts)
     parser.add_argument("--rows", type=int, default=500_000, help="of the longest input; costlier shapes get a share")
     given = parser.parse_args()
