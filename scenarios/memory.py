@@ -70,7 +70,7 @@ def soak(rows: int, folder: Path) -> None:
     last = {"records": 0, "scored": 0, "right": 0.0, "seconds": 0.0}
 
     def report_stage(run: Run) -> None:
-        if run.new_records < last["records"] + rows // STAGES:
+        if run.new_records * STAGES // rows <= last["records"] * STAGES // rows:
             return
         run.commit()
         run.saver.wait()
@@ -90,6 +90,7 @@ def soak(rows: int, folder: Path) -> None:
     )
     with Run(settings, {"time": "at", "entities": ["card", "shop"]}) as run:
         run.follow(stream, watch=report_stage)
+        report_stage(run)
 
 
 if __name__ == "__main__":
