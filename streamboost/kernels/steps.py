@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from llvmlite.binding import get_host_cpu_features
+
 from streamboost.kernels.binning import bin_of
 from streamboost.kernels.counters import Counters
 from streamboost.kernels.drift import monitor_loss
@@ -57,7 +59,7 @@ MIN_CHANGES = 64  # changes of value that activate a constant column
 MAX_DUPLICATES = 15
 MAX_WEIGHT_RATIO = 1000.0  # of a record to the mean, until there are many
 OVERTAKEN = 64  # records
-FEW = 6  # so few records go down the trees faster one at a time
+FEW = 6 if get_host_cpu_features().get("avx512bw") else 16  # so few records go down the trees faster one at a time
 
 
 class StepState(NamedTuple):
