@@ -1,6 +1,7 @@
 """What the benchmarks share: made-up data, clocks, subprocesses and tables."""
 
 import argparse
+import resource
 import subprocess
 import sys
 import time
@@ -76,6 +77,11 @@ def one_by_one(model: Any, records: Iterable[dict[str, Any]], labels: Iterable[A
 
 def command(*arguments: Any, **options: Any) -> None:
     subprocess.run([*STREAMBOOST, *map(str, arguments)], check=True, capture_output=True, **options)
+
+
+def own_peak_memory() -> float:
+    """The resident MiB of this process at its peak."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_UNITS_PER_MIB
 
 
 def peak_memory(*arguments: Any, feed: Callable[[Any], None] | None = None) -> float:

@@ -1,12 +1,11 @@
 """A regression whose only field is an id. The ids' means have a spread of 1, and their labels a noise of 0.1."""
 
-import resource
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import RSS_UNITS_PER_MIB, parser_of, timed
+from common import own_peak_memory, parser_of, timed
 
 import streamboost
 from streamboost import StreamBoostRegressor, sklearn
@@ -32,7 +31,7 @@ def passing(n_ids: int) -> None:
         ids, own = np.r_[known, first + np.arange(BLOCK)], np.r_[means[known], random.normal(size=BLOCK)]
         model.learn_many(*labelled(ids[order], own[order]))
         if (first // BLOCK) % (n_ids // BLOCK // 5) == 0:
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_UNITS_PER_MIB
+            peak = own_peak_memory()
             print(f"after {first:,} ids that came once: peak {peak:.0f} MiB", flush=True)
     print(f"RMSE on those that come again: {rmse(model.frozen().predict_many, means):.3f}")
 

@@ -4,7 +4,6 @@ python scenarios/memory.py replay [ROWS]   peak resident memory of `streamboost 
 python scenarios/memory.py soak [ROWS]     ten stages of a drifting stream with late labels and ever new entities
 """
 
-import resource
 import sys
 import tempfile
 import time
@@ -14,7 +13,7 @@ from typing import BinaryIO
 
 import numpy as np
 import pyarrow.csv
-from common import RSS_UNITS_PER_MIB, blocks, peak_memory
+from common import blocks, own_peak_memory, peak_memory
 
 from streamboost.sources.batch import Batch, Origin, Position
 
@@ -77,7 +76,7 @@ def soak(rows: int, folder: Path) -> None:
         now = run.summary()
         now |= {"right": now["accuracy"] * now["scored"], "seconds": now["seconds"] - stream.seconds}
         records, scored, right, seconds = (now[key] - last[key] for key in last)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_UNITS_PER_MIB
+        peak = own_peak_memory()
         size = sum(each.stat().st_size for each in (path, *folder_of(path).glob("*"))) / 2**20
         print(
             f"{now['records']:>12,} {peak:>9.0f} {records / seconds:>10,.0f} {size:>15.1f} {1 - right / scored:>7.2%}"

@@ -5,7 +5,6 @@
 It prints the peak resident memory, the pause for each checkpoint and the speed, as the table fills and empties.
 """
 
-import resource
 import tempfile
 import time
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from common import RSS_UNITS_PER_MIB, blocks, parser_of
+from common import blocks, own_peak_memory, parser_of
 
 from streamboost.runtime.loop import Run
 from streamboost.runtime.settings import OF_LABELS, ReplayOptions
@@ -62,7 +61,7 @@ def main(records: int, is_backtest: bool, path: Path) -> None:
             pauses.append(time.perf_counter() - began)
             last["saved"] = events
         if events >= last["events"] + records // STAGES:
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_UNITS_PER_MIB
+            peak = own_peak_memory()
             rate = (events - last["events"]) / (time.perf_counter() - last["time"])
             pause = 1000 * np.median(pauses) if pauses else np.nan
             print(
