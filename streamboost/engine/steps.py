@@ -23,8 +23,8 @@ def without_reports(steps: np.ndarray) -> np.ndarray:
 
 def predicting_steps(n_rows: int, ahead: int | None = None) -> np.ndarray:
     """With `ahead`, the rows follow one another after so many records."""
-    steps, rows = np.zeros(n_rows, STEP), np.arange(n_rows)  # PREDICT is 0
-    steps["row"] = rows
+    steps = np.zeros(n_rows, STEP)  # PREDICT is 0
+    steps["row"] = np.arange(n_rows)
     if ahead is not None:
-        steps["slot"] = rows + ahead if ahead else rows
+        steps["slot"] = np.arange(ahead, ahead + n_rows)
     return steps

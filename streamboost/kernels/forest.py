@@ -6,7 +6,8 @@ import numpy as np
 from numba.extending import overload
 
 from streamboost.kernels.binning import bin_of
-from streamboost.kernels.jit import HELPER_FLAGS, expose, helper, kernel
+from streamboost.kernels.compiler import HELPER_FLAGS
+from streamboost.kernels.jit import expose, helper, kernel
 from streamboost.kernels.layout import (
     CATEGORY_SET,
     CHUNK,

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from streamboost.kernels.jit import helper, kernel
+from streamboost.kernels.jit import helper, hot_loop, kernel
 from streamboost.kernels.layout import (
     CATEGORY_SET,
     MAX_BINS,
@@ -37,7 +37,7 @@ from streamboost.kernels.splitting import Growth, build_histogram, find_split
 SPARSE = 200  # so few rows may leave empty bins beside a cut
 
 
-@helper
+@hot_loop
 def partition(search: SplitSearch, grower: Grower, leaf: int) -> tuple[int, int]:
     """Move the leaf's left rows before its right ones. Returns where the right begin, and the cut mid-way between.
 

@@ -22,12 +22,12 @@ from numba.extending import overload_method
 from numba.misc.appdirs import AppDirs
 
 from streamboost.errors import StreamBoostError
+from streamboost.kernels.compiler import FLAGS, HELPER_FLAGS, helper, hot_loop
+
+__all__ = ["expose", "helper", "hot_loop", "kernel"]
 
 log = logging.getLogger("streamboost")
 
-# Without numba's runtime there is no reference counting, which speeds up both calls and compilation.
-FLAGS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-HELPER_FLAGS = {**FLAGS, "no_cpython_wrapper": True, "forceinline": True}
 CHECKING = bool(os.environ.get("STREAMBOOST_CHECK_KERNELS"))  # the tests set it
 
 
@@ -201,9 +201,8 @@ def expose(model: Callable[..., object]) -> None:
         return getattr(self.instance_class, model.__name__, None)
 
     find.__signature__ = inspect.signature(model)  # type: ignore[attr-defined]
-    settings: dict[str, Any] = {"strict": False, "jit_options": {**FLAGS, "forceinline": True}}
+    settings: dict[str, Any] = {"strict": False, "jit_options": HELPER_FLAGS}
     overload_method(types.BaseNamedTuple, model.__name__, **settings)(find)
 
 
 kernel = Kernel
-helper: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(**HELPER_FLAGS)  # type: ignore[call-overload]

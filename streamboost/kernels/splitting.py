@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamboost.kernels.binning import count_edges
-from streamboost.kernels.jit import helper, kernel
+from streamboost.kernels.jit import helper, hot_loop, kernel
 from streamboost.kernels.layout import (
     CATEGORY_SET,
     CHUNK,
@@ -251,7 +251,7 @@ def best_set(
     return best, cut
 
 
-@helper
+@hot_loop
 def build_histogram(zeros: Any, search: SplitSearch, grower: Grower, leaf: int, histogram: Array) -> None:
     """Add each of the leaf's rows to its bin of every column. `zeros` is one row's channels, for their number."""
     wide, channels = tile(zeros, GROUP), count(zeros)
@@ -279,7 +279,7 @@ def side_score(sums: Any, is_gradient: Any, l2: Any) -> tuple[Any, Any]:
     return group_sums(sums * sums * is_gradient, GROUP), group_lasts(sums, GROUP) + l2
 
 
-@helper
+@hot_loop
 def find_split(zeros: Any, growth: Growth, search: SplitSearch, grower: Grower, leaf: int, root_mass: float) -> float:
     """Set the leaf's best split, by running through the bins of GROUP columns at once. Returns the leaf's H."""
     node, histogram, l2 = grower.leaves[leaf], grower.histograms[leaf], f32(growth.l2)
