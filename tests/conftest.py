@@ -3,6 +3,7 @@ import os
 from hypothesis import HealthCheck, settings
 
 os.environ["STREAMBOOST_CHECK_KERNELS"] = "1"  # each call's dtypes and layout, in subprocesses too
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of hundreds of subprocesses would compile the source again
 
 # No library may look for a cloud's credentials, or report home.
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}

@@ -104,6 +104,16 @@ class Encoder:
                 if name not in fields or fields[name][0].type not in BOTH_ORDERS:
                     add_formats(self.formats, {name: each})
 
+    def write_known(self, table: RawRecords, size: int, expected: Expectations | None) -> ValuesByRow | None:
+        """A few usual records that are only predicted. None leaves them to `read_known`."""
+        written = self.writer.write_batch(table, size, (), learns=False)
+        if not written or (expected and not expected.accepts_all(written.records, written.X, self.missing)):
+            return None
+        for column in written.named_columns:
+            if len(self.names.get(column, ())) <= FEW_NAMES and column not in self.nameless:
+                self._warn_of_lookalikes(column, written.texts(column, 0, size))
+        return written
+
     def read_known(
         self,
         table: RawRecords,
@@ -113,11 +123,7 @@ class Encoder:
         copied: Collection[str] = (),
     ) -> Records:
         """For predicting alone. Other fields than the schema's are passed over, and text never comes to persist."""
-        written = self.writer.write_batch(table, size, (), learns=False)
-        if written and (not expected or expected.accepts_all(written.records, written.X, self.missing)):
-            for column in written.named_columns:
-                if len(self.names.get(column, ())) <= FEW_NAMES and column not in self.nameless:
-                    self._warn_of_lookalikes(column, written.texts(column, 0, size))
+        if written := self.write_known(table, size, expected):
             return self._all_of(written)
         known, bad, own = self.schema.fields, dict[int, str](), table
         if not isinstance(table, list):

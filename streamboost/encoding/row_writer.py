@@ -5,6 +5,7 @@ import struct
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from operator import itemgetter
 from typing import NamedTuple, Protocol
 
@@ -51,6 +52,17 @@ class PackingPlan:
     categories: list[tuple[object, int, dict[str, float]]]  # key, column and names
     others: list[object]
     only_numbers: bool
+
+    def pack_all(self, records: list[AnyRecord]) -> np.ndarray | None:
+        """The matrix, if every record is just these numbers."""
+        if not (self.only_numbers and {*map(type, records)} == {dict} and {*map(len, records)} == {self.size}):
+            return None
+        X = np.empty((len(records), self.size))
+        try:
+            struct.pack_into(f"{X.size}d", X.data, 0, *chain.from_iterable(map(self.get_numbers, records)))
+        except (KeyError, TypeError, struct.error):
+            return None
+        return X
 
 
 class ValuesByRow(NamedTuple):
@@ -110,6 +122,8 @@ class RowWriter:
             return ValuesByRow(numbers, [], (), self)
         if not 0 < size <= MAX_ROWS:
             return None
+        if type(table) is list and self.plan and (numbers := self.plan.pack_all(table)) is not None:
+            return ValuesByRow(numbers, table, (), self)
         X, new_names, write = np.empty(size * width), list[tuple[int, str]]() if learns else None, self.write
         cells, start = X.data, 0
         try:

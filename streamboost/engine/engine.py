@@ -61,6 +61,7 @@ UNBOUNDED = (
     "clock.until_offer",
     "clock.slowest",
 )  # all other whole numbers are counts
+NEXT_FEW = predicting_steps(CHUNK, 0)
 
 
 def new_scratch(n_columns: int, n_outputs: int, n_trees: int) -> Scratch:
@@ -305,8 +306,9 @@ class BoostedEngine:
         """Predicting ends no block and needs no slot, so it is one call of the loop."""
         if self.stream_counters.due:  # an error cut the last block's end short
             self.on_block_end()
-        scores = np.empty((len(values), 2, self.n_outputs))
-        (self.calls or self.bind())[2](as_matrix(values, self.n_columns), predicting_steps(len(values), ahead), scores)
+        scores = np.empty((size := len(values), 2, self.n_outputs))
+        steps = NEXT_FEW[:size] if ahead == 0 and size <= len(NEXT_FEW) else predicting_steps(size, ahead)
+        (self.calls or self.bind())[2](as_matrix(values, self.n_columns), steps, scores)
         return scores[:, 0]
 
     def predict_row(self) -> list[float]:

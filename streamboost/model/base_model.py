@@ -18,6 +18,7 @@ from streamboost.encoding.labels import read_numbers
 from streamboost.encoding.nesting import RawRecords
 from streamboost.encoding.predictions import Predictions
 from streamboost.encoding.records import Records, rows_at_once
+from streamboost.encoding.row_writer import MAX_ROWS
 from streamboost.encoding.values import BOTH_ORDERS, quoted, to_text
 from streamboost.engine import Task
 from streamboost.engine.density import BaseDensity
@@ -277,19 +278,29 @@ class BaseModel(ABC):
 
     def predict_frame(self, X: Frame, probabilities: bool = True) -> Predictions:
         with self.lock:
-            return self.predict(self.read_frame(X), probabilities)
+            table, size = self._to_table(X)
+            needs_more = self.features.active or self.options.interval or self.options.quantiles or size > MAX_ROWS
+            if not needs_more and (written := self.encoder.write_known(table, size, self.expectations())):
+                made = self.engine.loss.predictions(self.engine.predict(written.X, 0))
+                return self.decide(Predictions.gather([(made, len(self.classes or ()))], self.classes))
+            records = self.read_known(table, size)
+            records.ahead = 0
+            return self.predict(records, probabilities)
 
     def read_frame(self, X: Frame, is_stream: bool = True) -> Records:
         """The rows of a stream are each further from the last label. Otherwise their order does not matter."""
+        records = self.read_known(*self._to_table(X))
+        records.ahead = 0 if is_stream else None
+        return records
+
+    def _to_table(self, X: Frame) -> tuple[RawRecords, int]:
         table, size = frames.to_table(X)
         if not isinstance(table, list) and table and (fields := self.encoder.schema.fields).keys() != set(table):
             if fields.keys().isdisjoint(table):
                 self.encoder.require_fields(table)  # such as a bare array, for a model that knows its fields by name
             if "0" in table and fields and frames.unnamed_columns(X):
                 self._require_width(table)
-        records = self.read_known(table, size)
-        records.ahead = 0 if is_stream else None
-        return records
+        return table, size
 
     def _require_width(self, table: Mapping[str, Column]) -> None:
         """A bare array is matched by place, so one column too many or too few may have moved all the others."""
