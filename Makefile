@@ -1,5 +1,5 @@
 PYTHON ?= python3
-CORE_TESTS = tests/kernels/test_simd.py tests/kernels/test_splitting.py tests/model/test_stored_models.py \
+CORE_TESTS = tests/kernels/test_compiler.py tests/kernels/test_simd.py tests/kernels/test_splitting.py tests/model/test_stored_models.py \
 	tests/encoding/test_encoder.py tests/sinks tests/sources/test_files.py tests/sources/test_formats.py \
 	tests/cli tests/test_bagging.py 'tests/test_docs.py::test_the_examples_run[python.md]'
 
@@ -8,8 +8,9 @@ CORE_TESTS = tests/kernels/test_simd.py tests/kernels/test_splitting.py tests/mo
 demo: .venv/installed
 	.venv/bin/streamboost demo
 
+# Three processes keep two cores busy, since many tests wait for a broker or a server.
 test: .venv-test/installed
-	.venv-test/bin/pytest --numprocesses 2 --dist loadgroup
+	.venv-test/bin/pytest --numprocesses 3 --dist loadgroup
 
 # `test` has the newest versions that pyproject.toml allows. This has the oldest, beside the newest MLflow.
 test-oldest: .venv-oldest/installed

@@ -81,6 +81,22 @@ def test_numbers_in_columns_of_another_order(monkeypatch):
     with_and_without_shortcuts(run, monkeypatch)
 
 
+@pytest.mark.parametrize("options", [{}, {"threshold": 0.2}])
+def test_a_few_dicts_of_numbers_with_gaps_and_other_keys(options, monkeypatch):
+    def run():
+        records = [dict(zip("abc", row, strict=True)) for row in np.random.default_rng(0).random((SIZE, 3)).tolist()]
+        records[205]["c"], records[305]["c"], records[405]["c"], records[505]["c"] = None, np.nan, True, "0.5"
+        records[250], records[350] = {"c": 1, "b": 0.5, "a": 0.25}, {"a": 0.75, "b": 0.5, "d": 3}
+        model, y, answers = StreamBoostClassifier(**options), [each["a"] > 0.6 for each in records], []
+        for start in range(0, SIZE, 10):
+            X = records[start : start + 10]
+            answers += [model.predict_many(X), model.predict_proba_many(X), model.frozen().predict_proba_many(X)]
+            model.learn_many(X, y[start : start + 10])
+        return answers, saved(model)
+
+    with_and_without_shortcuts(run, monkeypatch)
+
+
 def test_records_that_wait_for_rare_labels(monkeypatch):
     def run():
         (frame, y), model, answers = shop(), StreamBoostClassifier(time="at", entities=["card"]), []
