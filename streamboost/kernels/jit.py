@@ -121,7 +121,7 @@ if sys.platform != "win32":
 
 @functools.cache
 def announce_compilation(cached: bool) -> None:
-    opening = "Compiling the learner for this machine. This takes up to half a minute"
+    opening = "Compiling the learner for this machine. This takes up to a minute"
     if cached:
         log.info("%s, and the result is cached.", opening)
     else:
