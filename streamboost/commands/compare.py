@@ -267,6 +267,11 @@ def _answers(output: ModelOutput, truth: GroundTruth, positive: int) -> Answers:
         is_blank[: is_sure.argmin()] = True
     # Column 0 has what is left over, which belongs to a class if only that one lacks a column.
     lacking, totals = [code for each, code in known.items() if each not in by_class], table.sum(axis=1, keepdims=True)
+    if (foreign := [each for each in by_class if each not in known]) and 2 * np.isin(codes, lacking).mean() > 1:
+        raise InputError(
+            f"{output.name} has no column for {quoted([list(known)[code] for code in lacking])}, which most labels "
+            f"are, and no label is its {quoted(foreign)}. Spell the classes alike, in --default-label too"
+        )
     table = np.hstack([np.maximum(1 - totals, 0) * (len(lacking) == 1), table / np.maximum(totals, 1)])
     owners = np.array([(lacking or [-1])[0], *(known.get(each, -1) for each in by_class)])
     places = (owners == np.arange(len(known))[:, None]).argmax(axis=1)

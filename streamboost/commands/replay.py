@@ -7,7 +7,7 @@ from streamboost.aliases import Summary
 from streamboost.options import Options
 from streamboost.runtime.loop import Run
 from streamboost.runtime.rejects import dead_letter_file
-from streamboost.runtime.settings import ReplayOptions, divide, gather, refuse_overwriting
+from streamboost.runtime.settings import OF_LABELS, ReplayOptions, divide, gather, refuse_overwriting
 from streamboost.runtime.transform import Transform
 from streamboost.sinks import file_sink
 from streamboost.sources.file_options import FileOptions
@@ -33,6 +33,7 @@ def replay(
         settings, file_options = run.settings, gather(run.keywords, FileOptions)
         verbatim = as_spelled(run.options, *settings.copied)
         fields = run.model.encoder.schema.fields if run.model and not transform else None
+        late_roles = (*OF_LABELS, "label_time") if settings.label_time else ()
         source = FileSource(
             files,
             file_options,
@@ -42,6 +43,7 @@ def replay(
             rate=settings.rate,
             fields=fields,
             formats=run.model.formats() if run.model else {},
+            late=filter(None, (getattr(settings, role) for role in late_roles)),
             target=settings.target,
             task=run.model.task if run.model else settings.task,
         )

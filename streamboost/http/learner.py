@@ -49,7 +49,6 @@ from streamboost.runtime.task import TaskGuess
 from streamboost.runtime.task import is_label as has_label
 from streamboost.sinks.journal import SinkPosition
 from streamboost.sources.batch import Position, empty_batch
-from streamboost.sources.json_records import to_columns
 
 log = logging.getLogger("streamboost")
 
@@ -120,7 +119,7 @@ class Learner:
 
     def _glance(self, bundle: Bundle, is_last: bool = False) -> None:
         for batch in to_batches(bundle.records, np.zeros(len(bundle.records)), np.array(bundle.is_label, bool)):
-            doubt = self.lookahead.glance(batch, is_last)
+            doubt = self.lookahead.glance(self.run.unified(batch), is_last)
             if doubt and not self.doubt:
                 log.warning("nothing is learned yet, and requests are kept: %s", doubt)
             self.doubt = doubt
@@ -163,9 +162,8 @@ class Learner:
 
     def _keep(self, bundle: Bundle) -> list[Answer]:
         """With no task there is no model, so requests wait in the journal, as Kafka's would in their topic."""
-        settings, columns, size = self.settings, to_columns(bundle.records), len(bundle.records)
-        found = {name: self.run.roles.finder.find(columns, name) for name in (*settings.copied, settings.target)}
-        values = {name: to_list(column, size) for name, column in found.items()}
+        settings = self.settings
+        values = {name: self._values(bundle.records, str(name)) for name in (*settings.copied, settings.target)}
         answers, unknown = list[Answer](), dict.fromkeys(("prediction", "model_version"))
         for row, is_label in enumerate(bundle.is_label):
             if not to_text(values[settings.id][row]):
@@ -322,7 +320,8 @@ class Learner:
         position: Position = {BUNDLES: self.run.position.get(BUNDLES, 0) + len(bundles)}
         for batch in to_batches(records, times, is_label) if records else [empty_batch({})]:
             batch.position = position
-            reasons |= {batch.carried[PLACE][row]: reason for row, reason in self.run.take(batch).items()}
+            refused = self.run.take(self.run.unified(batch))
+            reasons |= {batch.carried[PLACE][row]: reason for row, reason in refused.items()}
         if reasons or self.held_labels.messages:
             self._hold_strays(records, np.flatnonzero(is_label).tolist(), reasons)
         return reasons

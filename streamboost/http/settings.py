@@ -1,6 +1,7 @@
 """The options of `serve`. Importing this is cheap, so that `--help` can read it."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated
 
 from streamboost.errors import OptionError
@@ -38,7 +39,8 @@ class ServeOptions(ReplicaOptions, PublishOptions, StreamOptions):
         if "density" in (loss, self.task):
             raise OptionError("serve learns from labels, and a density has none. Serve its frozen predictor instead")
         if self.target is None:
-            raise OptionError(f"name the field to predict with --target. For a replica, {self.model} must be frozen")
+            found = "is not frozen, as a replica's must be" if Path(str(self.model)).exists() else "does not exist"
+            raise OptionError(f"{self.model} {found}. To learn, name the field to predict with --target")
         super().check_fields(loss)
         if self.id is None:
             raise OptionError("name the field that matches labels to records with --id")

@@ -139,7 +139,10 @@ class Join:
     def _log_news(self, before: dict[str, int]) -> None:
         """Kernels cannot log, so this tells what they have counted since `before`."""
         if news := self.flow["n_announced"] > before["n_announced"]:
-            log.warning("%s. Predictions go on, and no record gets a default label until they are back.", self._outage)
+            defaults = (
+                "" if math.isnan(self.rules.default) else ", and no record gets a default label until they are back"
+            )
+            log.warning("%s. Predictions go on%s.", self._outage, defaults)
         if self.flow["n_new_normals"] > before["n_new_normals"]:
             log.warning("from now on it is taken as usual that %.2f%% of records get a label", 100 * self.flow["usual"])
         elif (news or before["announced"]) and not self.flow["announced"]:

@@ -28,6 +28,7 @@ from streamboost.model.shift import ShiftMonitor
 from streamboost.options import Options
 from streamboost.runtime import checkpoint
 from streamboost.runtime.checkpoint import RunState, Saver
+from streamboost.runtime.filled_in import FilledIn
 from streamboost.runtime.lookahead import Lookahead
 from streamboost.runtime.prediction_columns import VERSION, PredictionColumns, pieces, without_warm_up
 from streamboost.runtime.reading import MIN_UNLABELLED, BatchReader, follow_settings
@@ -214,6 +215,11 @@ class Run(Generic[Settings]):
         self.share_done = max(self.share_done, batch.share_done)
         return reasons
 
+    def unified(self, batch: Batch) -> Batch:
+        options = self.options
+        named = (options.time, *options.worded_fields, *(options.ignore or ()), *self.layout.copied)
+        return self.roles.unified(batch, named)
+
     def _failure(self, reader: BatchReader, learned_before: int) -> str | None:
         """Why a run that has read records to their end has learned none. Some may only be waiting their turn."""
         if not (self.ended and self.new_records) or reader.model.n_learned > learned_before:
@@ -261,9 +267,10 @@ class Run(Generic[Settings]):
     def _read(
         self, source: Source, transform: Transform | None, watch: Callable[["Run"], None] | None, stop: threading.Event
     ) -> Generator[Batch, None, None]:
-        transformed = transformer(transform)
-        for batch in source.read(self.position):
-            yield transformed(batch)
+        transformed, filled_in = transformer(transform), FilledIn(self.roles, self.state.file_times)
+        for raw in source.read(self.position):
+            batch = self.unified(transformed(raw))
+            yield filled_in.labels(batch, self.model) if batch.is_known and self.model else batch
             if watch:
                 watch(self)
             if stop.is_set():
@@ -302,7 +309,7 @@ class Run(Generic[Settings]):
             set_aside = self.rejects.add_batch(batch, rejected := records.rejected)
             self.state.set_aside += set_aside
             self.new_records += records.size + set_aside
-            if self.predictions and (records.size or not batch.carried):
+            if self.predictions and (records.size or not (batch.carried or batch.is_known)):
                 counts = learned + (np.cumsum(learns(steps)) - learns(steps))[steps["action"] != RELEASE]
                 predictions = without_warm_up(predictions, model, counts)
                 columns = self.layout.columns(batch, records.kept, predictions, model.reasons)

@@ -110,7 +110,7 @@ class BatchReader:
         )
 
     def record_times(self, batch: Batch) -> np.ndarray:
-        return self._read_times(batch, "time")[0]
+        return np.full(batch.size, np.nan) if batch.is_known else self._read_times(batch, "time")[0]
 
     def _read_times(self, batch: Batch, role: str) -> tuple[np.ndarray, np.ndarray]:
         return read_times(self.roles.column(batch, role), batch.size)

@@ -2,6 +2,9 @@
 
 import logging
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
 
 from streamboost.aliases import Column
 from streamboost.encoding.columns import to_list
@@ -31,13 +34,15 @@ class Finder:
         # In a stream with both "y" and "Y", a batch that lacks the one must not fall back on the other.
         self.ambiguous: set[str] = set()
 
-    def spelling(self, columns: Mapping[str, Column], name: str) -> str:
+    def spellings(self, columns: Mapping[str, Column], name: str) -> list[str]:
         if (names := list(columns)) != self.names:
             self.names, self.alike = names, {}
             for each in names:
                 self.alike.setdefault(folded(each), []).append(each)
-        alike = self.alike.get(folded(name), [])
-        if len(alike) > 1:
+        return self.alike.get(folded(name), [])
+
+    def spelling(self, columns: Mapping[str, Column], name: str) -> str:
+        if len(alike := self.spellings(columns, name)) > 1:
             self.ambiguous.add(name)
         return alike[0] if alike and name not in self.ambiguous else name
 
@@ -61,6 +66,22 @@ class Roles:
         self.named = {role: name for role, name in named.items() if name is not None}
         self.not_features = sorted({*self.named.values(), *not_features})
         self.finder = Finder()
+
+    def unified(self, batch: Batch, others: Iterable[str | None]) -> Batch:
+        """Join the spellings of each named field, so that a message means the same in a batch as it does alone."""
+        finder = self.finder
+        for name in () if batch.has_header else filter(None, (*self.not_features, *others)):
+            if len(alike := finder.spellings(batch.columns, name)) < 2 or name in finder.ambiguous:
+                continue
+            parts = [to_list(batch.columns[each], batch.size) for each in alike]
+            is_given = np.array([[value is not None for value in part] for part in parts])
+            if _are_distinct(is_given, batch.is_label if name in map(self.named.get, OF_LABELS) else None):
+                finder.ambiguous.add(name)
+                continue
+            column = [parts[part][row] for row, part in enumerate(is_given.argmax(axis=0).tolist())]
+            columns = {key: each for key, each in batch.columns.items() if key not in alike}
+            batch = replace(batch, columns=columns | {name: column})
+        return batch
 
     def column(self, batch: Batch, role: str) -> Column:
         """None if there is no such role, or no record of the batch has the field."""
@@ -101,6 +122,12 @@ class Roles:
             if role in (None, "label_time"):
                 excluded.discard(own)
         return with_timestamps(columns, batch, model), excluded
+
+
+def _are_distinct(is_given: np.ndarray, is_label: np.ndarray | None) -> bool:
+    """Of (spellings, rows). They are if one message has two, or records have one that no label message has."""
+    has_own = is_label is not None and is_label.any() and not is_given[:, is_label].any(axis=1).all()
+    return bool(has_own or (is_given.sum(axis=0) > 1).any() or not is_given.any(axis=1).all())
 
 
 def with_timestamps(columns: Mapping[str, Column], batch: Batch, model: BaseModel) -> Mapping[str, Column]:

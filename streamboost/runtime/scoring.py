@@ -27,6 +27,7 @@ class BatchPredictor:
 
     def predict(self, batch: Batch, model: BaseModel) -> tuple[dict[str, Column], list[tuple[int, str]]]:
         """The columns to write, and the rows to set aside."""
+        batch = self.layout.roles.unified(batch, self.layout.copied)
         with model.lock:
             missing_before = model.counts()["fields_missing"]
             timed = with_timestamps(batch.columns, batch, model)

@@ -55,6 +55,7 @@ class Batch:
     is_label: Column | None = None  # a boolean array: which rows are label messages, to be joined to records by id
     carried: dict[str, Column] = field(default_factory=dict)  # never features: written beside each row's prediction
     formats: dict[str, FieldFormat] = field(default_factory=dict)  # of the columns that the source has made plain
+    is_known: bool = False  # the rows were read from an earlier export, so only their labels can be news
     share_done: float = 0.0  # of the source, once this batch is, where the source knows that
 
     def place(self, row: int) -> str:

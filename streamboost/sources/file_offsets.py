@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from streamboost.encoding.fields import folded
 from streamboost.sources.batch import Batch, Position
 from streamboost.sources.sketches import EDGE_ROWS, Sketch, SketchIndex, first_rows, name_checksum
 
@@ -41,7 +42,9 @@ def _digest(head: bytes) -> str:
 class FileOffsets:
     """From prefixes' keys to a number that the file's reader understands, least recently seen first."""
 
-    def __init__(self, position: Position, n_files: int) -> None:
+    def __init__(self, position: Position, n_files: int, late: Iterable[str] = ()) -> None:
+        """The `late` columns may be filled in by a later export, so rows are known without them."""
+        self.late = set(map(folded, late))
         self.entries: dict[str, int] = dict(position.get("files", []))
         self.capacity = SPARE_ENTRIES + 2 * n_files  # each file of this run may bring an old entry and a new one
         self.sketches, self.sketch_capacity = SketchIndex(dict(position.get("sketches", []))), SPARE_SKETCHES + n_files
@@ -57,11 +60,16 @@ class FileOffsets:
 
     def begin_file(self, name: str, reread: Callable[[int], Iterator[Batch]], partition: object = ()) -> None:
         """`reread` gives the file's rows from the start, in batches of a given size."""
-        self.name, self.reread = name, reread
+        self.name, self.reread = name, lambda size: map(self._without_late, reread(size))
         self.partition = f":{zlib.crc32(ascii(partition).encode()):x}" if partition else ""
         self.sketch = Sketch(name_checksum(name))
         self.sketch_key: str | None = None  # of the sketch that this file's replaces
         self.rows_to_skip = 0
+
+    def _without_late(self, batch: Batch) -> Batch:
+        return replace(
+            batch, columns={key: each for key, each in batch.columns.items() if folded(key) not in self.late}
+        )
 
     def _index(self, key: str) -> None:
         digest, size, _, *partition = key.split(":")
@@ -119,25 +127,30 @@ class FileOffsets:
             head = first_rows(self.reread(2 * EDGE_ROWS))
             for candidate in self.sketches.candidates(self.name, head):
                 if known := Sketch.from_text(texts[candidate]).rows_known(self.name, head, self.reread(2**14)):
-                    message = "%s is a file that has been learned, exported again, so its first %s rows are skipped"
-                    log.warning(message, self.name, f"{known:,}")
+                    message = "%s is a file that has been learned, exported again, so its first %s rows are skipped%s"
+                    log.warning(message, self.name, f"{known:,}", ", but for their new labels" * bool(self.late))
                     self.rows_to_skip, self.sketch_key = known, candidate
                     return False
             if key:  # its sketch was never made, or is forgotten
                 self.sketch = Sketch(self.sketch.name, max_rows, head[:EDGE_ROWS])
         return True
 
-    def take(self, batch: Batch) -> Batch | None:
-        """What is new of the batch that the reader has just advanced past. A position is only valid with that."""
-        self.sketch.extend(batch)
+    def take(self, batch: Batch) -> Iterator[Batch]:
+        """What is new of the batch that the reader has just advanced past. A position is only valid with that.
+
+        If there are late columns, the rows that are known come first.
+        """
+        self.sketch.extend(self._without_late(batch))
         skipped = min(self.rows_to_skip, batch.size)
         self.rows_to_skip -= skipped
+        if skipped and self.late:
+            yield replace(batch.slice(0, skipped), rejected=[], is_known=True)
         if self.rows_to_skip:
-            return None
+            return
         if self.current:
             self.sketches.texts.pop(self.sketch_key or "", None)
             self.sketches.texts[self.current], self.sketch_key = self.sketch.to_text(), self.current
-        return batch.slice(skipped, batch.size)
+        yield batch.slice(skipped, batch.size)
 
     def _look_up(self, key: str) -> int | None:
         if key in self.sketches.texts:

@@ -38,6 +38,7 @@ class FileSource:
     Columns in `verbatim` (ids, categories, ignored fields) keep their spelling even if they look like numbers or dates.
     So does the `target` if its values name classes.
     `fields` are those of a model. A header may spell them, or an earlier file's, in another case.
+    With `late` columns, which a later export may fill in, that export's old rows come again, marked `is_known`.
     `prefetch` reads on a second thread, and `rate` limits the records a second.
     """
 
@@ -53,6 +54,7 @@ class FileSource:
         target: str | None = None,
         task: str | None = None,
         formats: dict[str, FieldFormat] | None = None,
+        late: Iterable[str] = (),
         prefetch: bool = False,
         rate: float | None = None,
     ) -> None:
@@ -61,7 +63,7 @@ class FileSource:
         self.files = find_files(paths)
         self.options = options or FileOptions()
         self.batch_rows = max(1, min(batch_rows, int(rate / BATCHES_A_SECOND))) if rate else batch_rows
-        self.remember, self.prefetch, self.rate = remember, prefetch, rate
+        self.remember, self.late, self.prefetch, self.rate = remember, list(late), prefetch, rate
         self.uses = ColumnUses([name for name in verbatim if name], target, task, formats, list(fields or ()))
         self.may_be_empty = False
         self.bytes_done = 0  # by the thread that reads
@@ -81,7 +83,7 @@ class FileSource:
                 yield batch
 
     def _read(self, position: Position) -> Generator[Batch, None, None]:
-        offsets = FileOffsets(position, len(self.files)) if self.remember else None
+        offsets = FileOffsets(position, len(self.files), self.late) if self.remember else None
         self.bytes_done, empty = 0, []
         spellings = Counter(map(folded, self.uses.fields))
         known = {folded(name): name for name in self.uses.fields if spellings[folded(name)] == 1}
@@ -102,8 +104,8 @@ class FileSource:
                 self.bytes_done = max(self.bytes_done, before + int(taken * reader.share_done))
                 has_records |= bool(batch.size or batch.rejected)
                 match_header(batch, known)
-                if new := file_offsets.take(batch) if file_offsets else batch:
-                    new.position = offsets.position if offsets else {}
+                for new in file_offsets.take(batch) if file_offsets else [batch]:
+                    new.position = offsets.position if offsets and not new.is_known else {}
                     new.share_done = self.bytes_done / self.bytes_total if self.bytes_total else 0.0
                     yield unwrapped(new, dict(file.partition))
             self.bytes_done = before + file.size

@@ -21,6 +21,7 @@ import pyarrow as pa
 
 from streamboost.aliases import Column
 from streamboost.encoding.columns import FieldValues, to_list
+from streamboost.encoding.fields import folded
 from streamboost.encoding.values import NUMBER, category_hash, to_text
 from streamboost.errors import InputError
 from streamboost.explain.wording import counted
@@ -40,7 +41,7 @@ def hash_rows(batch: Batch) -> np.ndarray:
 
 
 def long_hashes(batch: Batch, dropped_bits: int = 0) -> np.ndarray:
-    """The same in any format and order of columns, and for 1, 1.0 and "1.00". A missing value counts for nothing."""
+    """The same in any format, order and spelling of columns, and for 1, 1.0 and "1.00". A blank counts for nothing."""
     # Reading a column has a fixed cost, so short ones of one type are read together.
     groups: dict[object, list[str]] = defaultdict(list)
     for name, column in batch.columns.items():
@@ -51,7 +52,7 @@ def long_hashes(batch: Batch, dropped_bits: int = 0) -> np.ndarray:
         joined = pa.concat_arrays(columns) if batch.has_header else [*chain(*(to_list(each, 0) for each in columns))]
         values = _read(joined).reshape(len(names), batch.size)
         bits = (values + 0.0).view(np.uint64) + np.uint64(2**dropped_bits // 2) >> np.uint64(dropped_bits)
-        bits ^= np.array([[int(category_hash(f"{name}="))] for name in names], np.uint64) << np.uint64(32)
+        bits ^= np.array([[int(category_hash(f"{folded(name)}="))] for name in names], np.uint64) << np.uint64(32)
         for _ in range(2):
             bits *= np.uint64(0x9E3779B97F4A7C15)
             bits ^= bits >> np.uint64(32)
@@ -118,7 +119,9 @@ class Sketch:
             return 0  # rows that come round in a cycle are found anywhere
         if not _is_found(self.tail, last_rows, EVIDENCE_BITS * (1 if has_head else 2)):
             if has_head:
-                raise _ambiguous(name, "begins like a file that has been learned, but lacks that file's last rows")
+                raise _ambiguous(
+                    name, "begins like a file that has been learned, but its last rows are gone or changed"
+                )
             return 0
         if end > self.rows + MAX_EDITS:
             raise _ambiguous(

@@ -209,6 +209,8 @@ def test_what_would_be_misread_is_refused(words):
     words.assign(y=words.y.where(words.bit > 0)).to_csv("words.csv", index=False)
     with pytest.raises(StreamBoostError, match="If blanks are a class"):
         against(words[["risk"]])
+    with pytest.raises(StreamBoostError, match=r"no column for \[0\].*no label is its \['ok'\]"):
+        against(pd.DataFrame({"proba_ok": 1 - words.risk, "proba_fraud": words.risk}), default_label="0")
 
 
 def test_an_id_of_two_fields_in_any_format(table):

@@ -121,6 +121,20 @@ def test_what_was_acknowledged_survives_kills_and_retries_are_not_learned_twice(
     assert not Path("model.journal").exists()
 
 
+def test_requests_that_spell_the_id_and_the_label_in_two_ways_survive_a_kill(serving, make_records, monkeypatch):
+    monkeypatch.setattr("streamboost.runtime.checkpoint.Saver.is_due", lambda _: False)
+    records, labels = split(make_records(60))
+    with serving() as client:
+        for n, (record, label) in enumerate(zip(records, labels, strict=True)):
+            spelled = {"id": "ID", "y": "Y"} if n % 2 else {}
+            client.ok("/predict", {spelled.get(key, key): value for key, value in record.items()})
+            client.ok("/labels", [{spelled.get(key, key): value for key, value in label.items()}])
+        shutil.copytree("model.journal", "killed.journal")
+    with serving(model="killed", target="y", task="classification") as client:
+        client.ok("/predict", {"ID": "new", "a": 0.0, "b": 0.0, "shop": "s1"})
+    assert [client.summary[name] for name in ("records", "learned", "set_aside")] == [61, 60, 0]
+
+
 @pytest.mark.parametrize("torn", [b"", b'[1.0,[{"id":"r', b"\0\0\0\n"])
 def test_the_journal_gives_back_the_very_model(serving, make_records, learned_state, monkeypatch, torn):
     monkeypatch.setattr("streamboost.runtime.checkpoint.SHORTEST_INTERVAL", 1000)

@@ -101,7 +101,7 @@ def test_a_dropped_field_shows_in_the_metrics(serving, make_records, size):
     ("options", "message"),
     [
         ({}, "--model"),
-        ({"model": "mistyped"}, "--target. For a replica, mistyped must be frozen"),
+        ({"model": "mistyped"}, "mistyped does not exist. To learn, .* --target"),
         ({"model": "new", "target": "y"}, "--id"),
         ({"model": "new", "target": "y", "id": "id", "share_port": True}, "--share-port is for replicas"),
         ({"model": "new", "task": "density"}, "density"),

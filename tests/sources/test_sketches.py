@@ -114,7 +114,7 @@ def test_every_batch_is_a_checkpoint_before_and_after_the_mend(export, kind):
 @pytest.mark.parametrize(
     ("edit", "cause"),
     [
-        (lambda old: old[:700], "lacks that file's last rows"),
+        (lambda old: old[:700], "its last rows are gone or changed"),
         (lambda old: mended(old, *range(990, 1000)), "many of its rows differ"),
         (lambda old: inserted(old, 500, 50), "50 rows put in"),
         (lambda old: inserted(old, 0, 300), "300 rows put in"),

@@ -49,8 +49,8 @@ FLOW = record_of(
 
 
 @helper
-def count_record(flow: Any, now: float, wait: float, scratch: Array) -> int:
-    """Returns the record's number."""
+def count_record(flow: Any, now: float, wait: float, patience: float, scratch: Array) -> int:
+    """Returns the record's number. An outage is no news for its first `patience` seconds."""
     flow.records += 1
     share, last = COLLAPSE * flow.usual / flow.cluster, (flow.oldest_group + flow.n_groups - 1) % GROUPS
     if flow.n_groups == GROUPS or (flow.n_groups and 0 <= now - flow.group_times[last] <= flow.delay / 64):
@@ -69,7 +69,7 @@ def count_record(flow: Any, now: float, wait: float, scratch: Array) -> int:
         flow.outage, flow.outage_time = flow.records, now
     if flow.outage:
         flow.owed = min(flow.owed, OUTAGE)
-        if not flow.announced and is_news(flow, now):
+        if not (flow.announced or 0 <= now - flow.outage_time < patience) and is_news(flow, now):
             flow.announced, flow.n_announced = True, flow.n_announced + 1
         if now - flow.outage_time > max(NEW_NORMAL, 10 * wait) and flow.records % MIN_SILENCE == 0:
             accept_rate(flow, scratch)

@@ -187,6 +187,23 @@ def take_label(tables: Tables, event: Any) -> None:
 
 
 @helper
+def fill_in(tables: Tables, event: Any) -> None:
+    """A row has come again, perhaps with the label that it lacked. That is as good as promised from the start."""
+    rules, (place, status) = tables.rules[0], look_up(tables, event.key)
+    if status != WAITING or math.isnan(event.label):
+        return
+    entry = tables.entries[place]
+    if event.time > entry.since or 0 < rules.wait < event.due - entry.since or not math.isnan(entry.label):
+        return
+    entry.status, entry.weight = PROMISED, entry.weight if math.isnan(event.weight) else event.weight
+    tables.streak[0].unlabelled = max(tables.streak[0].unlabelled - 1, 0)
+    foresee(tables, event.label, event.due - entry.since)
+    if not is_guarded(rules):
+        hear(tables, entry.number, event.label, 0.0)
+    promise(tables, event.key, event.due, event.label)
+
+
+@helper
 def advance(tables: Tables, time: float) -> float:
     """Move the clock, and return the time from which this record's wait counts."""
     totals, clock = tables.totals[0], tables.clock[0]
@@ -259,6 +276,8 @@ def take_record(tables: Tables, row: int, key: int, event: Any) -> None:
         early.status, totals.matched = GONE, totals.matched + 1
     elif status != GONE:
         totals.repeated_records += 1
+        if rules.mode == BY_PROMISE:
+            fill_in(tables, event)
         return emit(tables, PREDICT, row, 0, math.nan, 1.0)
     elif rules.mode == BY_PROMISE:
         foresee(tables, label, event.due - event.time)
@@ -270,7 +289,9 @@ def take_record(tables: Tables, row: int, key: int, event: Any) -> None:
     if not (at_once or make_room(tables, key)):
         totals.crowded_out += 1
         return emit(tables, PREDICT, row, 0, math.nan, 1.0)
-    number = count_record(flow, tables.clock[0].now, totals.wait, tables.scratch)
+    # A file's last rows lack labels that have yet to come. Unless that is taken for a negative, it is no news.
+    patience = 0.0 if is_guarded(rules) else totals.wait
+    number = count_record(flow, tables.clock[0].now, totals.wait, patience, tables.scratch)
     is_promised = has_label and not is_known and not 0 < rules.wait < event.due - event.time
     if is_known or (is_promised and not is_guarded(rules)):
         hear(tables, number, label, 0.0)
@@ -316,7 +337,10 @@ def join_events(tables: Tables, events: Array, first_record: int, budget: int, a
             thin(tables)
         totals.event_time = event.time if event.time > 0 else 0.0
         if event.is_label:
-            take_label(tables, event)
+            if rules.mode == BY_PROMISE:
+                fill_in(tables, event)
+            else:
+                take_label(tables, event)
             continue
         totals.records += 1
         if rules.mode != BY_COUNT:
@@ -334,6 +358,8 @@ def end_input(tables: Tables, last_heard: float) -> None:
     """Whatever was going to catch up has, and the waits that had ended by the last label are over."""
     rules, totals, flow, streak = tables.rules[0], tables.totals[0], tables.flow[0], tables.streak[0]
     flow.caught_up_time, flow.retry = -math.inf, 0
+    if not (is_guarded(rules) or flow.announced):
+        flow.outage, flow.owed = 0, 0.0
     if flow.oldest < flow.doubted and not flow.outage:
         estimate_rate(flow, tables.scratch)
     end_waits(tables, min(last_heard, tables.clock[0].now + totals.wait))

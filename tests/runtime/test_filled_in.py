@@ -1,0 +1,70 @@
+from pathlib import Path
+
+import pytest
+
+from streamboost import load, replay
+from streamboost.errors import InputError
+
+LATE = {"target": "y", "time": "paid_at", "label_time": "known", "entities": ["shop"], "label_wait": "1d"}
+
+
+@pytest.fixture
+def records(make_records):
+    """The flags spell the time and the id in another way than the file."""
+    return [
+        each | {"Order ID": n, "Paid At": 1.7e9 + 60 * n, "known": 1.7e9 + 60 * (n + 500) + n / 1000}
+        for n, each in enumerate(make_records(3000))
+    ]
+
+
+def exported(records, size):
+    """As the table stood when it had so many rows."""
+    now = records[size - 1]["Paid At"]
+    return [each if (each["known"] or 0) <= now else each | {"y": None, "known": None} for each in records[:size]]
+
+
+@pytest.mark.parametrize("name", ["export.csv", "export.jsonl"])
+@pytest.mark.parametrize("default", [{}, {"default_label": 0}])
+def test_nightly_exports_give_the_predictions_of_one_run(records, write, read_csv, caplog, name, default):
+    records = [x | {"y": None, "known": None} if default and not x["y"] else x for x in records]
+    options = LATE | default | {"id": "order_id"}
+    whole = replay(write(name, exported(records, 3000)), model="whole", predictions="whole.csv", **options)
+    for size in (1700, 1800, 1800, 2600, 3000):
+        summary = replay(write(name, exported(records, size)), model="m", predictions="nightly.csv", **options)
+    assert Path("nightly.csv").read_text() == Path("whole.csv").read_text()
+    counts = ("records", "learned", "joined", "expired", "waiting", "repeated_records", "unmatched_labels", "log_loss")
+    assert [summary[each] for each in counts] == [whole[each] for each in counts]
+    assert "labels have stopped" not in caplog.text and load("m").model.join.trouble is None
+
+
+def test_labels_that_are_filled_in_pass_through_the_transform(records, write):
+    def flip(record):
+        return record | {"y": 1 - record["y"]} if "y" in record else record
+
+    options = LATE | {"id": "order_id", "transform": flip}
+    whole = replay(write("a.csv", exported(records, 3000)), **options)
+    for size in (1500, 3000):
+        summary = replay(write("a.csv", exported(records, size)), model="m", **options)
+    assert summary["log_loss"] == whole["log_loss"]
+
+
+def test_a_row_that_is_stated_again_brings_its_label_and_another_record_of_that_id_does_not(records, write):
+    replay(write("first.csv", exported(records, 1000)), model="m", id="order_id", **LATE)
+    others = [each | {"Paid At": records[999]["Paid At"]} for each in records[800:900]]
+    summary = replay(write("changes.csv", records[600:800] + others), model="m")
+    assert (summary["learned"], summary["repeated_records"]) == (499 + 200, 300)
+
+
+def test_without_an_id_new_labels_are_refused_and_promised_ones_go_on(records, write):
+    options = LATE | {"ignore": ["order_id"]}
+    replay(write("a.csv", exported(records, 1000)), model="m", **options)
+    with pytest.raises(InputError, match=r"filled in.*--id"):
+        replay(write("a.csv", exported(records, 1100)), model="m")
+    assert load("m").model.encoder.records == 1000
+    replay(write("b.csv", records[:1000]), model="promised", **options)
+    assert replay(write("b.jsonl", records[:1100]), model="promised")["learned"] == 1100
+
+
+def test_labels_that_stop_for_longer_than_the_wait_are_news(records, write, caplog):
+    replay(write("a.csv", records[:1000] + [each | {"y": None, "known": None} for each in records[1000:]]), **LATE)
+    assert "labels have stopped" in caplog.text and "default label" not in caplog.text
