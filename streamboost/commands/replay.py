@@ -33,7 +33,7 @@ def replay(
         settings, file_options = run.settings, gather(run.keywords, FileOptions)
         verbatim = as_spelled(run.options, *settings.copied)
         fields = run.model.encoder.schema.fields if run.model and not transform else None
-        late_roles = (*OF_LABELS, "label_time") if settings.label_time else ()
+        late = [*(getattr(settings, role) for role in (*OF_LABELS, "label_time")), *(run.options.ignore or ())]
         source = FileSource(
             files,
             file_options,
@@ -43,7 +43,7 @@ def replay(
             rate=settings.rate,
             fields=fields,
             formats=run.model.formats() if run.model else {},
-            late=filter(None, (getattr(settings, role) for role in late_roles)),
+            late=filter(None, late) if settings.label_time else (),
             target=settings.target,
             task=run.model.task if run.model else settings.task,
         )

@@ -18,7 +18,7 @@ ENTRY_BYTES = 400  # of a waiting record in the tables, with their room to grow
 PAGED_BUDGET = 512  # events between two pagings out, since each may map pages of its own
 LOSSES = {  # each is logged at the first, the tenth, the hundredth, ...
     "overdue_labels": "labels came after --label-wait (%d so far) and were dropped. Raise it to learn them.",
-    "repeated_records": "records had the --id of an earlier one (%d so far), and were predicted but not learned.",
+    "repeated_records": "records had the --id of an earlier one (%d so far), and were predicted but not learned again.",
 }
 NO_EVENTS = np.zeros(0, EVENT)
 

@@ -16,36 +16,38 @@ from streamboost.sources.batch import Batch
 
 
 class FilledIn:
-    def __init__(self, roles: Roles, last_times: list[float]) -> None:
-        """`last_times` are those of the last rows that were read."""
-        self.roles, self.n_promised = roles, 0
-        self.now = max(filter(math.isfinite, last_times), default=-math.inf)
+    def __init__(self, model: Model, roles: Roles, last_times: list[float]) -> None:
+        """`last_times` follows the times of the last records."""
+        self.model, self.roles, self.last_times = model, roles, last_times
+        self.n_promised = 0  # by the known rows since the last new one
 
-    def labels(self, batch: Batch, model: Model) -> Batch:
-        """As label messages, the rows that have a label while their record waits for one."""
-        dues = self._times(batch, "label_time")
-        rows = np.flatnonzero(~np.isnan(dues))
+    def news_in(self, batch: Batch) -> Batch:
+        """Known rows become the labels that the model may lack, as messages. It must have taken all earlier rows."""
+        if not batch.is_known:
+            self.n_promised *= not batch.size
+            return batch
+        dues, wrong = read_times(self.roles.column(batch, "label_time"), batch.size)
+        is_recent = dues > max(filter(math.isfinite, self.last_times), default=-math.inf)
         if "id" in self.roles.named:
             keys = read_ids(self.roles.column(batch, "id"), batch.size)
-            rows = rows[np.array(statuses_of(model, keys[rows].tolist())) == WAITING]
+            is_waiting = np.array(statuses_of(self.model, keys.tolist())) == WAITING
+            is_dated = ~np.isnan(dues) | np.isin(np.arange(batch.size), wrong)
+            rows = self._labelled(batch, is_recent | (is_waiting & is_dated))
         else:
-            is_late = dues - self._times(batch, "time") > (model.join.rules.wait or math.inf)
-            rows = rows[((dues > self.now) & ~is_late)[rows]]
-        labels = to_list(self.roles.column(batch, "target"), batch.size)
-        filled = [row for row in rows.tolist() if is_label(labels[row])]
-        if "id" not in self.roles.named:
-            self._refuse_news(len(filled), model)
-            filled = []
-        messages = batch.take(filled)
-        messages.is_label, messages.rejected = np.ones(len(filled), bool), []
+            delays = dues - read_times(self.roles.column(batch, "time"), batch.size)[0]
+            self._refuse_more(self._labelled(batch, is_recent & (delays <= (self.model.join.rules.wait or math.inf))))
+            rows = []
+        messages = batch.take(rows)
+        messages.is_label, messages.rejected = np.ones(len(rows), bool), []
         return messages
 
-    def _times(self, batch: Batch, role: str) -> np.ndarray:
-        return read_times(self.roles.column(batch, role), batch.size)[0]
+    def _labelled(self, batch: Batch, among: np.ndarray) -> list[int]:
+        labels = to_list(self.roles.column(batch, "target"), batch.size)
+        return [row for row in np.flatnonzero(among).tolist() if is_label(labels[row])]
 
-    def _refuse_news(self, n_promised: int, model: Model) -> None:
-        self.n_promised += n_promised
-        if self.n_promised > model.join.totals["n_promises"]:
+    def _refuse_more(self, promised: list[int]) -> None:
+        self.n_promised += len(promised)
+        if self.n_promised > self.model.join.totals["n_promises"]:
             raise InputError(
                 "labels have been filled in since these rows were read, and only an id can join them to their records. "
                 "Begin a new model, and give it --id so that it can go on from the next export"

@@ -163,6 +163,7 @@ class Run(Generic[Settings]):
             if model.join.rules.mode == BY_PROMISE:
                 is_live = source.share_done is None
                 batches = in_turn(batches, reader.record_times, self.state.file_times, is_live)
+                batches = map(FilledIn(model, self.roles, self.state.file_times).news_in, batches)
             for batch in batches:
                 self.take(batch)
                 if self.saver.is_due():
@@ -217,7 +218,13 @@ class Run(Generic[Settings]):
 
     def unified(self, batch: Batch) -> Batch:
         options = self.options
-        named = (options.time, *options.worded_fields, *(options.ignore or ()), *self.layout.copied)
+        named = (
+            options.time,
+            self.settings.segment,
+            *options.worded_fields,
+            *(options.ignore or ()),
+            *self.layout.copied,
+        )
         return self.roles.unified(batch, named)
 
     def _failure(self, reader: BatchReader, learned_before: int) -> str | None:
@@ -267,10 +274,9 @@ class Run(Generic[Settings]):
     def _read(
         self, source: Source, transform: Transform | None, watch: Callable[["Run"], None] | None, stop: threading.Event
     ) -> Generator[Batch, None, None]:
-        transformed, filled_in = transformer(transform), FilledIn(self.roles, self.state.file_times)
-        for raw in source.read(self.position):
-            batch = self.unified(transformed(raw))
-            yield filled_in.labels(batch, self.model) if batch.is_known and self.model else batch
+        transformed = transformer(transform)
+        for batch in source.read(self.position):
+            yield self.unified(transformed(batch))
             if watch:
                 watch(self)
             if stop.is_set():

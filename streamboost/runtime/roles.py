@@ -11,7 +11,7 @@ from streamboost.encoding.columns import to_list
 from streamboost.encoding.fields import folded
 from streamboost.encoding.labels import NO_OUTCOMES, OutcomeColumns
 from streamboost.encoding.nesting import pick
-from streamboost.encoding.values import quoted
+from streamboost.encoding.values import quoted, to_text
 from streamboost.errors import OptionError
 from streamboost.model.base_model import BaseModel
 from streamboost.model.model import Model
@@ -75,7 +75,10 @@ class Roles:
                 continue
             parts = [to_list(batch.columns[each], batch.size) for each in alike]
             is_given = np.array([[value is not None for value in part] for part in parts])
-            if _are_distinct(is_given, batch.is_label if name in map(self.named.get, OF_LABELS) else None):
+            differ = any(
+                len({to_text(each) for each in row if each is not None}) > 1 for row in zip(*parts, strict=True)
+            )
+            if differ or (name == self.named.get("target") and _has_lookalike(is_given, batch.is_label)):
                 finder.ambiguous.add(name)
                 continue
             column = [parts[part][row] for row, part in enumerate(is_given.argmax(axis=0).tolist())]
@@ -124,10 +127,11 @@ class Roles:
         return with_timestamps(columns, batch, model), excluded
 
 
-def _are_distinct(is_given: np.ndarray, is_label: np.ndarray | None) -> bool:
-    """Of (spellings, rows). They are if one message has two, or records have one that no label message has."""
-    has_own = is_label is not None and is_label.any() and not is_given[:, is_label].any(axis=1).all()
-    return bool(has_own or (is_given.sum(axis=0) > 1).any() or not is_given.any(axis=1).all())
+def _has_lookalike(is_given: np.ndarray, is_label: np.ndarray | None) -> bool:
+    """Of the target's (spellings, rows). A feature is one that label messages lack, or that is beside only nulls."""
+    if is_label is None or not is_label.any():
+        return not is_given.any(axis=1).all()
+    return bool((is_given.any(axis=1) & ~is_given[:, is_label].any(axis=1)).any())
 
 
 def with_timestamps(columns: Mapping[str, Column], batch: Batch, model: BaseModel) -> Mapping[str, Column]:

@@ -22,6 +22,7 @@ class Position(TypedDict, total=False):
 
     files: list[list]  # pairs of a key and its value, as are the sketches
     sketches: list[list]
+    unhashed: list[str]  # the columns that the sketches leave out
     objects: list[str]
     tables: dict[str, list]
     kafka: dict[str, TopicOffsets]

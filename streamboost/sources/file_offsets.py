@@ -43,8 +43,9 @@ class FileOffsets:
     """From prefixes' keys to a number that the file's reader understands, least recently seen first."""
 
     def __init__(self, position: Position, n_files: int, late: Iterable[str] = ()) -> None:
-        """The `late` columns may be filled in by a later export, so rows are known without them."""
-        self.late = set(map(folded, late))
+        """A later export may fill in the `late` columns, so rows are known without them: by the same ones for ever."""
+        self.late = sorted(set(map(folded, late)))
+        self.unhashed = position.get("unhashed", []) if position.get("sketches") else self.late
         self.entries: dict[str, int] = dict(position.get("files", []))
         self.capacity = SPARE_ENTRIES + 2 * n_files  # each file of this run may bring an old entry and a new one
         self.sketches, self.sketch_capacity = SketchIndex(dict(position.get("sketches", []))), SPARE_SKETCHES + n_files
@@ -67,9 +68,8 @@ class FileOffsets:
         self.rows_to_skip = 0
 
     def _without_late(self, batch: Batch) -> Batch:
-        return replace(
-            batch, columns={key: each for key, each in batch.columns.items() if folded(key) not in self.late}
-        )
+        columns = {name: column for name, column in batch.columns.items() if folded(name) not in self.unhashed}
+        return replace(batch, columns=columns)
 
     def _index(self, key: str) -> None:
         digest, size, _, *partition = key.split(":")
@@ -176,6 +176,8 @@ class FileOffsets:
         """Pairs rather than a map, so that their order survives any way of storing JSON."""
         files, sketches = _latest(self.entries, self.capacity), _latest(self.sketches.texts, self.sketch_capacity)
         position: Position = {"files": files, "sketches": sketches} if files else {}
+        if files and self.unhashed:
+            position["unhashed"] = self.unhashed
         if self.objects:
             position["objects"] = list(self.objects)[-self.capacity :]
         if self.tables:

@@ -24,5 +24,6 @@ def in_turn(
             first = held.popleft()
             times = np.concatenate([first.times, *(each.times[:LOOKAHEAD] for each in held)])
             first.turns = turns(times, np.array(past))[: first.size]
-            past[:] = [*past, *first.times[-LOOKAHEAD:].tolist()][-LOOKAHEAD:]
+            if not first.is_known:
+                past[:] = [*past, *first.times[-LOOKAHEAD:].tolist()][-LOOKAHEAD:]
             yield first

@@ -12,7 +12,7 @@ LATE = {"target": "y", "time": "paid_at", "label_time": "known", "entities": ["s
 def records(make_records):
     """The flags spell the time and the id in another way than the file."""
     return [
-        each | {"Order ID": n, "Paid At": 1.7e9 + 60 * n, "known": 1.7e9 + 60 * (n + 500) + n / 1000}
+        each | {"Order ID": n, "Paid At": 1.7e9 + 60 * n, "known": 1.7e9 + 600 * (n // 10 + 50 + n % 3)}
         for n, each in enumerate(make_records(3000))
     ]
 
@@ -21,6 +21,10 @@ def exported(records, size):
     """As the table stood when it had so many rows."""
     now = records[size - 1]["Paid At"]
     return [each if (each["known"] or 0) <= now else each | {"y": None, "known": None} for each in records[:size]]
+
+
+def n_labels(rows):
+    return sum(each["y"] is not None for each in rows)
 
 
 @pytest.mark.parametrize("name", ["export.csv", "export.jsonl"])
@@ -35,6 +39,34 @@ def test_nightly_exports_give_the_predictions_of_one_run(records, write, read_cs
     counts = ("records", "learned", "joined", "expired", "waiting", "repeated_records", "unmatched_labels", "log_loss")
     assert [summary[each] for each in counts] == [whole[each] for each in counts]
     assert "labels have stopped" not in caplog.text and load("m").model.join.trouble is None
+
+
+def test_several_exports_in_one_run_whose_ignored_status_changes(records, write):
+    def with_status(size):
+        return [each | {"status": "open" if each["y"] is None else "closed"} for each in exported(records, size)]
+
+    options = LATE | {"id": "order_id", "ignore": ["status"]}
+    whole = replay(write("whole.csv", with_status(3000)), **options)
+    summary = replay([write(f"{size}.csv", with_status(size)) for size in (100, 1700, 3000)], model="m", **options)
+    assert (summary["learned"], summary["log_loss"]) == (whole["learned"], whole["log_loss"])
+    assert replay(write("again.jsonl", with_status(3000)), model="m", ignore=["status", "b"])["records"] == 3000
+
+
+def test_labels_that_come_too_late_are_counted_and_lengthen_an_automatic_wait(records, write, caplog):
+    slow = [each | {"known": each["known"] + 86_400 * (each["Order ID"] % 2)} for each in records]
+    for size in (1600, 3000):
+        summary = replay(write("a.csv", exported(slow, size)), model="m", id="order_id", **LATE | {"label_wait": None})
+    assert summary["overdue_labels"] > 0 and "Raise it" in caplog.text
+    assert summary["learned"] + summary["overdue_labels"] == n_labels(exported(slow, 3000))
+    assert load("m").model.join.totals["wait"] > max(each["known"] - each["Paid At"] for each in slow)
+
+
+def test_last_rows_that_have_only_the_quicker_class_are_no_file_of_only_positives(records, write):
+    records = [x | {"y": int(x["a"] > 0.5), "known": x["Paid At"] + (600 if x["a"] > 0.5 else 80_000)} for x in records]
+    rows = exported(records, 3000)
+    assert replay(write("a.csv", rows), **LATE)["learned"] == n_labels(rows)
+    with pytest.raises(InputError, match="--default-label"):
+        replay(write("b.csv", rows), **LATE | {"label_wait": "2h"})
 
 
 def test_labels_that_are_filled_in_pass_through_the_transform(records, write):
@@ -52,7 +84,7 @@ def test_a_row_that_is_stated_again_brings_its_label_and_another_record_of_that_
     replay(write("first.csv", exported(records, 1000)), model="m", id="order_id", **LATE)
     others = [each | {"Paid At": records[999]["Paid At"]} for each in records[800:900]]
     summary = replay(write("changes.csv", records[600:800] + others), model="m")
-    assert (summary["learned"], summary["repeated_records"]) == (499 + 200, 300)
+    assert (summary["learned"], summary["repeated_records"]) == (n_labels(exported(records, 1000)) + 200, 300)
 
 
 def test_without_an_id_new_labels_are_refused_and_promised_ones_go_on(records, write):

@@ -24,8 +24,10 @@ def test_named_fields_may_be_spelled_in_two_ways_in_one_stream(make_records, wri
     ("messages", "is_label", "labels"),
     [
         ([{"y": 1}, {"Y": 0}], [True, True], [1, 0]),
+        ([{"y": 1, "Y": "1"}, {"Y": 0}], None, [1, 0]),
         ([{"y": 1, "Y": 7}, {"Y": 8}], None, [1, None]),
         ([{"y": None, "Y": 7}, {"Y": 8}], None, [None, None]),
+        ([{"y": None}, {"Y": 0}], [False, True], [None, 0]),
         ([{"y": 1}, {"Y": 8}], [True, False], [1, None]),
     ],
 )

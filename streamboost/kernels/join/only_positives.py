@@ -25,5 +25,11 @@ def extend_streak(streak: Any, label: float, delay: float) -> None:
 
 
 @helper
+def is_most_of(streak: Any, n_labels: int) -> bool:
+    """If not, labels have varied, and a blank in a file's last rows may only be a slower class that has yet to come."""
+    return n_labels < 2 * streak.length + MIN_STREAK
+
+
+@helper
 def is_outnumbered(streak: Any, reportable: Array, unlabelled: int) -> bool:
     return MIN_STREAK <= streak.length < unlabelled and reportable[streak.label]

@@ -19,7 +19,7 @@ from typing import Any
 from streamboost.kernels.jit import helper, kernel
 from streamboost.kernels.join.event_time import observe_time
 from streamboost.kernels.join.label_rate import is_milestone
-from streamboost.kernels.join.only_positives import extend_streak, is_outnumbered
+from streamboost.kernels.join.only_positives import extend_streak, is_most_of, is_outnumbered
 from streamboost.kernels.join.outage import accept_rate, count_label, count_record, estimate_rate
 from streamboost.kernels.join.tables import (
     BY_COUNT,
@@ -106,10 +106,10 @@ def hold(tables: Tables, row: int, key: int, status: int, since: float, weight: 
 
 
 @helper
-def promise(tables: Tables, key: int, due: float, label: float) -> None:
+def promise(tables: Tables, key: int, record: int, due: float, label: float) -> None:
     totals = tables.totals[0]
     made = tables.promises[totals.n_promises]
-    made.key, made.record, made.due, made.label = key, totals.records, due, label
+    made.key, made.record, made.due, made.label = key, record, due, label
     push_promise(tables.promises, tables.changed, totals.n_promises)
     totals.n_promises += 1
 
@@ -189,18 +189,24 @@ def take_label(tables: Tables, event: Any) -> None:
 @helper
 def fill_in(tables: Tables, event: Any) -> None:
     """A row has come again, perhaps with the label that it lacked. That is as good as promised from the start."""
-    rules, (place, status) = tables.rules[0], look_up(tables, event.key)
-    if status != WAITING or math.isnan(event.label):
+    rules, (place, status), delay = tables.rules[0], look_up(tables, event.key), event.due - event.time
+    entry = tables.entries[max(place, 0)]
+    is_waiting = status == WAITING and math.isnan(entry.label) and event.time <= entry.since
+    if math.isnan(event.label) or not (is_waiting or status in (EXPIRED, GONE)):
         return
-    entry = tables.entries[place]
-    if event.time > entry.since or 0 < rules.wait < event.due - entry.since or not math.isnan(entry.label):
+    tables.streak[0].unlabelled = max(tables.streak[0].unlabelled - 1, 0)
+    foresee(tables, event.label, delay)
+    if not is_waiting or 0 < rules.wait < delay:
+        totals = tables.totals[0]
+        totals.overdue_labels += 1
+        if not rules.wait:  # the earlier export could not show how long labels take. One time may be wrong, though
+            age = min(delay, tables.clock[0].now - event.time, 2 * totals.wait)
+            totals.wait = totals.automatic_wait = max(totals.wait, 2 * age)
         return
     entry.status, entry.weight = PROMISED, entry.weight if math.isnan(event.weight) else event.weight
-    tables.streak[0].unlabelled = max(tables.streak[0].unlabelled - 1, 0)
-    foresee(tables, event.label, event.due - entry.since)
     if not is_guarded(rules):
         hear(tables, entry.number, event.label, 0.0)
-    promise(tables, event.key, event.due, event.label)
+    promise(tables, event.key, entry.number, event.due, event.label)
 
 
 @helper
@@ -223,7 +229,7 @@ def foresee(tables: Tables, label: float, delay: float) -> None:
     """A record that promises its label says at once whether it gets one, and when."""
     rules, totals, streak = tables.rules[0], tables.totals[0], tables.streak[0]
     if math.isnan(label):
-        streak.unlabelled += 1
+        streak.unlabelled += is_most_of(streak, tables.flow[0].labels)
         streak.refused |= rules.checks_positives and is_outnumbered(streak, tables.reportable, streak.unlabelled)
         return
     if rules.checks_positives:
@@ -236,7 +242,7 @@ def foresee(tables: Tables, label: float, delay: float) -> None:
             sort_into(totals.delays, size, 0, tables.scratch)
             # A few dates that stand for "never" must not set the wait.
             longest = min(tables.scratch[size - 1], 2 * tables.scratch[9 * (size - 1) // 10])
-            totals.wait = totals.automatic_wait = max(longest, DAY)
+            totals.wait = totals.automatic_wait = max(longest, totals.wait if totals.overdue_labels else DAY)
 
 
 @helper
@@ -250,7 +256,7 @@ def believes_own(tables: Tables, label: float) -> bool:
         for place in range(totals.n_entries * math.isnan(tables.rules[0].default)):
             entry = tables.entries[place]
             if entry.status == WAITING and math.isnan(entry.label) and not math.isnan(entry.own):
-                promise(tables, entry.key, -math.inf, entry.own)
+                promise(tables, entry.key, totals.records, -math.inf, entry.own)
     return totals.own_varied and not totals.own_overruled
 
 
@@ -302,7 +308,7 @@ def take_record(tables: Tables, row: int, key: int, event: Any) -> None:
     entry = hold(tables, row, key, PROMISED if is_promised else WAITING, since, weight)
     entry.number, entry.own = number, own
     if is_promised:
-        promise(tables, key, event.due, label)
+        promise(tables, key, number, event.due, label)
     elif is_known:
         entry.label = label if math.isnan(own) else math.nan  # as it waits anyway, a message may still overrule it
     else:
@@ -349,7 +355,7 @@ def join_events(tables: Tables, events: Array, first_record: int, budget: int, a
             emit(tables, PREDICT, row, 0, math.nan, 1.0)
         else:
             hold(tables, row, -totals.records, STRAGGLER, 0.0, event.weight)
-            promise(tables, -totals.records, totals.records + rules.delay, event.label)
+            promise(tables, -totals.records, totals.records, totals.records + rules.delay, event.label)
     return -1
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from streamboost.kernels.jit import helper
 from streamboost.kernels.join.event_time import WINDOW
 from streamboost.kernels.join.label_rate import add_labels, follow_gaps
-from streamboost.kernels.join.only_positives import is_outnumbered
+from streamboost.kernels.join.only_positives import is_most_of, is_outnumbered
 from streamboost.kernels.join.outage import COLLAPSE, STRETCH, doubt_all, is_paused
 from streamboost.kernels.join.tables import (
     BY_COUNT,
@@ -205,7 +205,8 @@ def end_wait(tables: Tables, entry: Any, is_true: bool) -> None:
         (label if has_label else rules.default) if is_true else math.nan,
         LABELLED if has_label else EXPIRED,
     )
-    if rules.mode == BY_MESSAGE and rules.checks_positives and not has_label:
+    is_counted = rules.mode != BY_MESSAGE and is_most_of(streak, tables.flow[0].labels)  # when its record came
+    if rules.checks_positives and not (has_label or is_counted):
         streak.unlabelled += 1
         streak.refused |= is_outnumbered(streak, tables.reportable, streak.unlabelled)
 
