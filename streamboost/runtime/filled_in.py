@@ -31,7 +31,8 @@ class FilledIn:
         if "id" in self.roles.named:
             keys = read_ids(self.roles.column(batch, "id"), batch.size)
             is_waiting = np.array(statuses_of(self.model, keys.tolist())) == WAITING
-            is_dated = ~np.isnan(dues) | np.isin(np.arange(batch.size), wrong)
+            is_dated = ~np.isnan(dues)
+            is_dated[wrong] = True  # so that they are set aside
             rows = self._labelled(batch, is_recent | (is_waiting & is_dated))
         else:
             delays = dues - read_times(self.roles.column(batch, "time"), batch.size)[0]

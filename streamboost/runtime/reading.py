@@ -103,7 +103,7 @@ class BatchReader:
         dues, wrong = self._read_times(batch, "label_time")
         self._refuse_times(batch, "label_time", wrong, bad)
         if batch.is_known:
-            return Timing(keys, self._read_times(batch, "time")[0], is_label, dues)
+            return Timing(keys, self.record_times(batch), is_label, dues)
         times = self.record_times(batch) if batch.turns is None else batch.times
         self._refuse_times(batch, "time", np.flatnonzero(np.isnan(times) & ~is_label), bad)
         # A label message's timestamp is on another clock than the records' own field.
@@ -112,8 +112,7 @@ class BatchReader:
         )
 
     def record_times(self, batch: Batch) -> np.ndarray:
-        """Rows that are known have had their turn."""
-        return np.full(batch.size, np.nan) if batch.is_known else self._read_times(batch, "time")[0]
+        return self._read_times(batch, "time")[0]
 
     def _read_times(self, batch: Batch, role: str) -> tuple[np.ndarray, np.ndarray]:
         return read_times(self.roles.column(batch, role), batch.size)
@@ -138,7 +137,7 @@ class BatchReader:
         times = events["time"]
         if len(rows) and not self.model.encoder.records and from_digits(float(times[0])) is not None:
             log.warning("the time %d is read as epoch seconds. If it is a date, write it as YYYY-MM-DD.", times[0])
-        if batch.turns is None or batch.is_known or self.has_leaked:
+        if batch.turns is None or self.has_leaked:
             return
         if leak := first_leak(events, self.latest_turn):
             log.warning("%s %s", batch.place(int(rows[leak[0]])), leak[1])

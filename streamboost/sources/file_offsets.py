@@ -61,13 +61,13 @@ class FileOffsets:
 
     def begin_file(self, name: str, reread: Callable[[int], Iterator[Batch]], partition: object = ()) -> None:
         """`reread` gives the file's rows from the start, in batches of a given size."""
-        self.name, self.reread = name, lambda size: map(self._without_late, reread(size))
+        self.name, self.reread = name, lambda size: map(self._hashed_columns, reread(size))
         self.partition = f":{zlib.crc32(ascii(partition).encode()):x}" if partition else ""
         self.sketch = Sketch(name_checksum(name))
         self.sketch_key: str | None = None  # of the sketch that this file's replaces
         self.rows_to_skip = 0
 
-    def _without_late(self, batch: Batch) -> Batch:
+    def _hashed_columns(self, batch: Batch) -> Batch:
         columns = {name: column for name, column in batch.columns.items() if folded(name) not in self.unhashed}
         return replace(batch, columns=columns)
 
@@ -140,7 +140,7 @@ class FileOffsets:
 
         If there are late columns, the rows that are known come first.
         """
-        self.sketch.extend(self._without_late(batch))
+        self.sketch.extend(self._hashed_columns(batch))
         skipped = min(self.rows_to_skip, batch.size)
         self.rows_to_skip -= skipped
         if skipped and self.late:

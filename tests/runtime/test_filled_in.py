@@ -29,7 +29,7 @@ def n_labels(rows):
 
 @pytest.mark.parametrize("name", ["export.csv", "export.jsonl"])
 @pytest.mark.parametrize("default", [{}, {"default_label": 0}])
-def test_nightly_exports_give_the_predictions_of_one_run(records, write, read_csv, caplog, name, default):
+def test_nightly_exports_give_the_predictions_of_one_run(records, write, caplog, name, default):
     records = [x | {"y": None, "known": None} if default and not x["y"] else x for x in records]
     options = LATE | default | {"id": "order_id"}
     whole = replay(write(name, exported(records, 3000)), model="whole", predictions="whole.csv", **options)
