@@ -2,13 +2,14 @@
 
 import dataclasses
 import inspect
+import io
 import logging
 import os
 import sys
 import tomllib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated, get_args
+from typing import Annotated, TextIO, get_args
 
 import typer
 
@@ -148,7 +149,15 @@ class LogLines(logging.Handler):
         print(printable(line), file=sys.stderr, flush=True)
 
 
+def buffered(stream: TextIO) -> TextIO:
+    """Under PYTHONUNBUFFERED, `print` drops the rest of a write that a signal cuts short. A buffer writes it all."""
+    if stream not in (sys.__stdout__, sys.__stderr__) or not isinstance(getattr(stream, "buffer", None), io.RawIOBase):
+        return stream
+    return open(stream.fileno(), "w", buffering=1, encoding=stream.encoding, errors=stream.errors, closefd=False)
+
+
 def main(arguments: list[str] | None = None) -> None:
+    sys.stdout, sys.stderr = buffered(sys.stdout), buffered(sys.stderr)
     logger = logging.getLogger("streamboost")
     logger.setLevel(logging.INFO)
     logger.addHandler(handler := LogLines())

@@ -96,7 +96,9 @@ class CompressedSink(TextSink):
 
 
 def show(data: bytes, stream: BinaryIO) -> None:
-    stream.write(CONTROLS.sub(lambda found: b"\\u%04x" % found[0][-1], data) if stream.isatty() else data)
+    rest = memoryview(CONTROLS.sub(lambda found: b"\\u%04x" % found[0][-1], data) if stream.isatty() else data)
+    while rest:  # under PYTHONUNBUFFERED the stream is raw, and a signal can cut a write short
+        rest = rest[stream.write(rest) :]
     stream.flush()
 
 

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import select
 import signal
 import subprocess
 import sys
@@ -180,3 +181,24 @@ def test_a_terminal_gets_the_live_view_and_standard_output_only_the_result():
             shown += os.read(ours, 4096)
         assert json.loads(process.communicate()[0])["records"] == 3000
     os.close(ours)
+
+
+def printed_with_a_pause(*arguments):
+    """What an unbuffered Python prints, if it is stopped and continued while it waits for its reader."""
+    with subprocess.Popen([sys.executable, "-u", *arguments], stdout=subprocess.PIPE, pipesize=4096) as process:
+        select.select([process.stdout], [], [], 300)
+        time.sleep(0.2)  # for the pipe to fill
+        process.send_signal(signal.SIGSTOP)
+        os.waitpid(process.pid, os.WUNTRACED)
+        process.send_signal(signal.SIGCONT)
+        output, _ = process.communicate()
+    assert process.returncode == 0
+    return output
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there can a pipe be made small")
+def test_a_signal_cuts_nothing_from_unbuffered_output():
+    summary = printed_with_a_pause(*COMMAND[1:], "replay", "a.csv", "--target=y", "--json")
+    assert json.loads(summary)["records"] == 3000
+    call = "import streamboost; streamboost.replay('a.csv', target='y', predictions='-')"
+    assert printed_with_a_pause("-c", call).count(b"\n") == 3001
