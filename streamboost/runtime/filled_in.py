@@ -27,7 +27,9 @@ class FilledIn:
             self.n_promised *= not batch.size
             return batch
         dues, wrong = read_times(self.roles.column(batch, "label_time"), batch.size)
-        is_recent = dues > max(filter(math.isfinite, self.last_times), default=-math.inf)
+        times = read_times(self.roles.column(batch, "time"), batch.size)[0]
+        latest = max(filter(math.isfinite, self.last_times), default=-math.inf)
+        is_recent = (times <= latest) & (latest < dues)  # a table also restates rows that have yet to be read
         if "id" in self.roles.named:
             keys = read_ids(self.roles.column(batch, "id"), batch.size)
             is_waiting = np.array(statuses_of(self.model, keys.tolist())) == WAITING
@@ -35,8 +37,8 @@ class FilledIn:
             is_dated[wrong] = True  # so that they are set aside
             rows = self._labelled(batch, is_recent | (is_waiting & is_dated))
         else:
-            delays = dues - read_times(self.roles.column(batch, "time"), batch.size)[0]
-            self._refuse_more(self._labelled(batch, is_recent & (delays <= (self.model.join.rules.wait or math.inf))))
+            is_in_time = dues - times <= (self.model.join.rules.wait or math.inf)
+            self._refuse_more(self._labelled(batch, is_recent & is_in_time))
             rows = []
         messages = batch.take(rows)
         messages.is_label, messages.rejected = np.ones(len(rows), bool), []

@@ -15,7 +15,6 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypedDict, Unpack
 from urllib.parse import unquote
@@ -29,7 +28,7 @@ from streamboost.sources.batch import Batch
 from streamboost.sources.file_offsets import FileOffsets
 from streamboost.sources.input_file import HIVE_NULL, InputFile
 from streamboost.sources.paths import natural_order
-from streamboost.sources.sketches import long_hashes
+from streamboost.sources.sketches import long_hashes, without
 from streamboost.sources.table_reader import ParquetFormat, TableReader
 from streamboost.storage.locations import Location, RemotePath, locate
 
@@ -53,15 +52,15 @@ class OldRows:
     """Those of the files that a commit removed."""
 
     files: list[InputFile]
+    hashes: dict[tuple[str, ...], np.ndarray] = field(default_factory=dict)  # by the columns that they leave out
 
-    @cached_property
-    def hashes(self) -> np.ndarray:
-        batches = (batch for file in self.files for batch in DeltaReader(file, None).read(None, 2**14))
-        return np.unique(np.concatenate([np.zeros(1, np.uint64), *map(long_hashes, batches)]))
-
-    def lack(self, batch: Batch) -> np.ndarray:
-        hashes = long_hashes(batch)
-        return self.hashes[np.searchsorted(self.hashes, hashes, "right") - 1] != hashes
+    def lack(self, batch: Batch, unhashed: tuple[str, ...] = ()) -> np.ndarray:
+        if unhashed not in self.hashes:
+            batches = (each for file in self.files for each in DeltaReader(file, None).read(None, 2**14))
+            parts = (long_hashes(without(each, unhashed)) for each in batches)
+            self.hashes[unhashed] = np.unique(np.concatenate([np.zeros(1, np.uint64), *parts]))
+        old, hashes = self.hashes[unhashed], long_hashes(without(batch, unhashed))
+        return old[np.searchsorted(old, hashes, "right") - 1] != hashes
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from itertools import islice
 
 from streamboost.encoding.fields import folded
 from streamboost.sources.batch import Batch, Position
-from streamboost.sources.sketches import EDGE_ROWS, Sketch, SketchIndex, first_rows, name_checksum
+from streamboost.sources.sketches import EDGE_ROWS, Sketch, SketchIndex, first_rows, name_checksum, without
 
 log = logging.getLogger("streamboost")
 
@@ -61,15 +61,11 @@ class FileOffsets:
 
     def begin_file(self, name: str, reread: Callable[[int], Iterator[Batch]], partition: object = ()) -> None:
         """`reread` gives the file's rows from the start, in batches of a given size."""
-        self.name, self.reread = name, lambda size: map(self._hashed_columns, reread(size))
+        self.name, self.reread = name, lambda size: (without(each, self.unhashed) for each in reread(size))
         self.partition = f":{zlib.crc32(ascii(partition).encode()):x}" if partition else ""
         self.sketch = Sketch(name_checksum(name))
         self.sketch_key: str | None = None  # of the sketch that this file's replaces
         self.rows_to_skip = 0
-
-    def _hashed_columns(self, batch: Batch) -> Batch:
-        columns = {name: column for name, column in batch.columns.items() if folded(name) not in self.unhashed}
-        return replace(batch, columns=columns)
 
     def _index(self, key: str) -> None:
         digest, size, _, *partition = key.split(":")
@@ -140,7 +136,7 @@ class FileOffsets:
 
         If there are late columns, the rows that are known come first.
         """
-        self.sketch.extend(self._hashed_columns(batch))
+        self.sketch.extend(without(batch, self.unhashed))
         skipped = min(self.rows_to_skip, batch.size)
         self.rows_to_skip -= skipped
         if skipped and self.late:

@@ -19,6 +19,7 @@ from streamboost.sources.envelopes import unwrapped
 from streamboost.sources.file_offsets import FileOffsets
 from streamboost.sources.file_options import ColumnUses, FileOptions
 from streamboost.sources.input_file import InputFile
+from streamboost.sources.later_labels import LaterLabels
 from streamboost.sources.paths import Paths, find_files
 from streamboost.sources.prefetch import BATCHES_A_SECOND, paced, prefetch_batches
 from streamboost.sources.table_reader import ParquetFormat, TableReader, count_row_groups, table_format
@@ -87,7 +88,11 @@ class FileSource:
         self.bytes_done, empty = 0, []
         spellings = Counter(map(folded, self.uses.fields))
         known = {folded(name): name for name in self.uses.fields if spellings[folded(name)] == 1}
-        for file in self._unread(offsets) if offsets else self.files:
+        files, later = list(self._unread(offsets)) if offsets else self.files, LaterLabels(self.late)
+        for batch in later.gather(files, self.batch_rows):
+            match_header(batch, known)
+            yield batch
+        for file in files:
             blocks, before, has_records = Blocks(file), self.bytes_done, False
             file_offsets = None if file.is_pipe or file.in_table else offsets
             stamp = _stamp(file) if file_offsets else None
@@ -103,7 +108,7 @@ class FileSource:
                 taken = blocks.bytes_read if isinstance(reader, TextReader) else file.size
                 self.bytes_done = max(self.bytes_done, before + int(taken * reader.share_done))
                 has_records |= bool(batch.size or batch.rejected)
-                match_header(batch, known)
+                match_header(batch := later.fill(batch, file), known)
                 for new in file_offsets.take(batch) if file_offsets else [batch]:
                     new.position = offsets.position if offsets and not new.is_known else {}
                     new.share_done = self.bytes_done / self.bytes_total if self.bytes_total else 0.0

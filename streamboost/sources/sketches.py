@@ -11,8 +11,8 @@ Rows count as evidence by how unusual they are, since rows of few distinct value
 import base64
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from difflib import Match, SequenceMatcher
 from itertools import chain
 
@@ -34,6 +34,12 @@ MAX_EDITS = 4  # rows that may be changed at the two ends, or inserted, in a fil
 MAX_CANDIDATES = 3  # sketches that one file is compared with, since each may take a pass over it
 HASH = np.dtype("<u2")
 NO_ROWS = np.empty(0, HASH)
+
+
+def without(batch: Batch, folded_names: Collection[str]) -> Batch:
+    return replace(
+        batch, columns={name: each for name, each in batch.columns.items() if folded(name) not in folded_names}
+    )
 
 
 def hash_rows(batch: Batch) -> np.ndarray:

@@ -1,6 +1,9 @@
+import threading
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
+from deltalake import DeltaTable, write_deltalake
 
 from streamboost import load, replay
 from streamboost.errors import InputError
@@ -39,6 +42,48 @@ def test_nightly_exports_give_the_predictions_of_one_run(records, write, caplog,
     counts = ("records", "learned", "joined", "expired", "waiting", "repeated_records", "unmatched_labels", "log_loss")
     assert [summary[each] for each in counts] == [whole[each] for each in counts]
     assert "labels have stopped" not in caplog.text and load("m").model.join.trouble is None
+
+
+def load_into_lake(records, start, stop):
+    """A night's job: append the new rows, and then merge in the labels that have come."""
+    rows = [{name.replace(" ", "_"): value for name, value in each.items()} for each in exported(records, stop)]
+    table = pa.Table.from_pylist(rows)
+    blank = pa.Table.from_pylist([each | {"y": None, "known": None} for each in rows[start:]], table.schema)
+    write_deltalake("lake", blank if start else table, mode="append")
+    merge = DeltaTable("lake").merge(table.filter(table["y"].is_valid()), "s.Order_ID = t.Order_ID", "s", "t")
+    if start:
+        merge.when_matched_update_all("t.y IS NULL").execute()
+
+
+@pytest.mark.parametrize("runs", [(1000, 1900, 2400, 3000), (1000, 3000)])
+@pytest.mark.parametrize("default", [{}, {"default_label": 0}])
+def test_a_table_whose_labels_are_merged_in_gives_the_predictions_of_one_run(records, write, runs, default):
+    records = [x | {"y": None, "known": None} if default and not x["y"] else x for x in records]
+    options = LATE | default | {"id": "order_id", "label_wait": "10h"}  # which is less than a night's rows span
+    rows = [{name.replace(" ", "_"): value for name, value in each.items()} for each in exported(records, 3000)]
+    whole = replay(write("a.jsonl", rows), model="whole", predictions="whole.csv", **options)
+    for start, stop in [(0, 1000), (1000, 1900), (1900, 2400), (2400, 3000)]:
+        load_into_lake(records, start, stop)
+        if stop in runs:
+            event = threading.Event()  # the first run is stopped once it has taken a batch
+
+            def watch(run, event=event):
+                if run.new_records:
+                    event.set()
+
+            for each in ({"stop": event, "watch": watch}, {}):
+                summary = replay("lake", model="m", predictions="nightly.csv", **options, **each)
+    assert Path("nightly.csv").read_text() == Path("whole.csv").read_text()
+    counts = ("records", "learned", "joined", "expired", "waiting", "repeated_records", "overdue_labels", "log_loss")
+    assert [summary[each] for each in counts] == [whole[each] for each in counts]
+
+
+def test_without_an_id_labels_that_are_merged_in_are_refused(records):
+    load_into_lake(records, 0, 1000)
+    replay("lake", model="m", ignore=["order_id"], **LATE)
+    load_into_lake(records, 1000, 1500)
+    with pytest.raises(InputError, match=r"filled in.*--id"):
+        replay("lake", model="m")
 
 
 def test_several_exports_in_one_run_whose_ignored_status_changes(records, write):
