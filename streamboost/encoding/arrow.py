@@ -87,7 +87,12 @@ def any_match(text: pa.Array, pattern: str) -> bool:
 
 
 def split_by_last_character(text: pa.Array) -> tuple[np.ndarray, pa.Array, pa.Array]:
-    """Part likely numbers and times from blanks and markers: the mask, the cells that it chooses, and the others."""
+    """Part likely numbers and times from blanks and markers."""
     last = pc.utf8_slice_codeunits(text, -1)
-    chosen = pc.and_kleene(pc.or_(pc.ascii_is_decimal(last), pc.ends_with(last, "Z")), text.is_valid())
+    return split(text, pc.or_(pc.ascii_is_decimal(last), pc.ends_with(last, "Z")))
+
+
+def split(text: pa.Array, mask: pa.Array) -> tuple[np.ndarray, pa.Array, pa.Array]:
+    """The mask, the cells that it chooses, and the others, among which are the nulls."""
+    chosen = pc.and_kleene(mask, text.is_valid())
     return simplify(chosen), text.filter(chosen), text.filter(pc.invert(chosen))

@@ -18,8 +18,10 @@ from itertools import chain
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamboost.aliases import Column
+from streamboost.encoding.arrow import parse_numbers, split
 from streamboost.encoding.columns import FieldValues, to_list
 from streamboost.encoding.fields import folded
 from streamboost.encoding.values import NUMBER, category_hash, to_text
@@ -32,6 +34,8 @@ EVIDENCE_BITS = 32  # in a run of equal rows that is no coincidence
 SAME_SHARE = 0.75  # of an end's rows, for it to count as found
 MAX_EDITS = 4  # rows that may be changed at the two ends, or inserted, in a file that is passed over without asking
 MAX_CANDIDATES = 3  # sketches that one file is compared with, since each may take a pass over it
+# Text that is no number and is its own name: an ISO time, or a code with a digit and a letter that is no exponent's.
+TIME_OR_CODE = r"^([1-9]\d{3}-\d\d-\d\d([ T][!-~]+)?|[\w-]*([a-df-zA-DF-Z][\w-]*\d|\d[\w-]*[a-df-zA-DF-Z])[\w-]*)$"
 HASH = np.dtype("<u2")
 NO_ROWS = np.empty(0, HASH)
 
@@ -67,8 +71,21 @@ def long_hashes(batch: Batch, dropped_bits: int = 0) -> np.ndarray:
 
 
 def _read(column: Column) -> np.ndarray:
-    """Numbers as they are, and a checksum of anything else."""
-    cells = FieldValues(column)
+    """Numbers as they are, and a checksum of anything else. Times and ids differ in every row, so they go in bulk."""
+    values = (cells := FieldValues(column)).values
+    if isinstance(values, np.ndarray) and values.dtype.kind == "M":
+        texts = values.astype("M8[s]").astype("S").tolist()
+        return np.where(values == values, [zlib.crc32(each.removesuffix(b"T00:00:00")) for each in texts], np.nan)
+    if not isinstance(values, pa.Array) or parse_numbers(values) is not None:
+        return _read_each(cells)
+    is_plain, plain, others = split(values, pc.match_substring_regex(values, TIME_OR_CODE))
+    numbers = np.empty(len(values))
+    numbers[is_plain] = list(map(zlib.crc32, plain.cast(pa.binary()).to_pylist()))
+    numbers[~is_plain] = _read_each(FieldValues(others))
+    return numbers
+
+
+def _read_each(cells: FieldValues) -> np.ndarray:
     numbers, mismatches, _ = cells.read(NUMBER)
     numbers = numbers.astype(float)
     if len(mismatches):

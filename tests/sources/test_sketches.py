@@ -1,10 +1,16 @@
 import io
+from datetime import UTC, datetime
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from streamboost.errors import InputError
+from streamboost.sources.batch import Batch
+from streamboost.sources.sketches import long_hashes
 
 kinds = pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet"])
 
@@ -182,3 +188,18 @@ def test_parquet_of_every_type_is_known_again(export):
         gaps=pd.array([1, None] * 200),
     )
     assert xs(export(mended(whole, 7), "parquet", export(whole[:300], "parquet"))) == whole.x[300:].tolist()
+
+
+CODES = st.text("019aeEfinN_-:.T \n\N{KELVIN SIGN}", max_size=6)
+TRAPS = st.sampled_from(["1e5", "nan(1)", "0000-00-00", "2024-01-02", "2024-01-02 03:04 ", "1:30pm", "TRUE", "p7\n"])
+MOMENTS = st.datetimes(datetime(1900, 1, 1), datetime(2200, 1, 1), timezones=st.just(UTC))
+MIDNIGHTS = MOMENTS.map(lambda each: each.replace(hour=0, minute=0, second=0))
+
+
+def hashes(column):
+    return long_hashes(Batch({"x": column}, len(column), str, {}, has_header=not isinstance(column, list))).tolist()
+
+
+@given(st.lists(CODES | TRAPS | st.none(), min_size=1) | st.lists(MOMENTS | MIDNIGHTS | st.none(), min_size=1))
+def test_a_column_of_arrow_has_the_hashes_of_its_values(values):
+    assert hashes(pa.array(values)) == hashes(values)
