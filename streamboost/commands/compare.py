@@ -267,7 +267,8 @@ def _answers(output: ModelOutput, truth: GroundTruth, positive: int) -> Answers:
         is_blank[: is_sure.argmin()] = True
     # Column 0 has what is left over, which belongs to a class if only that one lacks a column.
     lacking, totals = [code for each, code in known.items() if each not in by_class], table.sum(axis=1, keepdims=True)
-    if (foreign := [each for each in by_class if each not in known]) and 2 * np.isin(codes, lacking).mean() > 1:
+    foreign = [each for each in by_class if each not in known]
+    if foreign and 2 * np.isin(codes, lacking).sum() > (codes >= 0).sum():
         raise InputError(
             f"{output.name} has no column for {quoted([list(known)[code] for code in lacking])}, which most labels "
             f"are, and no label is its {quoted(foreign)}. Spell the classes alike, in --default-label too"

@@ -18,7 +18,7 @@ from streamboost.errors import InputError, OptionError
 from streamboost.explain.wording import counted
 from streamboost.model.events import key_of
 from streamboost.runtime.roles import Finder
-from streamboost.runtime.settings import CompareOptions, as_flag
+from streamboost.runtime.settings import CompareOptions, as_flag, suggest
 from streamboost.runtime.task import is_label
 from streamboost.sources.batch import Batch
 from streamboost.sources.file_options import FileOptions
@@ -98,8 +98,9 @@ def _column(batch: Batch, role: str, name: str) -> Column:
 
 
 def _lacks(place: str, role: str, name: str, fields: Collection[str]) -> OptionError:
-    hint = f". Give its name in this file too, as in --id {name},OTHER" * (role == "id")
-    return OptionError(f"{place}: {as_flag(role)} {name!r} matches no field of {quoted(list(fields))}{hint}")
+    hint = f" Give its name in this file too, as in --id {name},OTHER" * (role == "id")
+    finding = f"{as_flag(role)} {name!r} matches no field of {quoted(list(fields))}"
+    return OptionError(f"{place}: {finding}.{suggest(name, list(fields))}{hint}")
 
 
 def _id_fields(given: str | None) -> list[str]:
@@ -292,5 +293,5 @@ def _rows_by_id(path: str, wanted: np.ndarray, keys: np.ndarray) -> np.ndarray:
     if n_repeats := np.count_nonzero(keys) - np.count_nonzero(known):
         log.warning("%s: %s an --id. The first prediction of each counts", path, counted(int(n_repeats), "rows repeat"))
     if (rows < 0).all():
-        raise InputError(f"no --id in {path} is among those of the labels")
+        raise InputError(f"no --id in {path} is among those of the labels. Check that both files write them alike")
     return rows

@@ -213,6 +213,13 @@ def test_what_would_be_misread_is_refused(words):
         against(pd.DataFrame({"proba_ok": 1 - words.risk, "proba_fraud": words.risk}), default_label="0")
 
 
+def test_classes_spelled_otherwise_are_refused_though_few_rows_have_labels(words):
+    words.assign(y=words.y.where(words.index % 3 == 0)).to_csv("words.csv", index=False)
+    pd.DataFrame({"proba_fine": 1 - words.risk, "proba_fraud": words.risk}).to_csv("other.csv", index=False)
+    with pytest.raises(StreamBoostError, match=r"no column for \['ok'\].*no label is its \['fine'\]"):
+        compare("words.csv", ["words.csv:old", "other.csv"], target="y")
+
+
 def test_an_id_of_two_fields_in_any_format(table):
     pd.concat([table.assign(x=None)[:5], table, table[:7]]).to_csv("labels.csv", index=False)
     table.rename(columns={"risk": "yhat"})[["shop", "at", "yhat"]][::-1].to_parquet("other.parquet")
