@@ -54,12 +54,13 @@ class OldRows:
     files: list[InputFile]
     hashes: dict[tuple[str, ...], np.ndarray] = field(default_factory=dict)  # by the columns that they leave out
 
-    def lack(self, batch: Batch, unhashed: tuple[str, ...] = ()) -> np.ndarray:
+    def lack(self, hashes: np.ndarray, unhashed: tuple[str, ...] = ()) -> np.ndarray:
+        """`hashes` are of rows without the `unhashed` columns."""
         if unhashed not in self.hashes:
             batches = (each for file in self.files for each in DeltaReader(file, None).read(None, 2**14))
             parts = (long_hashes(without(each, unhashed)) for each in batches)
             self.hashes[unhashed] = np.unique(np.concatenate([np.zeros(1, np.uint64), *parts]))
-        old, hashes = self.hashes[unhashed], long_hashes(without(batch, unhashed))
+        old = self.hashes[unhashed]
         return old[np.searchsorted(old, hashes, "right") - 1] != hashes
 
 
@@ -230,7 +231,7 @@ class DeltaReader:
         for batch in self.parquet.read(None, batch_rows):
             end = self.parquet.rows_done
             batch.columns = {each.name: self._column(batch, each) for each in part.schema}
-            is_kept = part.replaces.lack(batch) if part.replaces else np.ones(batch.size, bool)
+            is_kept = part.replaces.lack(long_hashes(batch)) if part.replaces else np.ones(batch.size, bool)
             if part.is_live is not None:  # it may stop at the last row that was deleted
                 is_live = part.is_live[end - batch.size : end].to_numpy(zero_copy_only=False)
                 is_kept[: len(is_live)] &= is_live

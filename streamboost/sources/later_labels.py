@@ -34,8 +34,10 @@ class LaterLabels:
             hashes, labels = [], []
             for file in group:
                 for changed in DeltaReader(file, None).read(None, batch_rows):
-                    if (batch := changed.take(np.flatnonzero(~self._is_new(changed, file)).tolist())).size:
-                        hashes.append(long_hashes(without(batch, self.late)))
+                    of_changed = long_hashes(without(changed, self.late))
+                    rows = np.flatnonzero(~self._is_new(of_changed, file))
+                    if (batch := changed.take(rows.tolist())).size:
+                        hashes.append(of_changed[rows])
                         labels.append(self._late_columns(batch))
                         yield replace(batch, columns=dict(batch.columns), is_known=True)
             if hashes:
@@ -51,11 +53,11 @@ class LaterLabels:
         both = _stacked([self._late_columns(batch), labels.take(places)])
         latest = both.take(np.arange(batch.size) + batch.size * (known[places] == hashes))
         batch.columns |= {name: latest[name].combine_chunks() for name in latest.column_names}
-        return batch.take(np.flatnonzero(self._is_new(batch, file)).tolist())
+        return batch.take(np.flatnonzero(self._is_new(hashes, file)).tolist())
 
-    def _is_new(self, batch: Batch, file: InputFile) -> np.ndarray:
+    def _is_new(self, hashes: np.ndarray, file: InputFile) -> np.ndarray:
         old = file.in_table.replaces if file.in_table else None
-        return old.lack(batch, self.late) if old else np.ones(batch.size, bool)
+        return old.lack(hashes, self.late) if old else np.ones(len(hashes), bool)
 
     def _late_columns(self, batch: Batch) -> pa.Table:
         """A nested one is no label, and Arrow cannot take rows from all of those."""

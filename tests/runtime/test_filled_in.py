@@ -44,9 +44,13 @@ def test_nightly_exports_give_the_predictions_of_one_run(records, write, caplog,
     assert "labels have stopped" not in caplog.text and load("m").model.join.trouble is None
 
 
+def with_underscores(rows):
+    return [{name.replace(" ", "_"): value for name, value in each.items()} for each in rows]
+
+
 def load_into_lake(records, start, stop):
     """A night's job: append the new rows, and then merge in the labels that have come."""
-    rows = [{name.replace(" ", "_"): value for name, value in each.items()} for each in exported(records, stop)]
+    rows = with_underscores(exported(records, stop))
     table = pa.Table.from_pylist(rows)
     blank = pa.Table.from_pylist([each | {"y": None, "known": None} for each in rows[start:]], table.schema)
     write_deltalake("lake", blank if start else table, mode="append")
@@ -60,7 +64,7 @@ def load_into_lake(records, start, stop):
 def test_a_table_whose_labels_are_merged_in_gives_the_predictions_of_one_run(records, write, runs, default):
     records = [x | {"y": None, "known": None} if default and not x["y"] else x for x in records]
     options = LATE | default | {"id": "order_id", "label_wait": "10h"}  # which is less than a night's rows span
-    rows = [{name.replace(" ", "_"): value for name, value in each.items()} for each in exported(records, 3000)]
+    rows = with_underscores(exported(records, 3000))
     whole = replay(write("a.jsonl", rows), model="whole", predictions="whole.csv", **options)
     for start, stop in [(0, 1000), (1000, 1900), (1900, 2400), (2400, 3000)]:
         load_into_lake(records, start, stop)
